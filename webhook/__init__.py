@@ -1,0 +1,3 @@
+"""Berth: a mutating admission webhook and scheduler extender for Kubernetes."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,69 @@
+"""Builds the config from a file, with flags laid over it."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+from pydantic.alias_generators import to_camel
+
+from webhook.config.model import Config
+from webhook.config.network import flag_name
+from webhook.domain.errors import BadInput, not_one_of, quoted
+from webhook.domain.shapes import field_name
+from webhook.files.documents import display_name, parse, read_bytes
+
+
+class Source(NamedTuple):
+    """Where the config comes from. `flags` has the text of each network flag given, by field."""
+
+    path: str | None
+    flags: Mapping[str, str]
+
+    @property
+    def name(self) -> str:
+        return display_name(self.path) if self.path else "config"
+
+    def read(self) -> bytes:
+        return read_bytes(self.path) if self.path else b""
+
+    def load(self, data: bytes | None = None) -> Config:
+        documents = parse(self.read() if data is None else data, self.name)
+        if len(documents) > 1:
+            raise BadInput(f"{documents[1].where}: a config file holds one document")
+        values = documents[0].value if documents else {}
+        if self.flags and isinstance(values, dict) and isinstance(values.get("network"), dict | None):
+            overrides = {to_camel(field): _flag_value(field, text) for field, text in self.flags.items()}
+            values = {**values, "network": {**(values.get("network") or {}), **overrides}}
+        try:
+            return Config.model_validate(values)
+        except ValidationError as error:
+            raise BadInput(self._describe(error.errors()[0])) from None
+
+    def _describe(self, error: Mapping[str, Any]) -> str:
+        # Pydantic also names the branch of a union, and marks a fault in a map's key.
+        location = tuple(step for step in error["loc"] if not (isinstance(step, str) and step.endswith("]")))
+        for field in self.flags:
+            if location[:2] == ("network", to_camel(field)):
+                return f"{flag_name(field)}: {_cause(error)}"
+        return ": ".join(filter(None, [self.name, field_name(location), _cause(error)]))
+
+
+def _flag_value(field: str, text: str) -> object:
+    return [key.strip() for key in text.split(",") if key.strip()] if field == "net_attributes_keys" else text
+
+
+def _cause(error: Mapping[str, Any]) -> str:
+    found = error["input"]
+    match error["type"]:
+        case "value_error":
+            return str(error["ctx"]["error"])
+        case "missing":
+            return "is required"
+        case "literal_error" if isinstance(found, str):
+            return not_one_of(found, re.findall(r"'([^']+)'", error["ctx"]["expected"]))
+        case "string_type" if isinstance(found, bool | int | float):
+            return f"must be text, but reads as {quoted(found)}; put it in quotes"
+        case "model_type" | "dict_type":
+            return f"must be a map, not {quoted(found)}"
+    return f"{error['msg'].replace('Input should', 'must')}, not {quoted(found)}"

@@ -1,0 +1,73 @@
+"""The whole config, and its smaller sections."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from webhook.config.base import NUMBER, Key, Namespace, ObjectName, Section
+from webhook.config.network import Network
+from webhook.config.qos import Qos
+from webhook.config.services import BUILT_IN, Services
+from webhook.domain.errors import not_one_of
+
+_Weight = Annotated[int, Field(ge=1, le=100), NUMBER]
+
+
+class Placement(Section):
+    cross_namespace: bool = Field(True, description="Give anti-affinity terms `namespaceSelector: {}`.")
+    route: Literal["schedulerName", "resource", "none"] = Field(
+        "schedulerName", description="How workers and bandwidth pods reach the extender."
+    )
+    scheduler_name: ObjectName = Field("berth", description="The scheduler of the route `schedulerName`.")
+    namespaces: list[Namespace] | None = Field(
+        None, description="Where Exclusive workers may be. Unset means everywhere."
+    )
+    mode: Literal["enforce", "observe"] = Field(
+        "enforce", description="`observe` changes and refuses nothing, and reports what it would have done."
+    )
+    observe_namespaces: list[Namespace] = Field(
+        [], description="Namespaces that are only observed, whatever `mode` is."
+    )
+
+    def observes(self, namespace: str) -> bool:
+        return self.mode == "observe" or namespace in self.observe_namespaces
+
+    def may_hold(self, namespace: str) -> bool:
+        return self.namespaces is None or namespace in self.namespaces
+
+
+class Tier(Section):
+    key: Key = Field(description="A node label.")
+    weight: _Weight = Field(description="Weight of sharing its value with the cache.")
+
+
+class Locality(Section):
+    enabled: bool = Field(True, description="Steer Fluid's application pods towards their data.")
+    cache_weight: _Weight = Field(100, description="Weight of a node that holds the cache.")
+    tiers: list[Tier] = Field(
+        [
+            {"key": "topology.kubernetes.io/zone", "weight": 50},
+            {"key": "topology.kubernetes.io/region", "weight": 20},
+        ],
+        validate_default=True,
+        description="Wider circles around the cache.",
+    )
+
+
+class Config(Section):
+    api_version: Literal["berth.dev/v1"] = Field("berth.dev/v1", description="The version of this format.")
+    kind: Literal["Config"] = Field("Config", description="Always `Config`.")
+    placement: Placement = Field(default_factory=Placement, description="Workers and routing.")
+    locality: Locality = Field(default_factory=Locality, description="Fluid's application pods.")
+    qos: Qos = Field(default_factory=Qos, description="Levels, enhancements and their guards.")
+    services: Services = Field(default_factory=Services, description="Per-service placement.")
+    network: Network = Field(default_factory=Network, description="Class ids and NICs.")
+
+    @model_validator(mode="after")
+    def _rules_name_known_services(self) -> Self:
+        known = list({**self.services.profiles, **BUILT_IN})
+        for index, rule in enumerate(self.qos.rules):
+            for service in rule.match.services or ():
+                if service not in known:
+                    raise ValueError(f"qos.rules[{index}].match.services has {not_one_of(service, known)}")
+        return self

@@ -1,0 +1,1 @@
+"""Rules and values, with no I/O."""

@@ -1,0 +1,90 @@
+"""Affinity terms: building and comparing them."""
+
+from collections.abc import Iterator
+
+from webhook.domain import keys, shapes
+from webhook.domain.tree import Json, dig
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+TERM_PARTS = ("matchExpressions", "matchFields")
+
+Condition = tuple[str, str, str, frozenset[str]]
+
+
+def is_in(key: str, value: str) -> Json:
+    return {"key": key, "operator": "In", "values": [value]}
+
+
+def node_preference(weight: int, expression: Json) -> Json:
+    return {"weight": weight, "preference": {"matchExpressions": [expression]}}
+
+
+def _apart_from(expression: Json) -> Json:
+    return {"labelSelector": {"matchExpressions": [expression]}, "topologyKey": keys.HOSTNAME}
+
+
+AVOID_WORKERS = _apart_from({"key": keys.DATASET, "operator": "Exists"})
+AVOID_EXCLUSIVE = _apart_from(is_in(keys.PLACEMENT, "Exclusive"))
+SPREAD_WORKERS = {"weight": 50, "podAffinityTerm": AVOID_WORKERS}
+
+
+def widened(term: Json) -> Json:
+    """A required or preferred anti-affinity term, made to cover every namespace."""
+    if "podAffinityTerm" in term:
+        return {**term, "podAffinityTerm": widened(term["podAffinityTerm"])}
+    return {**term, "namespaceSelector": {}}
+
+
+def narrowed(term: Json) -> Json:
+    if term.get("podAffinityTerm"):
+        return {**term, "podAffinityTerm": narrowed(term["podAffinityTerm"])}
+    return {key: value for key, value in term.items() if key != "namespaceSelector"}
+
+
+def clean_term(term: Json) -> Json:
+    """A node term as the API server stores it, without empty lists, so that it is known again later."""
+    return {
+        part: [{key: value for key, value in expression.items() if value} for expression in term[part]]
+        for part in TERM_PARTS
+        if term.get(part)
+    }
+
+
+def clean_terms(selector: Json | None, where: str) -> list[Json]:
+    if selector is None:
+        return []
+    shapes.check(shapes.NodeSelector, selector, where)
+    return [clean_term(term) for term in selector.get("nodeSelectorTerms") or ()]
+
+
+def condition(part: str, expression: Json) -> Condition:
+    return (
+        part,
+        expression.get("key", ""),
+        expression.get("operator", ""),
+        frozenset(expression.get("values") or ()),
+    )
+
+
+def conditions(term: Json) -> frozenset[Condition]:
+    """What a node term demands, whatever the order."""
+    return frozenset(condition(part, expression) for part in TERM_PARTS for expression in term.get(part) or ())
+
+
+def lacking(term: Json, wanted: Json) -> Iterator[tuple[str, Json]]:
+    """The expressions of `wanted` that `term` does not have, each with its part."""
+    present = conditions(term)
+    for part in TERM_PARTS:
+        for expression in wanted.get(part) or ():
+            if condition(part, expression) not in present:
+                yield part, expression
+
+
+def node_keys(spec: Json) -> set[str]:
+    """Every node label that a pod's selector or node affinity mentions."""
+    affinity = dig(spec, "affinity", "nodeAffinity") or {}
+    terms = list(dig(affinity, REQUIRED, "nodeSelectorTerms") or ())
+    terms += [item.get("preference") or {} for item in affinity.get(PREFERRED) or ()]
+    mentioned = {expression.get("key") for term in terms for expression in term.get("matchExpressions") or ()}
+    return mentioned | set(spec.get("nodeSelector") or ())

@@ -1,0 +1,110 @@
+"""A node's claim, and how it is stored in a Lease."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Annotated, Literal, NamedTuple, Required
+
+import orjson
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from webhook.domain import keys, shapes
+from webhook.domain.datasets import Mode
+from webhook.domain.errors import BadInput
+from webhook.domain.fit import Occupant
+from webhook.domain.tree import Json, annotations_of, dig
+
+FORMAT = 1
+_PREFIX = "berth-node-"
+_HASHED_PREFIX = "berth-hash-"
+_MAX_NAME = 253
+
+
+class Claim(NamedTuple):
+    """With a `fault` the entries are unknown, and the node is closed."""
+
+    node: str
+    uid: str
+    version: str
+    entries: tuple[Occupant, ...] = ()
+    fault: str = ""
+    newer: bool = False
+
+
+class _Entry(TypedDict, total=False):
+    uid: Required[str]
+    version: Required[str]
+    namespace: Required[str]
+    name: Required[str]
+    mode: Literal["Exclusive", "Shared"]
+    mbps: Annotated[int, Field(ge=0, lt=2**63)]
+    nic: str
+
+
+class _Stored(TypedDict):
+    v: Literal[1]
+    pods: list[_Entry]
+
+
+def lease_name(node: str) -> str:
+    if len(_PREFIX + node) <= _MAX_NAME:
+        return _PREFIX + node
+    return _HASHED_PREFIX + hashlib.sha256(node.encode()).hexdigest()
+
+
+def node_of(lease: Json) -> str | None:
+    """The node that a Lease is for, or None if the Lease is not a claim."""
+    name: str = lease["metadata"]["name"]
+    if name.startswith(_PREFIX):
+        return name.removeprefix(_PREFIX)
+    holder = dig(lease, "spec", "holderIdentity")
+    return holder if isinstance(holder, str) and lease_name(holder) == name else None
+
+
+def read_claim(node: str, lease: Json) -> Claim:
+    meta = lease["metadata"]
+    claim = Claim(node, meta.get("uid") or "", meta.get("resourceVersion") or "")
+    try:
+        stored = orjson.loads(annotations_of(lease).get(keys.CLAIMS) or "")
+        version = dig(stored, "v")
+        if type(version) is int and version > FORMAT:
+            return claim._replace(fault=f"it has format {version}, from a newer Berth", newer=True)
+        shapes.check(_Stored, stored)
+    except (orjson.JSONDecodeError, BadInput) as error:
+        return claim._replace(fault=f"annotation {keys.CLAIMS}: {error}")
+    return claim._replace(entries=tuple(map(_read_entry, stored["pods"])))
+
+
+def _read_entry(item: Json) -> Occupant:
+    mode = Mode(item["mode"]) if "mode" in item else None
+    return Occupant(
+        item["uid"],
+        item["version"],
+        item["namespace"],
+        item["name"],
+        mode,
+        item.get("mbps", 0),
+        item.get("nic", ""),
+    )
+
+
+def to_lease(node: str, entries: Iterable[Occupant], previous: Claim | None) -> Json:
+    """The Lease to write in place of `previous`. It has no owner, since bound pods outlive their Node."""
+    pods = [
+        {field: value for field, value in entry._asdict().items() if value or field in _Entry.__required_keys__}
+        for entry in entries
+    ]
+    metadata: Json = {
+        "name": lease_name(node),
+        "labels": {keys.CLAIMS: "true"},
+        "annotations": {keys.CLAIMS: orjson.dumps({"v": FORMAT, "pods": pods}).decode()},
+    }
+    if previous:
+        # Without the UID, a PUT to a deleted Lease succeeds and brings stale contents back.
+        metadata |= {"uid": previous.uid, "resourceVersion": previous.version}
+    return {
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": metadata,
+        "spec": {"holderIdentity": node},
+    }

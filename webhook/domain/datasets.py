@@ -1,0 +1,126 @@
+"""Fluid's Datasets, their runtimes and volume claims, and the names that Fluid derives from them."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from webhook.domain import keys
+from webhook.domain.affinity import clean_terms
+from webhook.domain.errors import Refusal, not_one_of
+from webhook.domain.tree import Json, dig, labels_of
+
+RUNTIME_KINDS = {
+    "alluxio": "AlluxioRuntime",
+    "jindo": "JindoRuntime",
+    "juicefs": "JuiceFSRuntime",
+    "thin": "ThinRuntime",
+    "efc": "EFCRuntime",
+    "vineyard": "VineyardRuntime",
+    "cache": "CacheRuntime",
+}
+CACHE_PREFIX = "fluid.io/s-"
+FUSE_PREFIX = "fluid.io/f-"
+# From these lengths of "<namespace>-<name>" on, Fluid uses the Dataset's UID instead.
+_ID_LIMIT = 63
+_KEY_LIMIT = 52
+
+Name = tuple[str, str]
+
+
+class Mode(StrEnum):
+    EXCLUSIVE = "Exclusive"
+    SHARED = "Shared"
+
+
+_MODES = {mode.lower(): mode for mode in Mode}
+
+
+def stated_mode(labels: dict[str, str]) -> Mode | None:
+    value = labels.get(keys.PLACEMENT)
+    if value is None:
+        return None
+    if value.lower() not in _MODES:
+        raise Refusal("invalid_placement", f"label {keys.PLACEMENT} is {not_one_of(value, Mode)}")
+    return _MODES[value.lower()]
+
+
+def worker_mode(labels: dict[str, str]) -> Mode | None:
+    """The mode by which a pod is scheduled: None unless it is a worker, and Exclusive when in doubt."""
+    if keys.DATASET not in labels:
+        return None
+    return _MODES.get((labels.get(keys.PLACEMENT) or "").lower(), Mode.EXCLUSIVE)
+
+
+def node_label(prefix: str, dataset_id: str, uid: str = "") -> str | None:
+    """A Dataset's cache or FUSE label, or None if that takes a UID and there is none."""
+    stem = dataset_id if len(dataset_id) < _KEY_LIMIT else uid
+    return prefix + stem if stem else None
+
+
+class Dataset(NamedTuple):
+    namespace: str
+    name: str
+    uid: str
+    mode: Mode
+    node_terms: list[Json]
+    refers_to: Name | None
+    bound: bool
+    runtime_kind: str | None
+
+    @property
+    def id(self) -> str:
+        joined = f"{self.namespace}-{self.name}"
+        return joined if len(joined) < _ID_LIMIT else self.uid
+
+
+def read_dataset(obj: Json) -> Dataset:
+    meta = obj["metadata"]
+    return Dataset(
+        namespace=meta.get("namespace") or "default",
+        name=meta["name"],
+        uid=meta.get("uid") or "",
+        mode=_MODES.get(str(dig(obj, "spec", "placement")).lower(), Mode.EXCLUSIVE),
+        node_terms=clean_terms(dig(obj, "spec", "nodeAffinity", "required"), "spec.nodeAffinity.required"),
+        refers_to=_reference(dig(obj, "spec", "mounts")),
+        bound=dig(obj, "status", "phase") not in (None, "", "NotBound"),
+        runtime_kind=RUNTIME_KINDS.get(str(dig(obj, "status", "runtimes", 0, "type"))),
+    )
+
+
+def _reference(mounts: object) -> Name | None:
+    for mount in mounts if isinstance(mounts, list) else ():
+        scheme, _, rest = str(dig(mount, "mountPoint")).partition("://")
+        parts = rest.split("/")
+        if scheme == "dataset" and len(parts) >= 2:
+            return parts[0], parts[1]
+    return None
+
+
+class Runtime(NamedTuple):
+    client_selector: dict[str, str]
+    cache_terms: list[Json]
+
+
+def read_runtime(obj: Json) -> Runtime:
+    selector = dig(obj, "spec", "fuse", "nodeSelector") or dig(obj, "spec", "client", "nodeSelector")
+    required = dig(obj, "status", "cacheAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+    return Runtime(
+        client_selector={key: str(value) for key, value in selector.items()} if isinstance(selector, dict) else {},
+        cache_terms=clean_terms(required, "status.cacheAffinity"),
+    )
+
+
+class VolumeClaim(NamedTuple):
+    """A PersistentVolumeClaim. `dataset` is None for an ordinary one."""
+
+    dataset: str | None
+    refers_to: Name | None
+
+
+def read_volume_claim(obj: Json) -> VolumeClaim:
+    labels = labels_of(obj)
+    dataset = labels.get("fluid.io/managed-by") or labels.get("fluid.io/wrapped-by")
+    if not dataset and any(key.startswith(CACHE_PREFIX) for key in labels):
+        dataset = obj["metadata"]["name"]
+    namespace = labels.get("fluid.io/dataset.referring-namespace")
+    name = labels.get("fluid.io/dataset.referring-name")
+    return VolumeClaim(dataset or None, (namespace, name) if namespace and name else None)

@@ -1,0 +1,101 @@
+"""NICs, their capacity in Katalyst's arithmetic, and the choice among them."""
+
+import struct
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+ANYWHERE, HOST_ONLY, NOT_HOST = "", "host_ns", "anti_host_ns"
+
+
+def nic_id(netns: str, name: str) -> str:
+    """Two network namespaces can each have an eth0, so a name alone does not tell NICs apart."""
+    return f"{netns}/{name}" if netns else name
+
+
+class Interface(NamedTuple):
+    """A network interface as a node reports it. Addresses are None where they are not known."""
+
+    name: str
+    speed: int
+    ipv4: tuple[str, ...] | None = None
+    ipv6: tuple[str, ...] | None = None
+    enabled: bool = True
+    netns: str = ""
+    netns_path: str = ""
+
+    @property
+    def usable(self) -> bool:
+        return self.enabled and (self.ipv4 is None or bool(self.ipv4 or self.ipv6))
+
+
+class Nic(NamedTuple):
+    """A usable interface, with the Mbps that pods may have of it."""
+
+    id: str
+    interface: Interface
+    capacity: int
+    allocatable: int
+
+    def suits(self, namespace_type: str) -> bool:
+        return namespace_type != (HOST_ONLY if self.interface.netns else NOT_HOST)
+
+    def preferred_by(self, namespace_type: str) -> bool:
+        return namespace_type == ("anti_host_ns_preferred" if self.interface.netns else "host_ns_preferred")
+
+
+class Allocation(NamedTuple):
+    """What Katalyst says that a pod holds."""
+
+    uid: str
+    pod: str
+    nic: str
+    mbps: int
+
+
+class Inventory(NamedTuple):
+    """A node's NICs. With a `fault` there are none, and `detail` says where the fault lies."""
+
+    nics: tuple[Nic, ...] = ()
+    allocations: tuple[Allocation, ...] = ()
+    source: str = ""
+    fault: str = ""
+    detail: str = ""
+
+
+class Rates(NamedTuple):
+    egress: float
+    ingress: float
+    reserved: int
+    default_speed: int = 0
+
+
+def _float32(number: float) -> float:
+    return float(struct.unpack("f", struct.pack("f", number))[0])
+
+
+@lru_cache(maxsize=256)
+def capacity(speed: int, rate: float) -> int:
+    """Katalyst multiplies in single precision, and each of the three roundings shows in some result."""
+    return int(_float32(_float32(max(speed, 0)) * _float32(rate)))
+
+
+def build_inventory(interfaces: Iterable[Interface], rates: Rates, source: str) -> Inventory:
+    nics: list[Nic] = []
+    for interface in sorted((i for i in interfaces if i.usable), key=lambda i: (i.name, i.netns)):
+        speed = interface.speed if interface.speed > 0 else rates.default_speed
+        mbps = min(capacity(speed, rates.egress), capacity(speed, rates.ingress))
+        reserved = 0 if nics else rates.reserved
+        if reserved and reserved >= mbps:
+            detail = f"reserved-bandwidth is {reserved} Mbps, and {interface.name} has {mbps}"
+            return Inventory(source=source, fault="reservation_too_large", detail=detail)
+        nics.append(Nic(nic_id(interface.netns, interface.name), interface, mbps, mbps - reserved))
+    return Inventory(tuple(nics), source=source)
+
+
+def candidates(nics: Iterable[Nic], free: Mapping[str, int], mbps: int, namespace_type: str) -> list[Nic]:
+    """The NICs that can take a request, best first: the preferred namespace, then most free, then name."""
+    return sorted(
+        (nic for nic in nics if free[nic.id] >= mbps and nic.suits(namespace_type)),
+        key=lambda nic: (not nic.preferred_by(namespace_type), -free[nic.id], nic.interface.name, nic.id),
+    )

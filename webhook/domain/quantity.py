@@ -1,0 +1,31 @@
+"""Kubernetes quantities, as whole numbers."""
+
+import math
+import re
+from fractions import Fraction
+
+from webhook.domain.errors import quoted
+
+MAX_EXPONENT = 30
+MAX_LENGTH = 64
+_LARGEST = 2**63 - 1
+_SUFFIXES: dict[str, Fraction] = {
+    "": Fraction(1),
+    **{suffix: Fraction(1, 1000**power) for power, suffix in enumerate("mun", 1)},
+    **{suffix: Fraction(1000**power) for power, suffix in enumerate("kMGTPE", 1)},
+    **{f"{suffix}i": Fraction(1024**power) for power, suffix in enumerate("KMGTPE", 1)},
+}
+_FORM = re.compile(r"\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE]([+-]?[0-9]+)|([A-Za-z]{0,2}))")
+
+
+def parse_quantity(value: object) -> int:
+    """The quantity rounded up, and capped at 2^63 - 1 as Kubernetes does. Raises ValueError."""
+    text = str(value).strip() if type(value) in (str, int, float) else ""
+    form = _FORM.fullmatch(text) if len(text) <= MAX_LENGTH else None
+    if form is None or (form[3] or "") not in _SUFFIXES:
+        raise ValueError(f"{quoted(value)} is not a quantity of zero or more, such as 500 or 2k")
+    number, exponent, suffix = form.groups()
+    if exponent and abs(int(exponent)) > MAX_EXPONENT:
+        raise ValueError(f"{quoted(value)} has an exponent beyond ±{MAX_EXPONENT}")
+    scale = Fraction(10) ** int(exponent) if exponent else _SUFFIXES[suffix]
+    return min(math.ceil(Fraction(number) * scale), _LARGEST)

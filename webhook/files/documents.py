@@ -1,0 +1,168 @@
+"""The one place that turns a file into documents, and documents back into text."""
+
+import codecs
+import json
+import math
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import orjson
+import yaml
+
+from webhook.domain.errors import BadInput, printable, quoted
+from webhook.domain.tree import Json
+from webhook.files.scalars import resolve, whole
+from webhook.files.yaml_reader import MAX_DEPTH, SyntaxFault, YamlReader
+
+Warn = Callable[[str], None]
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_SPACE = re.compile(r"[ \t\r\n]*")
+
+
+class Document(NamedTuple):
+    where: str
+    value: Any
+
+
+def display_name(path: str) -> str:
+    return "standard input" if path == "-" else printable(path)
+
+
+def read_bytes(path: str) -> bytes:
+    try:
+        return sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+    except OSError as error:
+        raise BadInput(f"{display_name(path)}: {error.strerror}") from None
+
+
+def parse(data: bytes, name: str, warn: Warn | None = None) -> list[Document]:
+    """The documents in a file, less the empty ones."""
+    try:
+        found = _parse_text(_decode(data), warn and (lambda text: warn(f"{name}: {text}")))
+    except SyntaxFault as fault:
+        raise BadInput(f"{name}: {fault}") from None
+    return [Document(f"{name}: line {line}", value) for line, value in found if value is not None]
+
+
+def _decode(data: bytes) -> str:
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and len(data) > 1 and 0 in data[:2]:
+        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise SyntaxFault(line, f"not valid {encoding.upper()}; save the file as UTF-8") from None
+    # Files joined with cat keep each one's byte-order mark; old Windows tools end a file with Ctrl-Z.
+    return text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
+
+
+def _parse_text(text: str, warn: Warn | None) -> list[tuple[int, Any]]:
+    if not text.lstrip().startswith(("{", "[")):
+        return list(YamlReader(text, warn).documents())
+    try:
+        return list(_json_documents(text, warn))
+    except json.JSONDecodeError as error:
+        try:
+            return list(YamlReader(text, warn).documents())
+        except SyntaxFault:
+            raise SyntaxFault(error.lineno, f"not valid JSON: {error.msg}") from None
+
+
+def _json_documents(text: str, warn: Warn | None) -> Iterator[tuple[int, Any]]:
+    line, start, end = 1, 0, 0
+
+    def build(pairs: list[tuple[str, Any]]) -> Json:
+        result: Json = {}
+        for key, value in pairs:
+            if key in result:
+                fault = SyntaxFault(line, f"key {quoted(key)} is repeated in the document that starts here")
+                if warn is None:
+                    raise fault
+                warn(f"{fault}; the last one counts")
+            result[key] = value
+        return result
+
+    def number(digits: str) -> float:
+        if not math.isfinite(float(digits)):
+            raise SyntaxFault(line, f"{quoted(digits)} is not a number that JSON can hold")
+        value = resolve(digits)
+        return value if isinstance(value, int) else whole(float(digits))
+
+    decoder = json.JSONDecoder(object_pairs_hook=build, parse_float=number, parse_int=number, parse_constant=number)
+    while (space := _SPACE.match(text, end)) and space.end() < len(text):
+        line += text.count("\n", start, space.end())
+        start = space.end()
+        try:
+            value, end = decoder.raw_decode(text, start)
+            _check_depth(value)
+            orjson.dumps(value)
+        except RecursionError:
+            raise SyntaxFault(line, f"nested deeper than {MAX_DEPTH} levels") from None
+        except orjson.JSONEncodeError:
+            raise SyntaxFault(line, "a \\u escape stands for half a character") from None
+        yield line, value
+
+
+def _check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        lists = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
+        if not (level := [child for children in lists for child in children]):
+            return
+    raise RecursionError
+
+
+def read_objects(paths: Iterable[str], warn: Warn | None = None) -> list[Document]:
+    """The Kubernetes objects in the files, with lists opened."""
+    documents = (document for path in paths for document in parse(read_bytes(path), display_name(path), warn))
+    return [found for document in documents for found in _objects(document)]
+
+
+def _objects(document: Document) -> Iterator[Document]:
+    where, value = document
+    if isinstance(value, list):
+        value = {"kind": "List", "items": value}
+    if not isinstance(value, dict):
+        raise BadInput(f"{where}: expected a Kubernetes object, found {quoted(value)}")
+    kind = value.get("kind")
+    if isinstance(kind, str) and kind.endswith("List") and isinstance(value.get("items", 0), list | None):
+        for index, item in enumerate(value["items"] or ()):
+            if kind != "List" and isinstance(item, dict) and "kind" not in item:  # As the API server lists them.
+                item = {"apiVersion": value.get("apiVersion"), "kind": kind.removesuffix("List"), **item}
+            yield from _objects(Document(f"{where}, item {index + 1}", item))
+        return
+    for field in ("apiVersion", "kind"):
+        if not isinstance(value.get(field), str) or not value[field]:
+            raise BadInput(f"{where}: {field} is missing or not text, so this is no Kubernetes object")
+    yield document
+
+
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> Any:
+        # PyYAML would leave "y" and "1e3" bare, and kubectl would read a boolean and a number.
+        style = "|" if "\n" in text else None if isinstance(resolve(text), str) else '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style=style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def to_yaml(*values: Any) -> str:
+    return str(yaml.dump_all(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**6))
+
+
+def to_json(value: Any) -> str:
+    return orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE).decode()
