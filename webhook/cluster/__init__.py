@@ -1,0 +1,1 @@
+"""One view of a cluster, from two sources: live and snapshot."""

@@ -1,0 +1,62 @@
+"""What the expander chain may ask about the cluster.
+
+The chain does no I/O. It reads what is at hand, and `Facts` notes what was not, to be fetched for another run.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from webhook.cluster import kinds
+from webhook.cluster.kinds import Kind
+from webhook.cluster.view import View
+from webhook.domain.datasets import Dataset, Runtime, VolumeClaim
+
+
+class Ref(NamedTuple):
+    kind: Kind
+    namespace: str
+    name: str
+    by_id: bool = False  # The name is a Dataset's id.
+
+
+class Unknown:
+    """A look-up that failed, as against an object that is not there."""
+
+
+UNKNOWN = Unknown()
+
+
+class Facts:
+    def __init__(self, view: View, fetched: Mapping[Ref, object] | None = None) -> None:
+        self.view = view
+        self.missing: set[Ref] = set()
+        self._fetched = fetched or {}
+
+    def dataset_by_id(self, namespace: str, dataset_id: str) -> Dataset | None:
+        return self.view.datasets_by_id.get((namespace, dataset_id)) or self._get(
+            Ref(kinds.DATASET, namespace, dataset_id, by_id=True)
+        )
+
+    def dataset(self, namespace: str, name: str) -> Dataset | None:
+        found: Dataset | None = self._get(Ref(kinds.DATASET, namespace, name))
+        return found
+
+    def runtime(self, kind: str, namespace: str, name: str) -> Runtime | None:
+        found: Runtime | None = self._get(Ref(kinds.RUNTIMES[kind], namespace, name))
+        return found
+
+    def volume_claim(self, namespace: str, name: str) -> VolumeClaim | Unknown | None:
+        ref = Ref(kinds.VOLUME_CLAIM, namespace, name)
+        return UNKNOWN if self._fetched.get(ref) is UNKNOWN else self._get(ref)
+
+    def namespace_labels(self, name: str) -> dict[str, str]:
+        return {"kubernetes.io/metadata.name": name, **(self._get(Ref(kinds.NAMESPACE, "", name)) or {})}
+
+    def _get(self, ref: Ref) -> Any:
+        found = None if ref.by_id else self.view.tables[ref.kind].get((ref.namespace, ref.name))
+        if found is not None:
+            return found
+        if ref not in self._fetched:
+            self.missing.add(ref)
+        found = self._fetched.get(ref)
+        return None if found is UNKNOWN else found

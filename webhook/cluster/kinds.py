@@ -1,0 +1,48 @@
+"""The kinds of object that Berth reads, and where the API server keeps them."""
+
+from typing import NamedTuple
+from urllib.parse import quote
+
+from webhook.domain import keys
+from webhook.domain.datasets import RUNTIME_KINDS
+from webhook.domain.tree import Json
+
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+
+
+class Kind(NamedTuple):
+    name: str
+    api_version: str
+    plural: str
+    custom: bool = False  # Its CRD may be absent.
+
+    def path(self, namespace: str | None = None, name: str | None = None) -> str:
+        root = "/apis/" if "/" in self.api_version else "/api/"
+        scope = f"/namespaces/{_segment(namespace)}" if namespace else ""
+        return f"{root}{self.api_version}{scope}/{self.plural}" + ("" if name is None else f"/{_segment(name)}")
+
+
+def _segment(text: str) -> str:
+    """Names come from users' labels, and must stay one step of the path."""
+    return quote(text, safe="") if text.strip(".") else "-"
+
+
+POD = Kind("Pod", "v1", "pods")
+NODE = Kind("Node", "v1", "nodes")
+NAMESPACE = Kind("Namespace", "v1", "namespaces")
+VOLUME_CLAIM = Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims")
+EVENT = Kind("Event", "v1", "events")
+SECRET = Kind("Secret", "v1", "secrets")
+LEASE = Kind("Lease", "coordination.k8s.io/v1", "leases")
+WEBHOOK = Kind("MutatingWebhookConfiguration", "admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")
+DATASET = Kind("Dataset", f"{keys.FLUID_GROUP}/v1alpha1", "datasets", custom=True)
+NIC_REPORT = Kind("CustomNodeResource", "node.katalyst.kubewharf.io/v1alpha1", "customnoderesources", custom=True)
+RUNTIMES = {name: Kind(name, DATASET.api_version, f"{name.lower()}s", custom=True) for name in RUNTIME_KINDS.values()}
+
+WATCHED = (NODE, NIC_REPORT, NAMESPACE, DATASET, LEASE, POD)
+LOOKED_UP = (NAMESPACE, DATASET, VOLUME_CLAIM, *RUNTIMES.values())
+_KNOWN = {(kind.api_version, kind.name): kind for kind in (*WATCHED, *LOOKED_UP)}
+
+
+def kind_of(obj: Json) -> Kind | None:
+    return _KNOWN.get((obj["apiVersion"], obj["kind"]))

@@ -1,0 +1,169 @@
+"""Keeps one kind of the view up to date: list, then watch, for ever."""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Hashable
+
+import aiohttp
+import orjson
+import structlog
+
+from webhook.cluster import kinds
+from webhook.cluster.api import Api
+from webhook.cluster.errors import ApiError
+from webhook.cluster.kinds import Kind
+from webhook.cluster.view import View, key_of
+from webhook.domain.errors import BadInput
+from webhook.domain.tree import Json
+
+log = structlog.get_logger()
+
+# The server ends each watch within this time, so a longer silence is a dead connection.
+WATCH_SECONDS = 20
+SILENCE_SECONDS = 25
+CRD_POLL_SECONDS = 3
+MAX_EVENT_BYTES = 32 * 2**20
+_MAX_BACKOFF = 3
+_SLICE_SECONDS = 0.005
+
+
+async def events(chunks: AsyncIterable[bytes]) -> AsyncIterator[Json]:
+    """Watch events from a stream of JSON lines, however it is cut into chunks."""
+    pending = bytearray()
+    async for chunk in chunks:
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            line = pending + end if pending else end
+            pending.clear()
+            if line.strip():
+                yield _event(line)
+        pending += rest
+        if len(pending) > MAX_EVENT_BYTES:
+            raise ApiError(410, "a watch event is too large")
+    if pending.strip():
+        raise ApiError(0, "the watch ended within an event")
+
+
+def _event(line: bytes | bytearray) -> Json:
+    try:
+        event: Json = orjson.loads(line)
+    except orjson.JSONDecodeError:
+        event = {}
+    match event:
+        case {"type": "ERROR", "object": {"code": int(code)} as status}:
+            raise ApiError(code, str(status.get("message")))
+        case {
+            "type": "ADDED" | "MODIFIED" | "DELETED" | "BOOKMARK",
+            "object": {"metadata": {"resourceVersion": str()}},
+        }:
+            return event
+    raise ApiError(410, "a watch event cannot be read")  # It may have mattered, so start afresh.
+
+
+def selection(kind: Kind) -> dict[str, str]:
+    return {"fieldSelector": kinds.UNFINISHED} if kind is kinds.POD else {}
+
+
+class Watch:
+    def __init__(self, api: Api, view: View, kind: Kind, namespace: str | None = None) -> None:
+        self.kind = kind
+        self.synced = asyncio.Event()
+        self.heard = time.monotonic()
+        self.trouble = ""
+        self.lists = 0
+        self._api, self._view, self._path = api, view, kind.path(namespace)
+        self._version = ""
+        self._relist = False
+        self._response: aiohttp.ClientResponse | None = None
+        self._yielded = 0.0
+
+    def relist(self) -> None:
+        self._relist = True
+        if self._response:
+            self._response.close()
+
+    async def run(self) -> None:
+        backoff = 0.1
+        while True:
+            try:
+                if self._relist or not self._version:
+                    await self._list()
+                await self._watch()
+                backoff = 0.1
+                await asyncio.sleep(0.01)
+            except ApiError as error:
+                if error.status in (404, 410, 504):  # 504: our version is ahead of a restored etcd.
+                    self._version = ""
+                if error.status == 404 and self.kind.custom:
+                    await self._keep_only(set())
+                    await asyncio.sleep(CRD_POLL_SECONDS)
+                    continue
+                if error.status != 410 and not self._relist and self.trouble != str(error):
+                    self.trouble = str(error)
+                    log.warning("watch failed", kind=self.kind.name, error=self.trouble)
+                await asyncio.sleep(max(error.retry_after, backoff * random.uniform(0.5, 1)))
+                backoff = min(backoff * 2, _MAX_BACKOFF)
+
+    async def _list(self) -> None:
+        # Records are replaced in place, so a relist needs no second copy, and errs towards "occupied".
+        self._relist, self._version = False, ""
+        seen: set[Hashable] = set()
+        table = self._view.tables[self.kind]
+        async for page in self._api.pages(self._path, selection(self.kind)):
+            for obj in page.pop("items", None) or ():
+                if (key := self._apply(obj)) in table:
+                    seen.add(key)
+                await self._share()
+        await self._keep_only(seen)
+        self._version = page["metadata"]["resourceVersion"]
+        self.lists += 1
+
+    async def _keep_only(self, seen: set[Hashable]) -> None:
+        for key in self._view.tables[self.kind].keys() - seen:
+            self._view.put(self.kind, key, None)
+            await self._share()
+        self._alive()
+        self.synced.set()
+
+    async def _watch(self) -> None:
+        query = {
+            **selection(self.kind),
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": str(random.randint((WATCH_SECONDS + 1) // 2, WATCH_SECONDS)),
+        }
+        timeout = aiohttp.ClientTimeout(sock_connect=5, connect=10, sock_read=SILENCE_SECONDS)
+        async with self._api.open("GET", self._path, query=query, timeout=timeout) as self._response:
+            if self._relist:
+                return
+            self._alive()
+            async for event in events(self._response.content.iter_any()):
+                obj = event["object"]
+                if event["type"] == "DELETED":
+                    self._view.put(self.kind, key_of(self.kind, obj), None)
+                elif event["type"] != "BOOKMARK":
+                    self._apply(obj)
+                self._version = obj["metadata"]["resourceVersion"]
+                self._alive()
+                await self._share()
+
+    def _apply(self, obj: Json) -> Hashable:
+        key = key_of(self.kind, obj)
+        try:
+            record = self._view.read(self.kind, obj)
+        except BadInput as error:
+            log.warning("object ignored", kind=self.kind.name, name=obj["metadata"]["name"], error=str(error))
+            record = None
+        self._view.put(self.kind, key, record)
+        return key
+
+    def _alive(self) -> None:
+        self.heard, self.trouble = time.monotonic(), ""
+
+    async def _share(self) -> None:
+        """Let requests in between the objects of a long run."""
+        if time.monotonic() - self._yielded > _SLICE_SECONDS:
+            await asyncio.sleep(0)
+            self._yielded = time.monotonic()
