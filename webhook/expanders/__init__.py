@@ -1,0 +1,1 @@
+"""The chain that mutates a pod, and one file a stage."""

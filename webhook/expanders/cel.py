@@ -1,0 +1,63 @@
+"""CEL conditions over `object`. The library is loaded only if a rule has one."""
+
+import re
+from functools import cache
+from typing import Any
+
+from webhook.domain.errors import BadInput, printable
+from webhook.domain.tree import Json
+
+_USES = re.compile(r"\bobject\b(?:\.(metadata|spec)\.([A-Za-z]+)\b(?!\s*\())?")
+
+
+class ConditionFailed(Exception):
+    pass
+
+
+@cache
+def _library() -> tuple[Any, Any]:
+    from cel_expr_python import cel
+    from cel_expr_python.ext import ext_optional, ext_strings
+
+    extensions = [ext_strings.ExtStrings(), ext_optional.ExtOptional()]
+    return cel, cel.NewEnv(variables={"object": cel.Type.DYN}, extensions=extensions)
+
+
+class Conditions:
+    """All the conditions of one config. They share one copy of the pod, since making it is most of the cost."""
+
+    def __init__(self) -> None:
+        self._fields: set[tuple[str, str]] = set()
+
+    def compile(self, text: str) -> Any:
+        cel, environment = _library()
+        try:
+            program = environment.compile(text)
+        except RuntimeError as error:
+            cause = str(error).partition("\n")[0].removeprefix("INVALID_ARGUMENT: ERROR: <input>:")
+            raise BadInput(printable(cause)) from None
+        if program.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
+            raise BadInput(f"it gives {program.return_type().name()}, not true or false")
+        self._fields.update(_USES.findall(text))
+        return program
+
+    def bind(self, pod: Json, namespace: str) -> Any:
+        metadata = {**(pod.get("metadata") or {}), "namespace": namespace}
+        metadata.pop("managedFields", None)
+        obj = {**pod, "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod.get("spec") or {}}
+        if ("", "") not in self._fields:  # Every use names a field, so the rest cannot be read.
+            whole, obj = obj, {"metadata": {}, "spec": {}}
+            for part, field in self._fields:
+                if field in whole[part]:
+                    obj[part][field] = whole[part][field]
+        return _library()[1].Activation({"object": obj})
+
+    @staticmethod
+    def holds(program: Any, activation: Any) -> bool:
+        try:
+            value = program.eval(activation).value()
+        except (RuntimeError, ValueError, TypeError, OverflowError) as error:  # Also: too many iterations.
+            raise ConditionFailed(str(error)) from None
+        if not isinstance(value, bool):
+            raise ConditionFailed(value if isinstance(value, str) else "the result is not true or false")
+        return value
