@@ -1,0 +1,48 @@
+"""The KubeSchedulerConfiguration that wires a scheduler to Berth. The chart's copy is tested against this."""
+
+from pathlib import Path
+
+from webhook.domain import keys
+from webhook.domain.tree import Json
+
+
+def scheduler_config(url: str, cert_dir: Path, route: str, name: str, kubeconfig: Path | None) -> Json:
+    def extender(resource: str | None, **verbs: object) -> Json:
+        managed = {"managedResources": [{"name": resource, "ignoredByScheduler": True}]} if resource else {}
+        return {
+            "urlPrefix": url,
+            **verbs,
+            **managed,
+            "enableHTTPS": True,
+            # With no CA the scheduler verifies nothing, and does not say so.
+            "tlsConfig": {
+                "caFile": str(cert_dir / "ca.crt"),
+                "certFile": str(cert_dir / "client.crt"),
+                "keyFile": str(cert_dir / "client.key"),
+            },
+            "httpTimeout": "5s",
+            "nodeCacheCapable": True,
+            # If true, a bind that Berth refuses would go to the default binder.
+            "ignorable": False,
+        }
+
+    marker = keys.ROUTE_RESOURCE if route == "resource" else None
+    return {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": {**({"kubeconfig": str(kubeconfig)} if kubeconfig else {}), "qps": 200, "burst": 400},
+        "leaderElection": {
+            "leaderElect": True,
+            "resourceName": "kube-scheduler" if name == keys.DEFAULT_SCHEDULER else f"{name}-scheduler",
+            "resourceNamespace": "kube-system",
+        },
+        # Offered only a sample, Berth could refuse it all while other nodes are free.
+        "percentageOfNodesToScore": 100,
+        "podMaxBackoffSeconds": 4,
+        "profiles": [{"schedulerName": name}],
+        "extenders": [
+            extender(marker, filterVerb="filter", preemptVerb="preempt", bindVerb="bind"),
+            # Apart, so that only bandwidth pods pay for the call, and nodes need not advertise the resource.
+            extender(keys.BANDWIDTH, prioritizeVerb="prioritize", weight=1),
+        ],
+    }
