@@ -1,0 +1,1 @@
+"""The node agent that reports NICs."""

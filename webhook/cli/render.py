@@ -1,0 +1,197 @@
+"""Reports for a terminal. Users' text is never read as markup, and colour is left out of pipes."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from webhook.domain.errors import printable
+from webhook.domain.tree import Json
+
+_MOST = 10
+_MOST_NODES = 40
+_BAR = 10
+_COLOURS = {"Ready": "green", "Working": "yellow", "Error": "red", "Exclusive": "magenta", "Shared": "cyan"}
+_FIELDS = {
+    "antiRequired": "required anti-affinity",
+    "antiPreferred": "preferred anti-affinity",
+    "nodeRequired": "required node affinity",
+    "nodePreferred": "preferred node affinity",
+    "matchExpressions": "required node affinity",
+    "matchFields": "required node affinity",
+}
+
+
+class _Page:
+    def __init__(self, show_all: bool) -> None:
+        terminal = Console()
+        self.console = terminal if terminal.is_terminal else Console(width=400)
+        self._show_all = show_all
+
+    def line(self, text: str = "", style: str = "") -> None:
+        encoding = self.console.encoding
+        self.console.print(Text(printable(text).encode(encoding, "replace").decode(encoding), style), soft_wrap=True)
+
+    def heading(self, text: str) -> None:
+        self.line()
+        self.line(text, "bold")
+
+    def few(self, items: Sequence[Any], most: int = _MOST) -> Sequence[Any]:
+        return items if self._show_all else items[:most]
+
+    def rest(self, items: Sequence[Any], most: int = _MOST) -> None:
+        if hidden := len(items) - len(self.few(items, most)):
+            self.line(f"    and {hidden} more (--all shows them)", "dim")
+
+    def joined(self, names: Sequence[str], most: int = _MOST) -> str:
+        shown = self.few(names, most)
+        return ", ".join(shown) + f" and {len(names) - len(shown)} more" * (len(shown) < len(names))
+
+    def table(self, headers: Sequence[str], rows: Sequence[Sequence[str | Text]]) -> None:
+        table = Table(box=None, pad_edge=False, header_style="dim")
+        for header in headers:
+            table.add_column(header, overflow="fold")
+        for row in rows:
+            table.add_row(*(cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row))
+        for line in self.console.render_lines(table, pad=False):
+            text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+            text.rstrip()
+            self.console.print(text)
+
+
+def _brief(value: Any) -> str:
+    """An affinity term in a few words; anything else as it is."""
+    match value:
+        case {"key": key, "operator": operator} if "effect" not in value and "value" not in value:
+            return " ".join([key, operator, ",".join(value.get("values") or ())]).strip()
+        case {"weight": weight}:
+            return f"{_brief(value.get('preference') or value.get('podAffinityTerm'))} (weight {weight})"
+        case {"labelSelector": selector}:
+            return _brief(selector) + ", in any namespace" * ("namespaceSelector" in value)
+        case {"matchExpressions": _} | {"matchFields": _}:
+            return " and ".join(_brief(item) for part in value.values() for item in part)
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _change(change: Json) -> str:
+    field = change["field"].partition(":")[0]
+    if change["action"] == "set":
+        return f"{field} {change['key']} = {change['value']}"
+    if change["action"] == "unset":
+        return f"{field} {change['key']} removed"
+    verb = {"add": "", "widen": " widened", "drop": " dropped"}[change["action"]]
+    return f"{_FIELDS.get(field, field)}{verb}: {_brief(change['value'])}"
+
+
+def explanations(results: list[Json], show_all: bool) -> None:
+    page = _Page(show_all)
+    for index, result in enumerate(results):
+        if index:
+            page.line()
+        page.line(f"Pod {result['pod']}", "bold")
+        missed = result["exists"] and not result["mutated"] and result["changes"]
+        page.heading("Changes (not made: the pod did not go through the webhook)" if missed else "Changes")
+        for (stage, why), changes in groupby(result["changes"], lambda change: (change["stage"], change["why"])):
+            page.line(f"  {stage}: {why}", "cyan")
+            for change in changes:
+                page.line(f"    {_change(change)}")
+        if not result["changes"]:
+            page.line("  none")
+        for warning in result["warnings"]:
+            page.line(f"  warning: {warning}", "yellow")
+        for refusal in result["refusals"]:
+            page.line(f"  refused: {refusal}", "red")
+        if result["allocation"]:
+            page.heading("Network allocation")
+            for key, value in result["allocation"].items():
+                page.line(f"  {key}: {'unknown until bind' if value is None else value or '-'}")
+        _nodes(page, result)
+        page.heading(result["conclusion"])
+
+
+def _nodes(page: _Page, result: Json) -> None:
+    if result["allowed"] or result["refused"]:
+        page.heading("Nodes")
+        page.line(f"  {len(result['allowed'])} allowed: {page.joined(result['allowed']) or '-'}", "green")
+    for group in result["refused"]:
+        page.line(f"  {len(group['nodes'])} refused: {group['reason']}", "red")
+        for node in page.few(group["nodes"]):
+            page.line(f"    {node['name']}  {page.joined(node['heldBy'], 3)}".rstrip())
+        page.rest(group["nodes"])
+
+
+def _bar(page: _Page, name: str, used: int, total: int) -> Text:
+    filled = min(_BAR, -(-used * _BAR // total)) if total else 0
+    full, empty = "#." if page.console.options.ascii_only else "█░"
+    bar = full * filled + empty * (_BAR - filled), "red" if used > total else "green"
+    return Text.assemble(bar, f" {used}/{total} {printable(name)}")
+
+
+def _node_rows(page: _Page, nodes: Sequence[Json]) -> None:
+    rows = [
+        (
+            node["name"],
+            Text(node["mode"] or "-", _COLOURS.get(node["mode"], "")),
+            page.joined(node["datasets"], 3) or "-",
+            Text("\n").join(_bar(page, nic["name"], nic["used"], nic["allocatable"]) for nic in node["nics"]),
+        )
+        for node in nodes
+    ]
+    page.table(("NODE", "MODE", "DATASETS", "NICS (Mbps)"), rows)
+
+
+def _load(node: Json) -> float:
+    return float(max((nic["used"] / max(nic["allocatable"], 1) for nic in node["nics"]), default=0))
+
+
+def _summary(page: _Page, nodes: list[Json]) -> None:
+    held = Counter((dataset, node["mode"]) for node in nodes for dataset in node["datasets"]).most_common()
+    page.table(("DATASET", "MODE", "NODES"), [(name, mode, str(count)) for (name, mode), count in page.few(held)])
+    page.rest(held)
+    if busiest := sorted(filter(_load, nodes), key=_load, reverse=True):
+        page.heading("Busiest NICs")
+        _node_rows(page, page.few(busiest))
+    page.line("Narrow the map with --namespace or --selector, or give --all.", "dim")
+
+
+def status(result: Json, show_all: bool) -> None:
+    page = _Page(show_all)
+    page.line(f"State: {result['state']}", f"bold {_COLOURS[result['state']]}")
+    for condition in page.few(result["conditions"]):
+        page.line(f"  {condition}", "red")
+    page.rest(result["conditions"])
+    nodes, waiting = result["nodes"], result["waiting"]
+    modes = Counter(node["mode"] for node in nodes)
+    page.heading(f"Nodes: {modes['Exclusive']} Exclusive, {modes['Shared']} Shared, {modes[None]} without workers")
+    if len(nodes) > _MOST_NODES and not show_all:
+        _summary(page, nodes)
+    elif nodes:
+        _node_rows(page, nodes)
+    if waiting:
+        page.heading(f"Waiting: {len(waiting)}")
+        for row in page.few(waiting):
+            asks = ", ".join(filter(None, [row["mode"], row["mbps"] and f"{row['mbps']} Mbps"]))
+            page.line(f"  {row['pod']} ({asks}): {row['reason']}")
+        page.rest(waiting)
+
+
+def audit(result: Json, show_all: bool) -> None:
+    page = _Page(show_all)
+    findings = result["findings"]
+    page.line(
+        f"Findings: {len(findings) or 'none'} (nodes: {result['nodes']})", "bold red" if findings else "bold green"
+    )
+    for kind, grouped in groupby(findings, lambda finding: finding["kind"]):
+        group = list(grouped)
+        page.heading(f"{kind}: {len(group)}")
+        for finding in page.few(group):
+            page.line(f"  {finding['subject']}: {finding['detail']}")
+        page.rest(group)
+        page.line(f"  What to do: {group[0]['advice']}", "cyan")
+    page.heading(f"Exclusivity would take {result['moreNodesNeeded']} more node(s)")
+    page.line(f"  workers to move: {result['workersToMove']}; nodes without workers: {result['freeNodes']}")

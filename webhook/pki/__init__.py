@@ -1,0 +1,1 @@
+"""Certificates: issuing, storing and serving them."""

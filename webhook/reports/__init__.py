@@ -1,0 +1,1 @@
+"""What explain, status and audit find, as data."""

@@ -1,0 +1,112 @@
+"""The state of Berth, and a map of who holds what."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from webhook.cluster.records import Pod
+from webhook.cluster.view import View
+from webhook.domain.errors import BadInput, quoted
+from webhook.domain.fit import SIGNATURE
+from webhook.domain.tree import Json
+from webhook.reports.audit import Finding, audit, audited_nodes
+from webhook.reports.survey import Survey
+from webhook.scheduling.board import Board
+from webhook.scheduling.filter import filter_nodes
+
+_ERRORS = ("shared_node", "oversold_nic", "unreadable_claim", "broken_inventory")
+_WORD = r"[\w./-]"
+_REQUIREMENT = re.compile(
+    rf"\s*(?:(?P<no>!)?\s*(?P<key>{_WORD}+)(?:\s*(?P<sign>==?|!=)\s*(?P<value>{_WORD}*)"
+    rf"|\s+(?P<set>in|notin)\s*\((?P<values>[^()]*)\))?)\s*(?:,|$)"
+)
+
+Selector = Callable[[dict[str, str]], bool]
+
+
+def state(conditions: Sequence[str], working: bool) -> Json:
+    """Opni's three states, with conditions as plain strings."""
+    return {"state": "Error" if conditions else "Working" if working else "Ready", "conditions": list(conditions)}
+
+
+def conditions_of(findings: Sequence[Finding]) -> list[str]:
+    return [f"{finding.kind}: {finding.subject}: {finding.detail}" for finding in findings if finding.kind in _ERRORS]
+
+
+def parse_selector(text: str) -> Selector:
+    """A label selector, as kubectl takes it."""
+    tests: list[tuple[str, set[str] | None, bool]] = []
+    position = 0
+    while text[position:].strip():
+        found = _REQUIREMENT.match(text, position)
+        if found is None or (found["no"] and (found["sign"] or found["set"])):
+            raise BadInput(
+                f"--selector: cannot read {quoted(text[position:])}; try key=value, key!=value or key in (a,b)"
+            )
+        listed = found["value"] if found["sign"] else found["values"]
+        values = None if listed is None else {value.strip() for value in listed.split(",")}
+        tests.append((found["key"], values, bool(found["no"] or found["sign"] == "!=" or found["set"] == "notin")))
+        position = found.end()
+    return lambda labels: all(
+        (key in labels and (values is None or labels[key] in values)) != negated for key, values, negated in tests
+    )
+
+
+def dataset_name(view: View, namespace: str, dataset_id: str) -> str:
+    """An id is not unique, so a Dataset is always shown with its namespace."""
+    dataset = view.datasets_by_id.get((namespace, dataset_id))
+    return f"{namespace}/{dataset.name if dataset else dataset_id.removeprefix(f'{namespace}-')}"
+
+
+def _node(view: View, name: str) -> Json:
+    site = view.site(name)
+    pods = view.bound.get(name, {}).values()
+    modes = {pod.demand.mode.value for pod in pods if pod.demand.mode}
+    usage = site.usage()
+    return {
+        "name": name,
+        "mode": min(modes, default=None),
+        "datasets": sorted({dataset_name(view, pod.namespace, pod.dataset) for pod in pods if pod.demand.mode}),
+        "nics": [
+            {"name": nic.id, "allocatable": nic.allocatable, "used": sum(usage[nic.id].values())}
+            for nic in site.inventory.nics
+        ],
+        "allocations": [
+            {"pod": pod.title, "nic": pod.nic or None, "mbps": pod.demand.mbps, "attributes": dict(pod.attributes)}
+            for pod in sorted(pods, key=lambda pod: pod.title)
+            if pod.demand.mbps
+        ],
+    }
+
+
+def _waiting(view: View, pods: list[Pod]) -> list[Json]:
+    board, names = Board(view), list(view.nodes)
+    reasons: dict[object, str] = {}
+    rows = []
+    for pod in sorted(pods, key=lambda pod: pod.title):
+        alike = pod.namespace, pod.demand, pod.uid in view.claimed_by and pod.uid
+        if alike not in reasons:
+            passed, failed, unresolvable = filter_nodes(board, pod, names)
+            distinct = sorted({reason.removeprefix(SIGNATURE) for reason in (failed | unresolvable).values()})
+            reasons[alike] = f"Berth allows {len(passed)} of the nodes" if passed else "; ".join(distinct) or "no nodes"
+        rows.append({"pod": pod.title, "mode": pod.demand.mode, "mbps": pod.demand.mbps, "reason": reasons[alike]})
+    return rows
+
+
+def status(survey: Survey, namespace: str | None, selector: Selector) -> Json:
+    """The state is the whole cluster's; `namespace` and `selector` (on node labels) narrow the map."""
+    view = survey.view
+    findings = audit(view, survey.unrelated)
+    conditions = conditions_of(findings)
+    if survey.servers and not any(survey.servers):
+        conditions.insert(0, f"none of Berth's {len(survey.servers)} pods is ready")
+    names = [
+        name
+        for name in audited_nodes(view)
+        if selector(view.nodes[name].labels if name in view.nodes else {})
+        and (namespace is None or any(pod.namespace == namespace for pod in view.bound.get(name, {}).values()))
+    ]
+    return {
+        **state(conditions, not all(survey.servers) or any(finding.kind == "stale_claim" for finding in findings)),
+        "nodes": [_node(view, name) for name in names],
+        "waiting": _waiting(view, [pod for pod in view.waiting.values() if namespace in (None, pod.namespace)]),
+    }

@@ -1,0 +1,57 @@
+"""Keeps the server's certificates current, from files or from Berth's own Secret."""
+
+import asyncio
+from functools import partial
+
+import structlog
+
+from webhook.cluster.api import Api
+from webhook.domain.errors import BadInput
+from webhook.pki.identity import Identity, read_directory
+from webhook.pki.secret import reconcile_secret
+from webhook.pki.trust import repair_ca_bundle, restart_stale_scheduler
+from webhook.server.options import Options
+from webhook.server.tasks import Tasks
+
+log = structlog.get_logger()
+
+_FILE_SECONDS = 1
+_API_SECONDS = 2
+_SCHEDULER_SECONDS = 10
+
+
+async def keep_certificates(identity: Identity, options: Options, api: Api | None, tasks: Tasks) -> None:
+    """Returns once there is something to serve."""
+    if directory := options.cert_dir:
+
+        async def from_files() -> None:
+            files = read_directory(directory)
+            try:
+                if identity.adopt(files):
+                    log.info("certificates loaded")
+            except BadInput as error:
+                raise BadInput(f"{directory}: {error}") from None
+
+        await from_files()
+        tasks.keep("certificates", from_files, _FILE_SECONDS)
+    elif api:
+        tasks.keep("certificates", partial(_from_secret, identity, options, api), _API_SECONDS)
+        while not identity.files:
+            await asyncio.sleep(0.05)
+    else:
+        raise BadInput("--cert-dir is needed with --objects; `berth certs generate --out DIR` makes one")
+    if api and (name := options.webhook_configuration):
+        tasks.keep("caBundle", lambda: repair_ca_bundle(api, name, identity.files["ca.crt"]), _API_SECONDS)
+    if api and (selector := options.scheduler_pods):
+        tasks.keep(
+            "scheduler's CA",
+            lambda: restart_stale_scheduler(api, options.namespace, selector, identity.files["ca.crt"]),
+            _SCHEDULER_SECONDS,
+        )
+
+
+async def _from_secret(identity: Identity, options: Options, api: Api) -> None:
+    host = f"{options.service}.{options.namespace}.svc"
+    files = await reconcile_secret(api, options.namespace, options.cert_secret, [host], identity.files)
+    if identity.adopt(files):
+        log.info("certificates loaded", secret=options.cert_secret)

@@ -1,0 +1,45 @@
+"""The server's own periodic checks, for its metrics and conditions."""
+
+import asyncio
+import re
+
+from webhook.cluster.api import Api
+from webhook.cluster.view import View
+from webhook.reports.audit import Finding, audited_nodes, node_findings, pod_findings
+
+_SLICE = 100
+
+
+def _minor(version: str) -> int | None:
+    found = re.match(r"v?1\.([0-9]{1,4})", version)
+    return int(found[1]) if found else None
+
+
+class Monitor:
+    def __init__(self, view: View) -> None:
+        self.findings: list[Finding] = []
+        self.behind = 0
+        self._view = view
+        self._stale_before: set[Finding] = set()
+
+    async def audit(self) -> None:
+        view = self._view
+        if not view.synced:
+            return
+        findings: list[Finding] = []
+        for index, node in enumerate(audited_nodes(view)):
+            findings += node_findings(view, node, {})
+            if index % _SLICE == 0:
+                await asyncio.sleep(0)
+        for index, pod in enumerate(list(view.pods.values())):
+            findings += pod_findings(view, pod)
+            if index % (_SLICE * 10) == 0:
+                await asyncio.sleep(0)
+        # A bind in flight looks stale for a moment, so it must be seen twice.
+        stale = {finding for finding in findings if finding.kind == "stale_claim"}
+        self.findings = [finding for finding in findings if finding not in stale or finding in self._stale_before]
+        self._stale_before = stale
+
+    async def compare_versions(self, api: Api, scheduler: str) -> None:
+        ours, theirs = _minor(scheduler), _minor((await api.call("GET", "/version")).get("gitVersion", ""))
+        self.behind = 0 if ours is None or theirs is None else theirs - ours
