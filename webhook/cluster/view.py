@@ -24,6 +24,7 @@ _READERS: dict[Kind, Callable[[Json], object]] = {
     **dict.fromkeys(kinds.RUNTIMES.values(), read_runtime),
 }
 _NO_INVENTORY = Inventory()
+_MAX_LOST = 10_000
 
 
 def key_of(kind: Kind, obj: Json) -> Hashable:
@@ -57,7 +58,7 @@ class View:
         self.bound: dict[str, dict[str, Pod]] = {}  # By node, then UID.
         self.waiting: dict[str, Pod] = {}
         self.claimed_by: dict[str, dict[str, None]] = {}  # The nodes on which a UID has an entry.
-        self.lost_claims: set[str] = set()  # Nodes whose claim was seen, and is gone.
+        self.lost_claims: dict[str, None] = {}  # Nodes whose claim was seen, and is gone.
         self.on_change: list[Callable[[str], None]] = []  # Hears the name of a node whose site may differ.
         self.on_departure: list[Callable[[Pod], None]] = []
 
@@ -147,12 +148,14 @@ class View:
             _discard(self.claimed_by, entry.uid, node)
         for entry in new.entries if new else ():
             self.claimed_by.setdefault(entry.uid, {})[node] = None
+        self.lost_claims.pop(node, None)
         if new is None:
-            self.lost_claims.add(node)
+            # Also if the Node is gone too: its pods may not be, and the watch may not show them yet.
+            self.lost_claims[node] = None
+            if len(self.lost_claims) > _MAX_LOST:
+                del self.lost_claims[next(iter(self.lost_claims))]
         self._changed(node)
 
     def _changed(self, node: str) -> None:
-        if node in self.claims or (node not in self.nodes and node not in self.bound):
-            self.lost_claims.discard(node)
         for listener in self.on_change:
             listener(node)
