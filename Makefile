@@ -1,0 +1,55 @@
+PYTHON ?= python3
+BIN := .venv/bin
+LOCK := uv pip compile -q --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
+
+.PHONY: demo test test-oldest lint sandbox fuzz bench soak docs lock setup
+
+demo: setup
+	@$(BIN)/python examples/demo.py
+
+test: setup
+	$(BIN)/pytest $(ARGS)
+
+test-oldest: setup
+	K8S_VERSION=1.30 K8S_BIN= KUBEBUILDER_ASSETS= $(BIN)/pytest $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+sandbox: setup
+	@$(BIN)/python -m tests.harness.sandbox
+
+fuzz: setup
+	SIMULATION_SEEDS=50000 $(BIN)/pytest --hypothesis-profile=fuzz tests/unit/test_fuzz.py \
+		tests/unit/test_properties.py tests/unit/test_simulation.py
+
+bench: .venv/bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: setup
+	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+docs: setup
+	$(BIN)/python docs/generate.py
+
+# Needs uv.
+lock:
+	$(LOCK) pyproject.toml -o requirements/runtime.txt
+	for group in build dev bench; do \
+		$(LOCK) --group $$group -c requirements/runtime.txt -o requirements/$$group.txt || exit; done
+
+setup: .venv/ready
+
+.venv/ready: pyproject.toml requirements/runtime.txt requirements/build.txt requirements/dev.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Berth needs Python 3.11 or later: make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q --require-hashes $(addprefix -r ,$(filter %.txt,$^))
+	$(BIN)/pip install -q --no-deps --no-build-isolation -e .
+	@touch $@
+
+.venv/bench: .venv/ready requirements/bench.txt
+	$(BIN)/pip install -q --require-hashes -r requirements/bench.txt
+	@touch $@

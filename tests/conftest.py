@@ -1,0 +1,36 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.harness.berth import generate_certs
+from tests.harness.plane import ControlPlane
+from tests.harness.rig import Rig
+
+_ALWAYS = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("seeded", derandomize=True, max_examples=300, **_ALWAYS)
+settings.register_profile("fuzz", max_examples=10_000, **_ALWAYS)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def certs(tmp_path_factory):
+    return generate_certs(tmp_path_factory.mktemp("certs"))
+
+
+@pytest.fixture(scope="package")
+def control_plane(tmp_path_factory):
+    with ControlPlane(tmp_path_factory.mktemp("plane")) as plane:
+        yield plane
+
+
+@pytest.fixture
+def plane(control_plane):
+    yield control_plane
+    control_plane.reset()
+
+
+@pytest.fixture
+def rig(plane, tmp_path, certs):
+    with Rig(plane, tmp_path, certs) as rig:
+        yield rig
+    for server in rig.servers:
+        assert "crashed" not in server.output(), server.output()

@@ -1,0 +1,116 @@
+"""Judges the guarantees from the pods alone, with none of Berth's code."""
+
+import json
+import threading
+import time
+from collections import Counter, defaultdict
+
+import urllib3
+
+from tests.harness.objects import BANDWIDTH, DATASET, PLACEMENT, K, Q
+from tests.harness.plane import Failure
+
+
+def node_of(pod):
+    return pod["spec"].get("nodeName")
+
+
+def mode_of(pod):
+    labels = pod["metadata"].get("labels", {})
+    return labels.get(PLACEMENT, "Exclusive") if DATASET in labels else None
+
+
+def mbps_of(pod):
+    return int(
+        pod["spec"]["containers"][0].get("resources", {}).get("limits", {}).get(BANDWIDTH, "0").replace("k", "000")
+    )
+
+
+def annotation(pod, key):
+    return pod["metadata"].get("annotations", {}).get(key)
+
+
+def reason_of(pod):
+    return " ".join(item.get("message", "") for item in pod["status"].get("conditions", ()))
+
+
+class Layout:
+    """Who is where. `nics` gives each node's allocatable Mbps by NIC; eth0 is taken to be the host's."""
+
+    def __init__(self, pods, nics=None):
+        self.nics = nics or {}
+        self.modes, self.used, self.waiting = defaultdict(list), Counter(), []
+        for pod in pods:
+            if pod.get("status", {}).get("phase") in ("Succeeded", "Failed"):
+                continue
+            if node := node_of(pod):
+                self.modes[node] += filter(None, [mode_of(pod)])
+                self.used[node, annotation(pod, Q + "nic_name")] += mbps_of(pod)
+            else:
+                self.waiting.append(pod)
+
+    def violations(self):
+        shared = [f"{node} is shared" for node, modes in self.modes.items() if len(modes) > 1 and "Exclusive" in modes]
+        over = [key for key, used in self.used.items() if used > self.nics.get(key[0], {}).get(key[1], 0)]
+        return shared + [f"{node} {nic} is oversold" for node, nic in over]
+
+    def fits(self, pod, node):
+        mode, others = mode_of(pod), self.modes[node]
+        if mode and others and "Exclusive" in (mode, *others):
+            return False
+        wish = json.loads(annotation(pod, K + "network_enhancement") or "{}").get("namespace_type")
+        return not mbps_of(pod) or any(
+            total - self.used[node, nic] >= mbps_of(pod) and wish != ("anti_host_ns" if nic == "eth0" else "host_ns")
+            for nic, total in self.nics.get(node, {}).items()
+        )
+
+    def stuck(self, nodes):
+        return [pod["metadata"]["name"] for pod in self.waiting if any(self.fits(pod, node) for node in nodes)]
+
+
+class Checker:
+    """Follows the pod watch, and notes every moment at which a guarantee is broken."""
+
+    def __init__(self, plane, nics=None):
+        self.violations, self.pods, self.binds = set(), {}, 0
+        self._plane, self._nics, self._stopped = plane, nics, False
+        self._thread = threading.Thread(target=self._follow, daemon=True)
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        assert self._thread.is_alive(), "the checker died"
+        self._stopped = True
+        self._thread.join()
+        self.violations.update(Layout(self._plane.pods(), self._nics).violations())
+
+    def _follow(self):
+        version = None
+        while not self._stopped:
+            try:
+                if version is None:
+                    listing = self._plane.call("GET", "/api/v1/pods")
+                    self.pods = {pod["metadata"]["uid"]: pod for pod in listing["items"]}
+                    self.violations.update(Layout(self.pods.values(), self._nics).violations())
+                    version = listing["metadata"]["resourceVersion"]
+                path = f"/api/v1/pods?watch=true&timeoutSeconds=2&resourceVersion={version}"
+                for line in self._plane.open("GET", path, preload_content=False):
+                    event = json.loads(line)
+                    if event.get("type") in (None, "ERROR"):
+                        version = None
+                        break
+                    version = event["object"]["metadata"]["resourceVersion"]
+                    self._see(event["type"], event["object"])
+            except (urllib3.exceptions.HTTPError, Failure, json.JSONDecodeError):
+                time.sleep(0.05)
+
+    def _see(self, change, pod):
+        before = self.pods.pop(pod["metadata"]["uid"], None)
+        if change != "DELETED":
+            self.pods[pod["metadata"]["uid"]] = pod
+            if node := node_of(pod):
+                self.binds += not (before and node_of(before))
+                here = [other for other in list(self.pods.values()) if node_of(other) == node]
+                self.violations.update(Layout(here, self._nics).violations())

@@ -1,0 +1,145 @@
+"""What stands between the parts on loopback: a Service's balancer, and a bad network to the API server."""
+
+import asyncio
+import itertools
+import ssl
+import threading
+import time
+from contextlib import suppress
+
+import aiohttp
+from aiohttp import web
+
+from tests.harness.processes import free_port
+
+
+class Background:
+    """An event loop in a thread, which ends with all its tasks."""
+
+    def __enter__(self):
+        started = threading.Event()
+
+        async def main():
+            self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
+            try:
+                close = await self.open()
+            finally:
+                started.set()
+            await self._stop.wait()
+            await close()
+
+        self._thread = threading.Thread(target=asyncio.run, args=[main()], daemon=True)
+        self._thread.start()
+        started.wait()
+        return self
+
+    def __exit__(self, *_):
+        self._loop.call_soon_threadsafe(self._stop.set)
+        self._thread.join()
+
+
+class Balancer(Background):
+    """Gives each new connection to the next of `backends()` that takes it."""
+
+    def __init__(self, backends, host="127.0.0.1", port=None):
+        self.backends, self.host, self.port = backends, host, port or free_port()
+        self._turn = itertools.count()
+
+    async def open(self):
+        server = await asyncio.start_server(self._serve, self.host, self.port)
+
+        async def close():
+            server.close()
+
+        return close
+
+    async def _serve(self, reader, writer):
+        backends = list(self.backends())
+        first = next(self._turn) % max(len(backends), 1)
+        with suppress(asyncio.CancelledError):
+            for backend in backends[first:] + backends[:first]:
+                with suppress(OSError):
+                    far_reader, far_writer = await asyncio.open_connection(*backend)
+                    await asyncio.gather(_pump(reader, far_writer), _pump(far_reader, writer))
+                    break
+        writer.close()
+
+
+async def _pump(reader, writer):
+    try:
+        with suppress(OSError):
+            while data := await reader.read(2**16):
+                writer.write(data)
+                await writer.drain()
+    finally:
+        writer.close()
+
+
+class ApiProxy(Background):
+    """Passes calls on to the real API server, and mistreats them on request."""
+
+    def __init__(self, plane, delay=0):
+        self.delay = delay  # Of watch events, in seconds.
+        self.silent = False  # Watches stay open, and say nothing more.
+        self.refuse = lambda method, path: None  # A status to give instead of passing the call on.
+        self.lose_reply = lambda method, path: False
+        self.hold = lambda method, path: False  # While true, the call waits.
+        self.calls = []
+        self._plane, self._port = plane, free_port()
+        self.kubeconfig = plane.write_kubeconfig(
+            f"proxy-{self._port}", {"token": plane.token}, f"http://127.0.0.1:{self._port}"
+        )
+
+    async def open(self):
+        connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=self._plane.ca), limit=0)
+        self._session = aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout())
+        runner = web.ServerRunner(web.Server(self._handle, handler_cancellation=True), shutdown_timeout=0.1)
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", self._port).start()
+
+        async def close():
+            await runner.cleanup()
+            await self._session.close()
+
+        return close
+
+    async def _handle(self, request):
+        call, query, body = (request.method, request.path), dict(request.query), await request.read()
+        if "watch" not in query:
+            self.calls.append(call)
+        while self.hold(*call):
+            await asyncio.sleep(0.01)
+        if status := self.refuse(*call):
+            return web.json_response({"message": "refused by the test"}, status=status)
+        headers = {name: request.headers[name] for name in ("Authorization", "Content-Type")}
+        url = self._plane.url + request.rel_url.raw_path
+        async with self._session.request(request.method, url, params=query, data=body, headers=headers) as answer:
+            if "watch" in query and answer.status == 200:
+                return await self._stream(request, answer)
+            data = await answer.read()
+        if self.lose_reply(*call):
+            request.transport.abort()
+        return web.Response(status=answer.status, body=data)
+
+    async def _stream(self, request, answer):
+        response, queue = web.StreamResponse(), asyncio.Queue()
+        await response.prepare(request)
+
+        async def read():
+            with suppress(aiohttp.ClientError):
+                async for chunk in answer.content.iter_any():
+                    queue.put_nowait((time.monotonic() + self.delay, chunk))
+            queue.put_nowait((0, None))
+
+        reading = asyncio.create_task(read())
+        try:
+            while True:
+                due, chunk = await queue.get()
+                await asyncio.sleep(due - time.monotonic())
+                if self.silent:
+                    await asyncio.Event().wait()
+                if chunk is None:
+                    return response
+                await response.write(chunk)
+        finally:
+            reading.cancel()

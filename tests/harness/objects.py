@@ -1,0 +1,133 @@
+"""Made-up Kubernetes objects. Keys are spelled out, so that a typo in Berth's own cannot hide."""
+
+import json
+
+DATASET = "fluid.io/dataset"
+PLACEMENT = "fluid.io/dataset-placement"
+BANDWIDTH = "resource.katalyst.kubewharf.io/net_bandwidth"
+K = "katalyst.kubewharf.io/"
+Q = "qrm.katalyst.kubewharf.io/"
+LEVEL = K + "qos_level"
+APPLIED = "berth.dev/applied"
+MAIN = "kubernetes.io/main-container-name"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+FLUID_TERM = {
+    "labelSelector": {"matchExpressions": [{"key": DATASET, "operator": "Exists"}]},
+    "topologyKey": "kubernetes.io/hostname",
+}
+WIDE_TERM = {**FLUID_TERM, "namespaceSelector": {}}
+
+
+def meta(name, namespace=None, labels=None, annotations=None):
+    fields = {"name": name, "namespace": namespace, "labels": labels, "annotations": annotations}
+    return {key: value for key, value in fields.items() if value}
+
+
+def is_in(key, *values):
+    return {"key": key, "operator": "In", "values": list(values)}
+
+
+def nic(name="eth0", speed=10000, address="192.0.2.1", **more):
+    return {"name": name, "speed": speed, "ipv4": [address], **more}
+
+
+def node(name, nics=None, labels=None, cpu="64"):
+    room = {"cpu": cpu, "memory": "256Gi", "pods": "250"}
+    annotations = None if nics is None else {"berth.dev/nics": json.dumps(nics)}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": meta(name, None, {"kubernetes.io/hostname": name, **(labels or {})}, annotations),
+        "status": {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]},
+    }
+
+
+def container(name="main", mbps=None, image="example.com/app:1"):
+    return {"name": name, "image": image} | ({"resources": {"limits": {BANDWIDTH: str(mbps)}}} if mbps else {})
+
+
+def pod(name="app", namespace="default", labels=None, annotations=None, mbps=None, **spec):
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": meta(name, namespace, labels, annotations),
+        "spec": {"containers": [container(mbps=mbps)], **spec},
+    }
+
+
+def worker(name="worker", namespace="default", mode="Exclusive", dataset="data", labels=None, **more):
+    own = {DATASET: f"{namespace}-{dataset}"} | ({PLACEMENT: mode} if mode is not None else {})
+    return pod(name, namespace, own | (labels or {}), **more)
+
+
+def statefulset(of, replicas=1):
+    name, labels = of["metadata"]["name"], of["metadata"].get("labels", {})
+    template = {"metadata": meta(None, None, {**labels, "app": name}, of["metadata"].get("annotations"))}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "StatefulSet",
+        "metadata": meta(name, of["metadata"]["namespace"]),
+        "spec": {
+            "replicas": replicas,
+            "serviceName": name,
+            "podManagementPolicy": "Parallel",
+            "selector": {"matchLabels": {"app": name}},
+            "template": {**template, "spec": of["spec"]},
+        },
+    }
+
+
+def dataset(name="data", namespace="default", mode="Exclusive", terms=None, runtime=None):
+    spec = {"placement": mode} | ({"nodeAffinity": {"required": {"nodeSelectorTerms": terms}}} if terms else {})
+    status = {"status": {"phase": "Bound", "runtimes": [{"type": runtime}]}} if runtime else {}
+    return {
+        "apiVersion": "data.fluid.io/v1alpha1",
+        "kind": "Dataset",
+        "metadata": meta(name, namespace),
+        "spec": spec,
+    } | status
+
+
+def volume_claim(name="data", namespace="default"):
+    return {
+        "apiVersion": "v1",
+        "kind": "PersistentVolumeClaim",
+        "metadata": meta(name, namespace, {f"fluid.io/s-{namespace}-{name}": "true"}),
+        "spec": {"accessModes": ["ReadOnlyMany"], "resources": {"requests": {"storage": "1Gi"}}},
+    }
+
+
+def application(*claims, required=(), name="app", namespace="default", **more):
+    labels = {"fuse.serverful.fluid.io/inject": "true"} | {f"fluid.io/dataset.{c}.sched": "required" for c in required}
+    volumes = [{"name": claim, "persistentVolumeClaim": {"claimName": claim}} for claim in claims]
+    return pod(name, namespace, labels, volumes=volumes, **more)
+
+
+def crd(kind, group="data.fluid.io", version="v1alpha1", scope="Namespaced"):
+    """One that takes anything, so that tests need no other project's files."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{kind.lower()}s.{group}"},
+        "spec": {
+            "group": group,
+            "scope": scope,
+            "names": {"kind": kind, "plural": f"{kind.lower()}s"},
+            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+        },
+    }
+
+
+def review(obj, stored=None):
+    group, _, version = obj["apiVersion"].rpartition("/")
+    request = {
+        "uid": "a-request",
+        "kind": {"group": group, "version": version, "kind": obj["kind"]},
+        "namespace": obj["metadata"].get("namespace", "default"),
+        "operation": "UPDATE" if stored else "CREATE",
+        "object": obj,
+        "oldObject": stored,
+    }
+    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}

@@ -1,0 +1,257 @@
+"""etcd, kube-apiserver, kube-controller-manager and kube-scheduler. No kubelet: pods are bound, and never start."""
+
+import itertools
+import json
+import secrets
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import urllib3
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from tests.harness.processes import Process, environment, free_port, until
+from tests.harness.programs import program
+
+_CLUSTER_SCOPED = {"Node", "Namespace", "CustomResourceDefinition", "CustomNodeResource", "PriorityClass"}
+_CLUSTER_SCOPED |= {"MutatingWebhookConfiguration", "ClusterRole", "ClusterRoleBinding"}
+WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+
+
+class Failure(Exception):
+    def __init__(self, status, message):
+        super().__init__(f"{status}: {message}")
+        self.status = status
+
+
+def collection(obj):
+    root = f"/api{'s' * ('/' in obj['apiVersion'])}/{obj['apiVersion']}"
+    scope = "" if obj["kind"] in _CLUSTER_SCOPED else f"/namespaces/{obj['metadata'].get('namespace', 'default')}"
+    return f"{root}{scope}/{obj['kind'].lower()}{'es' if obj['kind'].endswith('ss') else 's'}"
+
+
+def address(obj):
+    return f"{collection(obj)}/{obj['metadata']['name']}"
+
+
+class ControlPlane:
+    def __init__(self, directory, audit=False):
+        self.dir = directory
+        self.url = f"https://127.0.0.1:{free_port()}"
+        self.ca = directory / "pki" / "apiserver.crt"
+        self.token = secrets.token_hex(16)
+        self.kubeconfig = self.write_kubeconfig("admin", {"token": self.token})
+        self.warnings = []
+        self._audit, self._processes, self._numbers, self._namespaces = audit, [], itertools.count(), set()
+        self._pool = urllib3.PoolManager(maxsize=32, ca_certs=str(self.ca), retries=False, timeout=60)
+
+    def __enter__(self):
+        try:
+            self._start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        for process in reversed(self._processes):
+            process.kill()
+
+    def run(self, name, *flags):
+        process = Process([program(name), *flags], self.dir / f"{name}-{next(self._numbers)}.log")
+        self._processes.append(process)
+        return process
+
+    def _start(self):
+        folder, etcd = self.dir, f"http://127.0.0.1:{free_port()}"
+        key = rsa.generate_private_key(65537, 2048).private_bytes(
+            serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
+        )
+        (folder / "accounts.key").write_bytes(key)
+        (folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
+        rules = [{"level": "None", "userGroups": ["system:masters"]}, {"level": "Metadata"}]
+        policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules}
+        (folder / "audit.json").write_text(json.dumps(policy))
+        audit = [f"--audit-policy-file={folder}/audit.json", f"--audit-log-path={folder}/audit.log"]
+        self.run(
+            "etcd",
+            f"--data-dir={folder}/etcd",
+            f"--listen-client-urls={etcd}",
+            f"--advertise-client-urls={etcd}",
+            f"--listen-peer-urls=http://127.0.0.1:{free_port()}",
+            # etcd 3.4 cannot report progress on demand, which a watch that names no version waits for.
+            "--experimental-watch-progress-notify-interval=500ms",
+        )
+        self.api_server = self.run(
+            "kube-apiserver",
+            f"--etcd-servers={etcd}",
+            f"--cert-dir={folder}/pki",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            f"--secure-port={self.url.rpartition(':')[2]}",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=127.96.0.0/16",  # So that a local process can be a Service.
+            f"--token-auth-file={folder}/tokens.csv",
+            "--authorization-mode=RBAC",
+            f"--service-account-issuer={self.url}",
+            f"--service-account-key-file={folder}/accounts.key",
+            f"--service-account-signing-key-file={folder}/accounts.key",
+            "--disable-admission-plugins=TaintNodesByCondition",
+            *(audit if self._audit else ()),
+        )
+        self.api_server.wait_for(self.is_ready, "the API server")
+        controllers = self.run(
+            "kube-controller-manager",
+            f"--kubeconfig={self.kubeconfig}",
+            "--secure-port=0",
+            "--leader-elect=false",
+            # With no kubelets, these two would taint every node and evict its pods.
+            "--controllers=*,-node-lifecycle-controller,-taint-eviction-controller",
+            f"--service-account-private-key-file={folder}/accounts.key",
+            f"--root-ca-file={self.ca}",
+            "--kube-api-qps=500",
+            "--kube-api-burst=1000",
+        )
+        controllers.wait_for(lambda: self.find("/api/v1/namespaces/default/serviceaccounts/default"), "the controllers")
+
+    def is_ready(self):
+        try:
+            return self.ca.exists() and self.open("GET", "/readyz").status == 200
+        except urllib3.exceptions.HTTPError:
+            return False
+
+    def restart_api_server(self):
+        self.api_server.kill()
+        self.api_server.start()
+        self.api_server.wait_for(self.is_ready, "the API server")
+
+    def write_kubeconfig(self, name, user, server=None):
+        cluster = {"server": server or self.url, "certificate-authority": str(self.ca)}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "local", "cluster": cluster}],
+            "users": [{"name": name, "user": user}],
+            "contexts": [{"name": "local", "context": {"cluster": "local", "user": name}}],
+            "current-context": "local",
+        }
+        path = self.dir / f"{name}.kubeconfig"
+        path.touch(0o600)
+        path.write_text(json.dumps(config))
+        return path
+
+    def scheduler(self, config=None):
+        """Start a kube-scheduler with this configuration, less its leader election."""
+        config = config or {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
+        connection = {
+            "qps": 200,
+            "burst": 400,
+            **config.get("clientConnection", {}),
+            "kubeconfig": str(self.kubeconfig),
+        }
+        path = self.dir / f"scheduler-{next(self._numbers)}.json"
+        path.write_text(
+            json.dumps({**config, "clientConnection": connection, "leaderElection": {"leaderElect": False}})
+        )
+        return self.run("kube-scheduler", f"--config={path}", "--secure-port=0")
+
+    def open(self, method, path, body=None, token=None, **settings):
+        headers = {
+            "Authorization": f"Bearer {token or self.token}",
+            "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
+        }
+        return self._pool.request(method, self.url + path, body=body and json.dumps(body), headers=headers, **settings)
+
+    def call(self, method, path, body=None, token=None):
+        response = self.open(method, path, body, token)
+        self.warnings = response.headers.getlist("Warning")
+        if response.status >= 300:
+            raise Failure(response.status, response.data.decode())
+        return response.json()
+
+    def find(self, path):
+        try:
+            return self.call("GET", path)
+        except Failure as failure:
+            if failure.status != 404:
+                raise
+            return None
+
+    def items(self, path):
+        listing = self.find(path) or {"items": []}
+        return [{"apiVersion": listing["apiVersion"], "kind": listing["kind"][:-4], **i} for i in listing["items"]]
+
+    def get(self, obj):
+        return self.find(address(obj))
+
+    def create(self, obj, dry_run=False):
+        if obj["kind"] not in _CLUSTER_SCOPED:
+            self.namespace(obj["metadata"].get("namespace", "default"))
+        return self.call("POST", collection(obj) + "?dryRun=All" * dry_run, obj)
+
+    def create_all(self, objects):
+        for name in {obj["metadata"].get("namespace", "default") for obj in objects}:
+            self.namespace(name)
+        with ThreadPoolExecutor(16) as pool:
+            return list(pool.map(self.create, objects))
+
+    def patch(self, obj, change, subresource=""):
+        return self.call("PATCH", address(obj) + subresource, change)
+
+    def delete(self, obj, grace=0):
+        return self.call("DELETE", f"{address(obj)}?gracePeriodSeconds={grace}")
+
+    def namespace(self, name):
+        if name not in self._namespaces:
+            if not self.find(f"/api/v1/namespaces/{name}"):
+                self.call("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
+            self.open("POST", f"/api/v1/namespaces/{name}/serviceaccounts", {"metadata": {"name": "default"}})
+            self._namespaces.add(name)
+
+    def install_crd(self, crd):
+        self.create(crd)
+        spec = crd["spec"]
+        until(lambda: self.find(f"/apis/{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['plural']}"))
+
+    def pods(self):
+        return self.items("/api/v1/pods")
+
+    def token_for(self, namespace, account, **spec):
+        path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
+        return self.call("POST", path, {"spec": spec})["status"]["token"]
+
+    def tool(self, name, *arguments, stdin=None, check=True):
+        """Run kubectl or helm against this plane."""
+        home = str(self.dir / "home")
+        env = environment(
+            KUBECONFIG=str(self.kubeconfig), KUBECACHEDIR=home, HELM_CACHE_HOME=home, HELM_CONFIG_HOME=home
+        )
+        done = subprocess.run(
+            [program(name), *map(str, arguments)], input=stdin, env=env, capture_output=True, text=True
+        )
+        assert not (check and done.returncode), done.stderr
+        return done.stdout if check else done
+
+    def reset(self):
+        """Remove what a test may have left, apart from namespaces."""
+        for process in self._processes[3:]:
+            process.kill()
+        del self._processes[3:]
+        self.call("DELETE", WEBHOOKS)
+        for crd in self.items(CRDS):  # One by one: deleting the collection would leave their objects in etcd.
+            self.delete(crd)
+        workloads = ("/apis/apps/v1/{}statefulsets", "/apis/apps/v1/{}deployments", "/apis/apps/v1/{}replicasets")
+        rest = ("pods", "events", "secrets", "persistentvolumeclaims")
+
+        def clear():
+            found = False
+            for pattern in (*workloads, *(f"/api/v1/{{}}{plural}" for plural in rest)):
+                for name in {obj["metadata"]["namespace"] for obj in self.items(pattern.format(""))}:
+                    found = found or pattern.endswith("pods")
+                    self.call("DELETE", pattern.format(f"namespaces/{name}/"), {"gracePeriodSeconds": 0})
+            return not found and not self.items(CRDS)
+
+        until(clear, "the last test's objects to go")
+        self.call("DELETE", "/api/v1/nodes")
+        self.call("DELETE", "/apis/coordination.k8s.io/v1/namespaces/default/leases")

@@ -1,0 +1,72 @@
+"""Child processes, ports, and waiting on a condition."""
+
+import itertools
+import os
+import random
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+# Below the range of outgoing connections, so that a port is still free when its server restarts.
+_ports = itertools.cycle(random.sample(range(15000, 32000), 17000))
+
+
+def free_port():
+    while True:
+        with socket.socket() as probe:
+            try:
+                probe.bind(("", port := next(_ports)))
+                return port
+            except OSError:
+                continue
+
+
+def until(condition, what="a condition", seconds=60):
+    """The first true value of `condition`. `what` may be a function, to describe a failure."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"not within {seconds} s: {what() if callable(what) else what}")
+        time.sleep(0.05)
+    return value
+
+
+def environment(**extra):
+    """One in which nothing can find the user's cluster or settings."""
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("BERTH_", "KUBERNETES_", "HELM_"))}
+    return {**inherited, "KUBECONFIG": "/nonexistent/kubeconfig", **extra}
+
+
+class Process:
+    def __init__(self, command, log, env=None):
+        self.command, self.log, self.env = [str(part) for part in command], Path(log), env or {}
+        self.start()
+
+    def start(self):
+        with self.log.open("ab") as log:
+            self.child = subprocess.Popen(
+                self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment(**self.env), cwd=ROOT
+            )
+
+    @property
+    def alive(self):
+        return self.child.poll() is None
+
+    def signal(self, number):
+        self.child.send_signal(number)
+
+    def kill(self):
+        self.child.kill()
+        self.child.wait()
+
+    def output(self):
+        return self.log.read_text(errors="replace")
+
+    def wait_for(self, condition, what, seconds=90):
+        def check():
+            assert self.alive, f"{self.command[0]} ended:\n{self.output()[-3000:]}"
+            return condition()
+
+        return until(check, lambda: f"{what}\n{self.output()[-3000:]}", seconds)

@@ -1,0 +1,88 @@
+"""Berth and schedulers wired to a control plane, and taken down together."""
+
+import json
+from contextlib import ExitStack
+
+from tests.harness import objects
+from tests.harness.berth import Server, berth, scheduler_config, webhook_configuration
+from tests.harness.checker import node_of, reason_of
+from tests.harness.network import ApiProxy, Balancer
+from tests.harness.plane import Failure
+from tests.harness.processes import until
+
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/default/leases"
+
+
+class Rig(ExitStack):
+    def __init__(self, plane, directory, certs):
+        super().__init__()
+        self.plane, self.dir, self.certs = plane, directory, certs
+        self.servers = []
+
+    def launch(self, *flags, kubeconfig=None, **settings):
+        settings.setdefault("certs", self.certs)
+        server = Server(
+            self.dir, settings.pop("certs"), f"--kubeconfig={kubeconfig or self.plane.kubeconfig}", *flags, **settings
+        )
+        self.callback(server.kill)
+        self.servers.append(server)
+        return server
+
+    def berth(self, *flags, **settings):
+        return self.launch(*flags, **settings).ready()
+
+    def replicas(self, count, **settings):
+        return [server.ready() for server in [self.launch(**settings) for _ in range(count)]]
+
+    def run(self, *arguments, status=0):
+        done = berth(*arguments)
+        assert done.returncode == status, done.stderr
+        return done
+
+    def proxy(self, delay=0):
+        return self.enter_context(ApiProxy(self.plane, delay))
+
+    def scheduler(self, *servers, **settings):
+        return self.plane.scheduler(self.scheduler_config(*servers, **settings))
+
+    def scheduler_config(self, *servers, name="berth", route="schedulerName"):
+        port = servers[0].extender
+        if len(servers) > 1:
+            port = self.enter_context(Balancer(lambda: [("127.0.0.1", server.extender) for server in servers])).port
+        return scheduler_config(f"https://127.0.0.1:{port}", self.certs, "--route", route, "--scheduler-name", name)
+
+    def webhook(self, server):
+        self.plane.create(webhook_configuration(server.url("/mutate"), (self.certs / "ca.crt").read_bytes()))
+        until(lambda: is_mutating(self.plane), "the API server to call the webhook")
+
+    def nodes(self, count, **settings):
+        names = [f"node-{number}" for number in range(count)]
+        self.plane.create_all([objects.node(name, **settings) for name in names])
+        return names
+
+    def placed(self, pod, seconds=60):
+        until(lambda: node_of(self.plane.get(pod)), lambda: f"a node: {reason_of(self.plane.get(pod))}", seconds)
+        return self.plane.get(pod)
+
+    def refused(self, pod, text="berth: "):
+        until(lambda: text in reason_of(self.plane.get(pod)), lambda: f"{text!r} in {self.plane.get(pod)['status']}")
+        return self.plane.get(pod)
+
+    def lease(self, node):
+        return self.plane.find(f"{LEASES}/berth-node-{node}")
+
+    def claimed(self, node):
+        """The names in a node's claim, or None if it has none."""
+        lease = self.lease(node)
+        return lease and [
+            entry["name"] for entry in json.loads(lease["metadata"]["annotations"]["berth.dev/claims"])["pods"]
+        ]
+
+
+def is_mutating(plane):
+    try:
+        return objects.APPLIED in plane.create(objects.worker("probe", mode="Shared"), dry_run=True)["metadata"].get(
+            "annotations", {}
+        )
+    except Failure:
+        return False

@@ -1,0 +1,139 @@
+"""explain, status and audit on the real control plane, with read access only, and on its snapshot."""
+
+import json
+
+import pytest
+
+from tests.harness import objects as o
+from tests.harness.checker import node_of
+from tests.harness.processes import until
+from webhook.domain.claims import to_lease
+from webhook.domain.datasets import Mode
+from webhook.domain.fit import Occupant
+from webhook.reports.audit import ADVICE
+
+CONFIG = {"qos": {"allowedNamespaces": {"system_cores": ["kube-system"]}}}
+
+
+@pytest.fixture
+def ask(rig):
+    """Runs a command live and on a snapshot, and demands one answer."""
+    plane = rig.plane
+    plane.install_crd(o.crd("Dataset"))
+    kind, name = {"apiVersion": "rbac.authorization.k8s.io/v1"}, {"metadata": {"name": "reader"}}
+    if not plane.find("/api/v1/namespaces/default/serviceaccounts/reader"):
+        plane.create({"apiVersion": "v1", "kind": "ServiceAccount", **name})
+        plane.create(
+            {
+                **kind,
+                **name,
+                "kind": "ClusterRole",
+                "rules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]}],
+            }
+        )
+        subjects = [{"kind": "ServiceAccount", "name": "reader", "namespace": "default"}]
+        plane.create(
+            {
+                **kind,
+                **name,
+                "kind": "ClusterRoleBinding",
+                "roleRef": {"kind": "ClusterRole", "name": "reader"},
+                "subjects": subjects,
+            }
+        )
+    kubeconfig = plane.write_kubeconfig("reader", {"token": plane.token_for("default", "reader")})
+    config, snapshot = rig.dir / "config.json", rig.dir / "snapshot.yaml"
+    config.write_text(json.dumps(CONFIG))
+
+    def ask(*arguments, status=0):
+        snapshot.write_text(plane.tool("kubectl", "get", "nodes,namespaces,pods,leases,datasets", "-A", "-o", "yaml"))
+        live, offline = (
+            rig.run(*arguments, "--config", config, "-o", "json", *where, status=status).stdout
+            for where in (["--kubeconfig", kubeconfig], ["--objects", snapshot])
+        )
+        assert live == offline
+        return json.loads(live)
+
+    return ask
+
+
+def test_each_kind_of_finding_is_found_with_no_berth_installed(rig, ask):
+    plane = rig.plane
+    rig.nodes(4, nics=[o.nic()])
+    plane.create(o.node("broken", nics=[{"speed": 1}]))
+    plane.create(o.dataset("changed", mode="Shared"))
+    ok = {o.APPLIED: "{}"}
+    allocated = {o.Q + "nic_name": "eth0"}
+    plane.create_all(
+        [
+            *(o.worker(f"crowd-{n}", f"team-{n}", nodeName="node-0", annotations=ok) for n in range(6)),
+            *(o.pod(f"big-{n}", mbps=5000, nodeName="node-1", annotations=allocated) for n in range(2)),
+            o.worker("missed", mode="Shared"),
+            o.pod("pinned", mbps=100, nodeName="node-2"),
+            o.pod("grabber", annotations={o.LEVEL: "system_cores"}),
+            o.worker("outdated", dataset="changed", annotations=ok),
+            to_lease("node-2", [Occupant("gone", "1", "default", "ghost", Mode.EXCLUSIVE, 0, "")], None),
+        ]
+    )
+    plane.patch(plane.create(to_lease("node-3", [], None)), {"metadata": {"annotations": {"berth.dev/claims": "?"}}})
+    report = ask("audit", status=1)
+    assert {finding["kind"]: finding["subject"] for finding in report["findings"]} == {
+        "shared_node": "node-0",
+        "oversold_nic": "node-1",
+        "missed_webhook": "default/missed",
+        "unallocated_bandwidth": "default/pinned",
+        "forbidden_level": "default/grabber",
+        "label_mismatch": "default/outdated",
+        "stale_claim": "node-2",
+        "unreadable_claim": "node-3",
+        "broken_inventory": "broken",
+    }
+    assert [finding["advice"] for finding in report["findings"]] == list(ADVICE.values())
+    assert (report["workersToMove"], report["freeNodes"], report["moreNodesNeeded"]) == (5, 4, 1)
+    assert ask("status", status=1)["state"] == "Error"
+
+    server = rig.berth("--scheduler-version=v1.29.0", config=CONFIG)
+    until(lambda: all(server.metrics()["berth_audit_findings", kind] == 1 for kind in ADVICE if kind != "stale_claim"))
+    assert server.status()["state"] == "Error"
+    until(lambda: server.metrics()["berth_scheduler_minor_versions_behind",] >= 1)
+
+
+def test_a_cluster_that_berth_runs_is_clean_and_explain_agrees_with_the_filter(rig, ask):
+    plane = rig.plane
+    nodes = rig.nodes(3, nics=[o.nic()])
+    server = rig.berth(config=CONFIG)
+    rig.webhook(server)
+    rig.scheduler(server)
+    plane.create(o.dataset("hot", "team-a"))
+    holder = node_of(rig.placed(plane.create(o.worker("holder", "team-a", None, "hot"))))
+    full = node_of(rig.placed(plane.create(o.worker("streamer", "team-b", "Shared", mbps=9000))))
+    (free,) = set(nodes) - {holder, full}
+    picky = rig.refused(
+        plane.create(o.worker("picky", mode="Shared", mbps=10, nodeSelector={"a": "b"})), "didn't match"
+    )
+    huge = rig.refused(plane.create(o.pod("huge", mbps=99000)))
+    assert ask("audit")["findings"] == []
+
+    for pod in (huge, picky):
+        said, answer = ask("explain", pod["metadata"]["name"]), server.filter(pod, *nodes)
+        assert said["allowed"] == answer["NodeNames"]
+        reasons = {node["name"]: f"berth: {group['reason']}" for group in said["refused"] for node in group["nodes"]}
+        assert reasons == answer["FailedNodes"] | answer["FailedAndUnresolvableNodes"]
+    assert said["allowed"] == [free] and "not Berth's" in said["conclusion"] and "didn't match" in said["conclusion"]
+    assert {node["name"]: node["heldBy"] for group in said["refused"] for node in group["nodes"]} == {
+        holder: ["Dataset team-a/hot (pod team-a/holder)"],
+        full: ["pod team-b/streamer"],
+    }
+    assert said["allocation"][o.Q + "nic_name"] is None
+    assert {change["stage"] for change in said["changes"]} == {"placement", "qos-level", "network", "route"}
+    bound = ask("explain", "team-b/streamer")
+    assert (bound["allocation"][o.Q + "nic_name"], bound["conclusion"]) == ("eth0", f"The pod is bound to {full}.")
+
+    state = ask("status")
+    assert (state["state"], [row["pod"] for row in state["waiting"]]) == ("Ready", ["default/huge", "default/picky"])
+    assert {node["name"]: (node["mode"], node["nics"][0]["used"]) for node in state["nodes"]} == {
+        holder: ("Exclusive", 0),
+        full: ("Shared", 9000),
+        free: (None, 0),
+    }
+    assert server.metrics()["berth_pods_refused",] == 1

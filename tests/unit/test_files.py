@@ -1,0 +1,87 @@
+"""Files as people and their tools save them."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.unit.strategies import json_values
+from webhook.domain.errors import BadInput
+from webhook.files.documents import parse, read_objects, to_yaml
+
+SCALARS = {
+    "2024-01-02": "2024-01-02", "2024-01-02T03:04:05Z": "2024-01-02T03:04:05Z", "1:30": "1:30", "=": "=", "1.2.3": "1.2.3",
+    "yes": True, "y": True, "Off": False, "n": False, "yEs": "yEs", "~": None, "'no'": "no", "!!str 5": "5",
+    "0644": 420, "0o17": 15, "0x1F": 31, "0b11": 3, "1_000": 1000, "+5": 5, "089": 89, "1e3": 1000, "1.0": 1, "-.5": -0.5,
+}  # fmt: skip
+
+
+def values(data, warn=None):
+    return [document.value for document in parse(data if isinstance(data, bytes) else data.encode(), "file", warn)]
+
+
+@pytest.mark.parametrize("text", SCALARS)
+def test_a_scalar_is_read_as_kubectl_reads_it(text):
+    (found,) = values(f"key: {text}")
+    assert json.dumps(found["key"]) == json.dumps(SCALARS[text])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("text", ["---\r\n# note\r\n---\r\na: é\r\n---\r\n", '\t{\r\n\t"a": "é"\r\n}', "{a: é}"])
+def test_encodings_line_ends_and_empty_documents_make_no_difference(encoding, text):
+    assert values(text.encode(encoding)) == [{"a": "é"}]
+
+
+def test_anchors_merges_and_odd_keys():
+    assert values("a: &x {b: 1, c: 2}\nd: {<<: *x, c: 3}\n80: on\nyes: *x") == [
+        {"a": {"b": 1, "c": 2}, "d": {"b": 1, "c": 3}, "80": True, "true": {"b": 1, "c": 2}}
+    ]
+
+
+def test_lists_and_streams_of_json_are_opened(tmp_path):
+    item = {"apiVersion": "v1", "kind": "Pod"}
+    parts = [item, [item], {"kind": "List", "items": [item]}, {"apiVersion": "v1", "kind": "PodList", "items": [{}]}]
+    (tmp_path / "f").write_text("\n".join(map(json.dumps, parts)))
+    assert [found.value for found in read_objects([str(tmp_path / "f")])] == [item] * 4
+
+
+def test_a_repeated_key_deep_in_a_manifest_is_a_warning():
+    heard = []
+    assert values("a:\n  b: 1\n  b: 2", heard.append) == [{"a": {"b": 2}}]
+    assert heard == ['file: line 3: key "b" is repeated; the last one counts']
+
+
+@pytest.mark.parametrize(
+    ("data", "said"),
+    [
+        ("a: 1\nb: [\n", "line 3"),
+        ("a:\n\tb: 1", "line 2.*tabs"),
+        ('{\n"a": 1\n"b": 2}', "line 3: not valid JSON"),
+        (b"a: 1\nb: \xe9", "line 2: not valid UTF-8"),
+        ("a: 1\nb: \0", "line 2"),
+        ("kind: Pod\nkind: Node", "line 2.*--- missing"),
+        ("a: {{ .Values.a }}", "template"),
+        ("a: .inf", "no form in JSON"),
+        ('{"a": NaN}', "not a number"),
+        ('{"a": "\\ud800"}', "half a character"),
+        ("a: &x [*x]", "no finished anchor"),
+        ("a: !!python/name:os.system x", "not supported"),
+        pytest.param("a: " + "[" * 200 + "]" * 200, "nested deeper", id="deep-yaml"),
+        pytest.param("[" * 100_000, "nested deeper", id="deep-json"),
+        pytest.param(
+            "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(500)),
+            "nested deeper",
+            id="deep-aliases",
+        ),
+    ],
+)
+def test_a_broken_file_gets_its_name_line_and_cause(data, said):
+    with pytest.raises(BadInput, match=f"^file: .*{said}"):
+        values(data)
+
+
+@given(json_values | st.sampled_from([*SCALARS, "<<", "a\n", " a\n b", "\ufeff", "a\n\ufeffb", "\x85"]))
+def test_what_is_written_reads_back_the_same(value):
+    document = {"key": value} | ({value: 1} if isinstance(value, str) else {})
+    assert values(to_yaml(document)) == [document]

@@ -1,0 +1,118 @@
+"""The protocol holds in thousands of runs, and breaks when any one of its rules is taken out."""
+
+import os
+
+import pytest
+
+from tests.unit.simulation import Broken, UntimedLedger, World
+from webhook.cluster.view import View
+from webhook.domain.fit import Site
+from webhook.scheduling import ledger, reaper, release
+
+SEEDS = int(os.environ.get("SIMULATION_SEEDS", "3000"))
+
+
+def test_no_run_shares_a_node_oversells_a_nic_or_strands_a_node():
+    binds = 0
+    for seed in range(SEEDS):
+        try:
+            binds += World(seed).run().binds
+        except Broken as broken:
+            pytest.fail(f"seed {seed}: {broken}")
+    assert binds > SEEDS, "the runs must bind pods, or they show nothing"
+
+
+def without(lease, *fields):
+    return {**lease, "metadata": {key: value for key, value in lease["metadata"].items() if key not in fields}}
+
+
+def altering(method, change):
+    class Altered(World):
+        def perform(self, view, called, *arguments):
+            return super().perform(view, called, *(change(*arguments) if called == method else arguments))
+
+    return lambda monkeypatch: Altered
+
+
+class CachedProof(UntimedLedger):
+    async def read_pod(self, namespace, name, uid):
+        return self.view.pods.get(uid)
+
+
+class CachedRebuild(UntimedLedger):
+    async def _bound_pods(self, node):
+        return tuple(pod.occupant() for pod in self.view.bound.get(node, {}).values())
+
+
+class NoClaims(UntimedLedger):
+    async def _swap(self, node, claim, edit, existed):
+        edit(())
+
+
+class KeyedByUid(UntimedLedger):
+    async def drop(self, node, dead):
+        uids = {entry.uid for entry in dead}
+        await self._change(node, lambda entries: tuple(entry for entry in entries if entry.uid not in uids))
+
+
+def with_ledger(ledger_class):
+    return lambda monkeypatch: type("Altered", (World,), {"ledger_class": ledger_class})
+
+
+def patching(owner, name, replacement):
+    def apply(monkeypatch):
+        monkeypatch.setattr(owner, name, replacement)
+        return World
+
+    return apply
+
+
+async def release_by_the_clock(book, node, entries, overdue=()):
+    """Drop an overdue entry whose pod is not bound, without touching the pod first."""
+    await release.release(book, node, entries)
+    for entry in overdue:
+        pod = await book.read_pod(entry.namespace, entry.name, entry.uid)
+        await book.drop(node, [entry] if pod and not pod.node else [])
+
+
+async def release_without_touch(book, node, entries, overdue=()):
+    await release.release(book, node, entries)
+
+
+SAFETY, LIVENESS = "shared|oversold", "stranded|takes no pod"
+RULES = {
+    "a bind claims first": (with_ledger(NoClaims), SAFETY),
+    "a claim is written by compare-and-swap": (
+        altering("replace_lease", lambda lease: [without(lease, "resourceVersion")]),
+        SAFETY,
+    ),
+    "a write carries the Lease's UID": (altering("replace_lease", lambda lease: [without(lease, "uid")]), SAFETY),
+    "a Binding holds for the claimed version": (
+        altering("bind", lambda pod, *rest: [pod._replace(version=""), *rest]),
+        SAFETY,
+    ),
+    "a Lease is deleted with preconditions": (altering("delete_lease", lambda name, *_: [name, "", ""]), SAFETY),
+    "an entry is keyed by UID and version": (with_ledger(KeyedByUid), SAFETY),
+    "pods in the watch are occupants too": (
+        patching(View, "site", lambda view, node, entries=(): Site(view.inventory(node), tuple(entries))),
+        SAFETY,
+    ),
+    "proof is a live read": (with_ledger(CachedProof), SAFETY),
+    "a lost claim is rebuilt from a live read": (with_ledger(CachedRebuild), SAFETY),
+    "an abandoned entry is not dropped on time alone": (patching(reaper, "release", release_by_the_clock), SAFETY),
+    "an abandoned entry is freed by a touch": (patching(reaper, "release", release_without_touch), LIVENESS),
+    "entries are released": (patching(ledger.Ledger, "drop", lambda *_: UntimedLedger.pause(None, 0, None)), LIVENESS),
+}
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_the_simulation_fails_without_the_rule_that(rule, monkeypatch):
+    take_out, symptom = RULES[rule]
+    world = take_out(monkeypatch)
+    with pytest.raises(Broken, match=symptom):
+        for seed in range(20_000):
+            try:
+                world(seed).run()
+            except Broken as broken:
+                if any(word in str(broken) for word in symptom.split("|")):
+                    raise
