@@ -1,0 +1,20 @@
+# Any base with python3 (3.11 or later), its venv module, and glibc.
+ARG BASE=python:3.13-slim
+
+FROM ${BASE} AS build
+COPY requirements/runtime.txt requirements/build.txt /src/
+RUN python3 -m venv /tools && /tools/bin/pip install --no-cache-dir --require-hashes -r /src/build.txt \
+ && python3 -m venv --without-pip /opt/berth \
+ && /tools/bin/pip --python /opt/berth/bin/python install --no-cache-dir --require-hashes -r /src/runtime.txt
+COPY pyproject.toml README.md /src/
+COPY webhook /src/webhook
+RUN cd /src && /tools/bin/hatchling build --target wheel \
+ && /tools/bin/pip --python /opt/berth/bin/python install --no-cache-dir --no-deps dist/*.whl
+
+FROM ${BASE}
+COPY --from=build /opt/berth /opt/berth
+ENV PATH=/opt/berth/bin:/usr/local/bin:/usr/bin:/bin PYTHONDONTWRITEBYTECODE=1
+USER 65532:65532
+EXPOSE 8443 8444 8080
+ENTRYPOINT ["berth"]
+CMD ["serve"]

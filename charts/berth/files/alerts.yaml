@@ -1,0 +1,73 @@
+groups:
+- name: berth
+  rules:
+  - alert: BerthDown
+    expr: absent(berth_ready == 1)
+    for: 3m
+    labels: {severity: critical}
+    annotations:
+      summary: No replica of Berth is ready, so new workers and bandwidth pods are blocked.
+      runbook_url: RUNBOOK#berthdown
+  - alert: BerthGuaranteeBroken
+    expr: max by (kind) (berth_audit_findings{kind=~"shared_node|oversold_nic"}) > 0
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: An exclusive node is shared, or a NIC is oversold.
+      runbook_url: RUNBOOK#berthguaranteebroken
+  - alert: BerthNodeClosed
+    expr: max by (kind) (berth_audit_findings{kind=~"unreadable_claim|broken_inventory|stale_claim"}) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: A claim or a NIC inventory keeps pods off a node.
+      runbook_url: RUNBOOK#berthnodeclosed
+  - alert: BerthPodsRefused
+    expr: max(berth_pods_refused) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Pods wait for room that only Berth finds lacking. No autoscaler will add it.
+      runbook_url: RUNBOOK#berthpodsrefused
+  - alert: BerthRequestsFailing
+    expr: sum by (route) (rate(berth_requests_total{outcome=~"error|crashed|shed"}[5m])) / sum by (route) (rate(berth_requests_total[5m])) > 0.05
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: More than 5% of calls to Berth fail.
+      runbook_url: RUNBOOK#berthrequestsfailing
+  - alert: BerthSlow
+    expr: histogram_quantile(0.99, sum by (route, le) (rate(berth_request_duration_seconds_bucket[5m]))) > 1
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: One call in a hundred to Berth takes over a second.
+      runbook_url: RUNBOOK#berthslow
+  - alert: BerthCacheStale
+    expr: max by (resource) (berth_cache_age_seconds) > 120
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: Berth has not heard from the API server.
+      runbook_url: RUNBOOK#berthcachestale
+  - alert: BerthCertificateExpiring
+    expr: min by (certificate) (berth_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
+    for: 1h
+    labels: {severity: warning}
+    annotations:
+      summary: A certificate of Berth's ends within 14 days.
+      runbook_url: RUNBOOK#berthcertificateexpiring
+  - alert: BerthConfigRejected
+    expr: min(berth_config_valid) == 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: Berth rejected a change to its config, and would not start with it.
+      runbook_url: RUNBOOK#berthconfigrejected
+  - alert: BerthSchedulerBehind
+    expr: max(berth_scheduler_minor_versions_behind) > 0
+    for: 1h
+    labels: {severity: warning}
+    annotations:
+      summary: Berth's kube-scheduler is older than the cluster.
+      runbook_url: RUNBOOK#berthschedulerbehind

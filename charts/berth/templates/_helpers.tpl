@@ -1,0 +1,114 @@
+{{- define "berth.name" -}}
+{{- ternary .Release.Name (printf "%s-berth" .Release.Name) (contains "berth" .Release.Name) | trunc 50 | trimSuffix "-" -}}
+{{- end }}
+
+{{/* These three take (list $ COMPONENT). */}}
+{{- define "berth.selector" -}}
+app.kubernetes.io/name: berth
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "berth.labels" -}}
+{{ include "berth.selector" . }}
+app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
+{{- end }}
+
+{{- define "berth.podSettings" -}}
+{{- $values := (first .).Values -}}
+priorityClassName: {{ $values.priorityClassName | default (include "berth.name" (first .)) }}
+imagePullSecrets: {{ toJson $values.imagePullSecrets }}
+nodeSelector: {{ toJson $values.nodeSelector }}
+tolerations: {{ toJson $values.tolerations }}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+topologySpreadConstraints:
+{{- range $key := list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+- topologyKey: {{ $key }}
+  maxSkew: 1
+  whenUnsatisfiable: ScheduleAnyway
+  labelSelector:
+    matchLabels: {{- include "berth.selector" $ | nindent 6 }}
+{{- end }}
+{{- end }}
+
+{{/* Takes (list $ COMPONENT NAME). */}}
+{{- define "berth.metadata" -}}
+name: {{ last . }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels: {{- include "berth.labels" (initial .) | nindent 2 }}
+{{- end }}
+
+{{- define "berth.disruptionBudget" -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "berth.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "berth.selector" (initial .) | nindent 6 }}
+{{- end }}
+
+{{/* Takes (list $ KIND NAME ROLE ACCOUNT). */}}
+{{- define "berth.binding" -}}
+{{- $root := first . -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ index . 1 }}Binding
+metadata:
+  name: {{ index . 2 }}
+  {{- if eq (index . 1) "Role" }}
+  namespace: {{ $root.Release.Namespace | quote }}
+  {{- end }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ index . 1 }}, name: {{ index . 3 | quote }}}
+subjects:
+- {kind: ServiceAccount, name: {{ last . }}, namespace: {{ $root.Release.Namespace | quote }}}
+{{- end }}
+
+{{- define "berth.containerSecurity" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "berth.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{- define "berth.route" -}}
+{{- dig "placement" "route" "schedulerName" .Values.config -}}
+{{- end }}
+
+{{- define "berth.schedulerName" -}}
+{{- dig "placement" "schedulerName" "berth" .Values.config -}}
+{{- end }}
+
+{{- define "berth.schedulerTag" -}}
+{{- .Values.scheduler.image.tag | default (printf "v%s" (regexFind "[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version)) -}}
+{{- end }}
+
+{{- define "berth.host" -}}
+{{ include "berth.name" . }}.{{ .Release.Namespace }}.svc
+{{- end }}
+
+{{- define "berth.secret" -}}
+{{- if eq .Values.certificates.mode "secret" -}}
+{{ required "certificates.secretName is needed in mode secret" .Values.certificates.secretName }}
+{{- else -}}
+{{ include "berth.name" . }}-{{ ternary "tls" "server" (eq .Values.certificates.mode "self") }}
+{{- end -}}
+{{- end }}
+
+{{- define "berth.clientSecret" -}}
+{{- if eq .Values.certificates.mode "secret" -}}
+{{ required "certificates.clientSecretName is needed in mode secret" .Values.certificates.clientSecretName }}
+{{- else -}}
+{{ include "berth.name" . }}-{{ ternary "tls" "client" (eq .Values.certificates.mode "self") }}
+{{- end -}}
+{{- end }}

@@ -1,0 +1,21 @@
+{{- if .Values.networkPolicy.enabled }}
+{{- $route := include "berth.route" . }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "berth.metadata" (list . "server" (include "berth.name" .)) | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "berth.selector" (list . "server") | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+  - ports: [{port: admission}{{ if eq $route "resource" }}, {port: extender}{{ end }}]
+    from: {{ toJson .Values.networkPolicy.controlPlaneFrom }}
+  - ports: [{port: metrics}]
+    from: {{ toJson .Values.networkPolicy.metricsFrom }}
+  {{- if eq $route "schedulerName" }}
+  - ports: [{port: extender}]
+    from:
+    - podSelector:
+        matchLabels: {{- include "berth.selector" (list . "scheduler") | nindent 10 }}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,44 @@
+{{- $name := include "berth.name" . }}
+{{- $route := include "berth.route" . }}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "berth.metadata" (list . "server" $name) | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{- include "berth.labels" (list . "server") | nindent 4 }}
+rules:
+- {apiGroups: [""], resources: [pods, namespaces], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+- {apiGroups: [data.fluid.io], resources: [datasets], verbs: [get, list, watch]}
+- apiGroups: [data.fluid.io]
+  resources: [alluxioruntimes, jindoruntimes, juicefsruntimes, thinruntimes, efcruntimes, vineyardruntimes, cacheruntimes]
+  verbs: [get]
+- {apiGroups: [node.katalyst.kubewharf.io], resources: [customnoderesources], verbs: [list, watch]}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [{{ $name }}]
+  verbs: [get, update]
+{{- if ne $route "none" }}
+- {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+{{- end }}
+---
+{{ include "berth.binding" (list . "ClusterRole" $name $name $name) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "berth.metadata" (list . "server" $name) | nindent 2 }}
+rules:
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, delete]}
+{{- if eq .Values.certificates.mode "self" }}
+- {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "berth.secret" . }}], verbs: [get, update]}
+{{- end }}
+{{- if eq $route "schedulerName" }}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+{{- end }}
+---
+{{ include "berth.binding" (list . "Role" $name $name $name) }}

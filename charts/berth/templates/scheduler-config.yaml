@@ -1,0 +1,45 @@
+{{- define "berth.extender" -}}
+urlPrefix: https://{{ .Values.service.clusterIP | default (include "berth.host" .) | printf (ternary "[%s]" "%s" (contains ":" .Values.service.clusterIP)) }}:8444
+enableHTTPS: true
+tlsConfig:
+  serverName: {{ include "berth.host" . }}
+  caFile: /etc/berth/client/ca.crt
+  certFile: /etc/berth/client/client.crt
+  keyFile: /etc/berth/client/client.key
+httpTimeout: 5s
+nodeCacheCapable: true
+ignorable: false
+{{- end }}
+{{- $name := print (include "berth.name" .) "-scheduler" }}
+{{- $own := eq (include "berth.route" .) "schedulerName" }}
+{{- if ne (include "berth.route" .) "none" }}
+# As `berth scheduler-config` prints it. For the route `resource`, it is what to give the cluster's scheduler.
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "berth.metadata" (list . "scheduler" $name) | nindent 2 }}
+data:
+  scheduler.yaml: |
+    apiVersion: kubescheduler.config.k8s.io/v1
+    kind: KubeSchedulerConfiguration
+    clientConnection: {qps: 200, burst: 400}
+    leaderElection:
+      leaderElect: true
+      resourceName: {{ ternary $name "kube-scheduler" $own }}
+      resourceNamespace: {{ ternary .Release.Namespace "kube-system" $own | quote }}
+    percentageOfNodesToScore: 100
+    podMaxBackoffSeconds: 4
+    profiles:
+    - schedulerName: {{ ternary (include "berth.schedulerName" .) "default-scheduler" $own | quote }}
+    extenders:
+    - filterVerb: filter
+      preemptVerb: preempt
+      bindVerb: bind
+      {{- if not $own }}
+      managedResources: [{name: berth.dev/placement, ignoredByScheduler: true}]
+      {{- end }}
+      {{- include "berth.extender" . | nindent 6 }}
+    - prioritizeVerb: prioritize
+      weight: 1
+      managedResources: [{name: resource.katalyst.kubewharf.io/net_bandwidth, ignoredByScheduler: true}]
+      {{- include "berth.extender" . | nindent 6 }}
+{{- end }}

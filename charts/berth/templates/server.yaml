@@ -1,0 +1,100 @@
+{{- $name := include "berth.name" . }}
+{{- $self := eq .Values.certificates.mode "self" }}
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "berth.metadata" (list . "server" $name) | nindent 2 }}
+data:
+  config.yaml: |
+    {{- toYaml .Values.config | nindent 4 }}
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "berth.metadata" (list . "server" $name) | nindent 2 }}
+spec:
+  {{- with .Values.service.clusterIP }}
+  clusterIP: {{ quote . }}
+  {{- end }}
+  selector: {{- include "berth.selector" (list . "server") | nindent 4 }}
+  ports:
+  - {name: admission, port: 8443, targetPort: admission}
+  - {name: extender, port: 8444, targetPort: extender}
+  - {name: metrics, port: 8080, targetPort: metrics}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "berth.metadata" (list . "server" $name) | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels: {{- include "berth.selector" (list . "server") | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "berth.labels" (list . "server") | nindent 8 }}
+      annotations: {{ toJson .Values.podAnnotations }}
+    spec:
+      serviceAccountName: {{ $name }}
+      terminationGracePeriodSeconds: {{ add .Values.drainSeconds 20 }}
+      {{- include "berth.podSettings" (list . "server") | nindent 6 }}
+      containers:
+      - name: berth
+        {{- include "berth.image" . | nindent 8 }}
+        args:
+        - serve
+        - --config=/etc/berth/config/config.yaml
+        - --namespace={{ .Release.Namespace }}
+        - --webhook-configuration={{ $name }}
+        - --drain-seconds={{ .Values.drainSeconds }}
+        - --log-level={{ .Values.logLevel }}
+        {{- if $self }}
+        - --cert-secret={{ include "berth.secret" . }}
+        - --service={{ $name }}
+        {{- else }}
+        - --cert-dir=/etc/berth/tls
+        - {{ print "--client-name=" .Values.certificates.clientName | quote }}
+        {{- end }}
+        {{- if eq (include "berth.route" .) "schedulerName" }}
+        - --scheduler-pods=app.kubernetes.io/instance={{ .Release.Name }},app.kubernetes.io/component=scheduler
+        - --scheduler-version={{ include "berth.schedulerTag" . }}
+        {{- end }}
+        ports:
+        - {name: admission, containerPort: 8443}
+        - {name: extender, containerPort: 8444}
+        - {name: metrics, containerPort: 8080}
+        startupProbe:
+          httpGet: {path: /healthz, port: metrics}
+          periodSeconds: 2
+          failureThreshold: 60
+        livenessProbe:
+          httpGet: {path: /healthz, port: metrics}
+          timeoutSeconds: 5
+          failureThreshold: 6
+        readinessProbe:
+          httpGet: {path: /readyz, port: metrics}
+          periodSeconds: 2
+          timeoutSeconds: 3
+        resources: {{ toJson .Values.resources }}
+        securityContext: {{- include "berth.containerSecurity" . | nindent 10 }}
+        volumeMounts:
+        - {name: config, mountPath: /etc/berth/config, readOnly: true}
+        {{- if not $self }}
+        - {name: tls, mountPath: /etc/berth/tls, readOnly: true}
+        {{- end }}
+      volumes:
+      - {name: config, configMap: {name: {{ $name }}}}
+      {{- if not $self }}
+      - {name: tls, secret: {secretName: {{ include "berth.secret" . | quote }}}}
+      {{- end }}
+---
+{{ include "berth.disruptionBudget" (list . "server" $name) }}
+{{- if not .Values.priorityClassName }}
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: {{ $name }}
+  labels: {{- include "berth.labels" (list . "server") | nindent 4 }}
+value: 1000000000
+description: Berth's own pods. Without them, no worker is admitted or placed.
+{{- end }}

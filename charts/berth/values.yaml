@@ -1,0 +1,85 @@
+# No image is published: build one, and name it here. The tag defaults to the chart's appVersion.
+image:
+  repository: berth
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Berth's config file (docs/config.md). The webhook's match conditions and the scheduler follow from it.
+config: {}
+
+replicas: 2
+# How long a replica keeps serving after SIGTERM, while it is taken out of the Service.
+drainSeconds: 10
+logLevel: info
+resources:
+  requests: {cpu: 250m, memory: 256Mi}
+  limits: {memory: 512Mi}
+# Empty makes the chart create a class of its own, so that a full cluster still has room for Berth.
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+podAnnotations: {}
+
+service:
+  # A scheduler on the control plane cannot resolve Service names, and may need a fixed address.
+  clusterIP: ""
+
+webhook:
+  annotations: {}
+  timeoutSeconds: 5
+  # Besides Berth's own namespace and kube-system.
+  excludedNamespaces: []
+
+certificates:
+  # self: Berth keeps its own CA. certManager: cert-manager issues them. secret: the two Secrets below are yours.
+  mode: self
+  # Each holds ca.crt, tls.crt and tls.key: the server's, and the scheduler's.
+  secretName: ""
+  clientSecretName: ""
+  # The common name that the scheduler's certificate must have.
+  clientName: berth-scheduler
+  # For certManager: an issuer that fills in ca.crt. Empty makes the chart create a CA and an issuer.
+  issuerRef: {}
+
+# The chart's own kube-scheduler, for the route schedulerName.
+scheduler:
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    # Defaults to the cluster's version, less any vendor's suffix.
+    tag: ""
+    pullPolicy: IfNotPresent
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+  extraArgs: []
+
+# A DaemonSet that reports each node's NICs. It uses the host's network, which the restricted profile forbids.
+agent:
+  enabled: false
+  # Also read named network namespaces. This runs the agent as root, with CAP_SYS_ADMIN.
+  namedNamespaces: false
+  # Mbps of a NIC that reports no speed.
+  defaultSpeed: 0
+  include: []
+  exclude: []
+  nodeSelector: {}
+  tolerations: [{operator: Exists}]
+  resources:
+    requests: {cpu: 5m, memory: 64Mi}
+    limits: {memory: 160Mi}
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers. Empty allows any.
+  controlPlaneFrom: []
+  metricsFrom: []
+
+monitoring:
+  serviceMonitor: false
+  alerts: false
+  dashboard: false
+  # For the ServiceMonitor and the PrometheusRule, if your Prometheus selects by label.
+  labels: {}
+  # Where your copy of docs/troubleshooting.md is. Each alert links to its section.
+  runbookUrl: docs/troubleshooting.md

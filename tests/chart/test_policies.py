@@ -1,0 +1,141 @@
+"""What the chart's CEL lets through, on the real API server. Berth itself is not running."""
+
+import pytest
+
+from tests.chart.conftest import CHART, NAMESPACE
+from tests.harness import objects as o
+from tests.harness.offline import admit
+from tests.harness.plane import Failure, address
+from tests.harness.processes import until
+
+CONFIG = {
+    "placement": {"observeNamespaces": ["watched"]},
+    "qos": {
+        "allowedNamespaces": {"system_cores": ["infra"]},
+        "classIdNamespaces": ["infra"],
+        "levelSelectors": {"system_cores": {"example.com/infra": 'y"es'}},
+        "enhancementAliases": {"memory": ["example.com/mem"]},
+        "rules": [
+            {"match": {"namespaces": ["batch"], "labels": {"tier": "offline"}}, "level": "reclaimed_cores"},
+            {"match": {"namespaceLabels": {"class": "cheap"}}, "level": "reclaimed_cores"},
+            {"match": {"ownerKinds": ["StatefulSet"], "annotations": {"note": "a"}}, "classId": 1},
+            {"match": {"services": ["kibana"], "when": "true"}, "classId": 1},
+        ],
+    },
+    "services": {"profiles": {"drain": {"level": "reclaimed_cores"}, "web": {"match": {"labels": {"is": "web"}}}}},
+}
+NAMESPACES = [
+    {"apiVersion": "v1", "kind": "Namespace", "metadata": o.meta(name, labels=labels)}
+    for name, labels in {"opted-in": {"berth.dev/inject": "true"}, "cheap": {"class": "cheap"}}.items()
+]
+CREATIONS = [
+    (None, o.pod()),
+    (
+        None,
+        o.pod(labels={"tier": "offline", "opni.io/service": "metrics", "role": "kibana"}, annotations={"note": "a"}),
+    ),
+    (None, o.statefulset(o.pod())),
+    ("required", o.worker()),
+    ("required", o.statefulset(o.worker())),
+    ("required", {**o.statefulset(o.worker()), "apiVersion": "apps.kruise.io/v1beta1"}),
+    ("required", o.pod(mbps=100)),
+    ("required", o.pod(annotations={o.LEVEL: "system_cores"})),
+    ("required", o.pod(annotations={"example.com/infra": 'y"es'})),
+    ("required", o.pod(annotations={o.K + "net_class_id": "1"})),
+    ("optional", o.worker(namespace="watched")),
+    ("optional", o.pod(namespace="infra", annotations={o.LEVEL: "system_cores"})),
+    ("optional", o.pod(annotations={o.Q + "nic_name": "forged"})),
+    ("optional", o.pod(annotations={"example.com/mem": "{}"})),
+    ("optional", o.pod(initContainers=[o.container("init", 5)])),
+    ("optional", o.application()),
+    ("optional", o.pod(labels={"berth.dev/inject": "true"})),
+    ("optional", {**o.statefulset(o.pod()), "metadata": o.meta("app", "default", {"berth.dev/inject": "true"})}),
+    ("optional", o.pod(namespace="batch", labels={"tier": "offline"})),
+    ("optional", o.statefulset(o.pod(annotations={"note": "a"}))),
+    ("optional", o.pod(labels={"app": "opensearch", "role": "kibana"})),
+    ("optional", o.pod(labels={"opni.io/service": "drain"})),
+    ("optional", o.pod(labels={"is": "web"})),
+    ("namespace", o.pod(namespace="opted-in")),
+    ("rule-1", o.pod(namespace="cheap")),
+]
+
+
+def test_the_webhook_gets_all_that_is_ours_and_little_else(bare_site):
+    site, plane = bare_site, bare_site.plane
+    plane.install_crd(o.crd("StatefulSet", "apps.kruise.io", "v1beta1"))
+    plane.create_all(NAMESPACES)
+    worker, workers = plane.create(o.worker("stored")), plane.create(o.statefulset(o.worker("stored"), 0))
+    plain = plane.create(o.pod("plain"))
+    site.helm("install", "berth", CHART, values={"replicas": 0, "scheduler": {"replicas": 0}, "config": CONFIG})
+
+    def called(action):
+        """The webhook that the API server tried to call."""
+        metric = "apiserver_admission_webhook_fail_open_count"
+        before = site.webhook_calls(metric)
+        try:
+            action()
+        except Failure as failure:
+            assert 'failed calling webhook \\"required.berth.dev' in str(failure)
+            return "required"
+        return (
+            ",".join(name for name, count in site.webhook_calls(metric).items() if count > before.get(name, 0)) or None
+        )
+
+    until(lambda: called(lambda: plane.create(o.worker(), dry_run=True)))
+    for hook, obj in CREATIONS:
+        assert called(lambda obj=obj: plane.create(obj, dry_run=True)) == hook, obj
+        assert (admit(obj, NAMESPACES, CONFIG).outcome != "unchanged") == (hook is not None), obj
+    for namespace in (NAMESPACE, "kube-system"):
+        assert called(lambda n=namespace: plane.create(o.statefulset(o.worker(namespace=n)), dry_run=True)) is None
+    for hook, obj, change in [
+        (
+            None,
+            worker,
+            {"metadata": {"labels": {"x": "y"}, "annotations": {"x": "y"}, "finalizers": ["example.com/x"]}},
+        ),
+        (None, workers, {"spec": {"replicas": 3}, "metadata": {"labels": {"x": "y"}}}),
+        ("required", workers, {"spec": {"template": {"metadata": {"labels": {"x": "y"}}}}}),
+        ("required", worker, {"metadata": {"labels": {o.DATASET: None}}}),
+        ("required", worker, {"metadata": {"annotations": {o.Q + "nic_name": "x"}}}),
+        ("required", plain, {"metadata": {"labels": {o.DATASET: "x"}}}),
+        ("required", plain, {"metadata": {"annotations": {o.LEVEL: "system_cores"}}}),
+        ("optional", plain, {"metadata": {"annotations": {o.LEVEL: "reclaimed_cores"}}}),
+    ]:
+        assert called(lambda obj=obj, change=change: plane.patch(obj, change, "?dryRun=All")) == hook, change
+    assert not any(site.webhook_calls("apiserver_admission_match_condition_evaluation_errors_total").values())
+
+
+def test_the_agent_may_change_only_its_own_nodes_annotation(bare_site):
+    site, plane = bare_site, bare_site.plane
+    site.nodes(2)
+    plane.call(
+        "PATCH",
+        f"/api/v1/namespaces/{NAMESPACE}",
+        {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": None}}},
+    )
+    values = {"replicas": 0, "agent": {"enabled": True, "namedNamespaces": True}, "networkPolicy": {"enabled": True}}
+    site.helm("install", "berth", CHART, values=values)
+    plane.scheduler()
+    agents = f"/api/v1/namespaces/{NAMESPACE}/pods?labelSelector=app.kubernetes.io/component=agent&fieldSelector=spec.nodeName=node-0"
+    (pod,) = until(lambda: plane.items(agents))
+    bound_to = {"kind": "Pod", "apiVersion": "v1", "name": pod["metadata"]["name"], "uid": pod["metadata"]["uid"]}
+    token = plane.token_for(NAMESPACE, "berth-agent", boundObjectRef=bound_to)
+    nics = {"metadata": {"annotations": {"berth.dev/nics": "[]"}}}
+
+    until(
+        lambda: b"only its own node" in plane.open("PATCH", address(o.node("node-1")) + "?dryRun=All", nics, token).data
+    )
+    owner = {"apiVersion": "v1", "kind": "Node", "name": "gone", "uid": "1"}
+    changes = [
+        {"labels": {"a": "b"}},
+        {"annotations": {"a": "b"}},
+        {"finalizers": ["example.com/x"]},
+        {"ownerReferences": [owner]},
+    ]
+    for change in [{"spec": {"unschedulable": True}}, *({"metadata": each} for each in changes)]:
+        with pytest.raises(Failure, match="only the annotation"):
+            plane.call("PATCH", address(o.node("node-0")), change, token)
+    kubeconfig = plane.write_kubeconfig("agent", {"token": token})
+    arguments = [argument for argument in pod["spec"]["containers"][0]["args"] if "netns" not in argument]
+    site.run(*arguments, "--once", "--node=node-0", f"--kubeconfig={kubeconfig}")
+    assert "berth.dev/nics" in plane.get(o.node("node-0"))["metadata"]["annotations"]

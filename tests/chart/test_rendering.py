@@ -1,0 +1,175 @@
+"""What the chart renders, with no cluster."""
+
+import json
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from tests.chart.conftest import CHART
+from tests.harness.berth import Server, scheduler_config
+from tests.harness.processes import ROOT, environment
+from tests.harness.programs import program, promtool
+from webhook import __version__
+
+EVERYTHING = {
+    "agent": {"enabled": True},
+    "networkPolicy": {"enabled": True},
+    "certificates": {"mode": "certManager"},
+    "webhook": {"annotations": {"example.com/a": "b: c"}},
+    "monitoring": {"serviceMonitor": True, "alerts": True, "dashboard": True, "labels": {"release": "x"}},
+    "config": yaml.safe_load((ROOT / "examples" / "config.yaml").read_text()),
+}
+
+
+def template(values, helm="helm", version="1.34.0"):
+    command = [program(helm), "template", "berth", CHART, "-n", "berth-system", "--kube-version", version, "-f", "-"]
+    return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True, env=environment())
+
+
+def render(values, **settings):
+    done = template(values, **settings)
+    assert done.returncode == 0, done.stderr
+    return {(obj["kind"], obj["metadata"]["name"]): obj for obj in yaml.safe_load_all(done.stdout) if obj}
+
+
+def test_helm_3_and_4_render_the_same_and_no_hook():
+    rendered = render(EVERYTHING)
+    assert json.dumps(rendered[key := ("MutatingWebhookConfiguration", "berth")]) == json.dumps(
+        render(EVERYTHING, helm="helm3")[key]
+    )
+    assert rendered.keys() == render(EVERYTHING, helm="helm3").keys()
+    assert rendered[key]["metadata"]["annotations"] == {"example.com/a": "b: c"}
+    assert rendered["ServiceMonitor", "berth"]["metadata"]["labels"]["release"] == "x"
+    assert "helm.sh/hook" not in json.dumps(list(rendered.values()))
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
+
+
+def test_with_cert_manager_the_pods_mount_what_it_issues():
+    rendered = render(EVERYTHING)
+    for deployment, certificate in (("berth", "berth-server"), ("berth-scheduler", "berth-client")):
+        volumes = rendered["Deployment", deployment]["spec"]["template"]["spec"]["volumes"]
+        assert volumes[1]["secret"]["secretName"] == rendered["Certificate", certificate]["spec"]["secretName"]
+    assert rendered["Certificate", "berth-server"]["spec"]["dnsNames"] == ["berth.berth-system.svc"]
+
+
+@pytest.mark.parametrize(
+    ("version", "values", "tag"),
+    [
+        ("v1.31.2-eks-7f9249a", {}, "v1.31.2"),
+        ("v1.30.5-gke.1014001", {}, "v1.30.5"),
+        ("v1.33.1+k3s1", {}, "v1.33.1"),
+        ("v1.33.1", {"scheduler": {"image": {"tag": "v1.33.0"}}}, "v1.33.0"),
+    ],
+)
+def test_the_scheduler_has_the_clusters_version(version, values, tag):
+    pod = render(values, version=version)["Deployment", "berth-scheduler"]["spec"]["template"]["spec"]
+    assert pod["containers"][0]["image"].endswith(f"/kube-scheduler:{tag}")
+
+
+@pytest.mark.parametrize("route", ["schedulerName", "resource"])
+def test_the_schedulers_config_is_the_one_that_berth_prints(route):
+    text = render({"config": {"placement": {"route": route}}})["ConfigMap", "berth-scheduler"]["data"]["scheduler.yaml"]
+    ours = yaml.safe_load(text.replace('resourceNamespace: "berth-system"', "resourceNamespace: kube-system"))
+    for extender in ours["extenders"]:
+        assert extender["tlsConfig"].pop("serverName") == "berth.berth-system.svc"
+    assert ours == scheduler_config("https://berth.berth-system.svc:8444", "/etc/berth/client", "--route", route)
+
+
+@pytest.mark.parametrize("helm", ["helm", "helm3"])
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"replica": 2}, "replica"),
+        ({"config": {"placement": {"route": "magic"}}}, "route"),
+        ({"config": {"qos": {"rulez": []}}}, "rulez"),
+        ({"config": {"network": {"egressCapacityRate": 2}}}, "egressCapacityRate"),
+        ({"certificates": {"mode": "secret"}}, "ecretName"),
+    ],
+)
+def test_a_bad_value_is_named(helm, values, named):
+    done = template(values, helm)
+    assert done.returncode and named in done.stderr
+
+
+def test_alerts_and_the_dashboard_name_only_real_metrics_and_sections(tmp_path, certs):
+    rendered = render(EVERYTHING)
+    rules = rendered["PrometheusRule", "berth"]["spec"]["groups"][0]["rules"]
+    dashboard = json.loads(rendered["ConfigMap", "berth-dashboard"]["data"]["berth.json"])
+    queries = [rule["expr"] for rule in rules] + [t["expr"] for panel in dashboard["panels"] for t in panel["targets"]]
+    with Server(tmp_path, certs, "--objects=examples/cluster.yaml") as server:
+        text = server.probe("/metrics").data.decode()
+    exported = set(re.findall(r"^(?:# TYPE )?(berth_\w+)", text, re.M))
+    assert set(re.findall(r"berth_\w+", " ".join(queries))) <= exported
+    for values in re.findall(r'=~"([^"]+)"', " ".join(queries)):
+        assert all(f'"{value}"' in text for value in values.split("|"))
+    docs = (ROOT / "docs" / "troubleshooting.md").read_text()
+    for rule in rules:
+        assert rule["annotations"]["runbook_url"] == f"docs/troubleshooting.md#{rule['alert'].lower()}"
+        assert f"### {rule['alert']}\n" in docs
+    documented = set(re.findall(r"`(berth_\w+)", (ROOT / "docs" / "observing.md").read_text()))
+    assert documented == set(re.findall(r"^# TYPE (berth_\w+)", text, re.M))
+
+
+REQUESTS = 'berth_requests_total{route="bind",outcome="%s"}'
+BUCKET = 'berth_request_duration_seconds_bucket{route="bind",le="%s"}'
+# For each alert: its labels, series that must fire it, and series that must not.
+ALERTS = {
+    "BerthDown": ({}, {"berth_ready": "0x90"}, {"berth_ready": "1x90"}),
+    "BerthGuaranteeBroken": (
+        {"kind": "shared_node"},
+        {'berth_audit_findings{kind="shared_node"}': "1x90"},
+        {'berth_audit_findings{kind="missed_webhook"}': "1x90"},
+    ),
+    "BerthNodeClosed": (
+        {"kind": "stale_claim"},
+        {'berth_audit_findings{kind="stale_claim"}': "1x90"},
+        {'berth_audit_findings{kind="stale_claim"}': "0x75 1x15"},
+    ),
+    "BerthPodsRefused": ({}, {"berth_pods_refused": "3x90"}, {"berth_pods_refused": "0x70 3x20"}),
+    "BerthRequestsFailing": (
+        {"route": "bind"},
+        {REQUESTS % "error": "0+1x90", REQUESTS % "bound": "0+9x90"},
+        {REQUESTS % "error": "0+1x90", REQUESTS % "refused": "0+99x90"},
+    ),
+    "BerthSlow": (
+        {"route": "bind"},
+        {BUCKET % 1: "0+1x90", BUCKET % 5: "0+9x90", BUCKET % "+Inf": "0+9x90"},
+        {BUCKET % 1: "0+9x90", BUCKET % "+Inf": "0+9x90"},
+    ),
+    "BerthCacheStale": (
+        {"resource": "pods"},
+        {'berth_cache_age_seconds{resource="pods"}': "0+60x90"},
+        {'berth_cache_age_seconds{resource="pods"}': "20x90"},
+    ),
+    "BerthCertificateExpiring": (
+        {"certificate": "tls"},
+        {'berth_certificate_expiry_timestamp_seconds{certificate="tls"}': "864000x90"},
+        {'berth_certificate_expiry_timestamp_seconds{certificate="tls"}': "8640000x90"},
+    ),
+    "BerthConfigRejected": ({}, {"berth_config_valid": "0x90"}, {"berth_config_valid": "1x90"}),
+    "BerthSchedulerBehind": (
+        {},
+        {"berth_scheduler_minor_versions_behind": "1x90"},
+        {"berth_scheduler_minor_versions_behind": "0x90"},
+    ),
+}
+
+
+def test_each_alert_fires_when_it_should_and_not_otherwise(tmp_path):
+    if not (tool := promtool()):
+        pytest.skip("promtool is not on PATH, and apt could not provide it")
+    spec = render(EVERYTHING)["PrometheusRule", "berth"]["spec"]
+    tests = []
+    for rule in spec["groups"][0]["rules"]:
+        labels, bad, good = ALERTS[rule["alert"]]
+        firing = {"exp_labels": labels | rule["labels"], "exp_annotations": rule["annotations"]}
+        for series, alerts in ((bad, [firing]), (good, [])):
+            inputs = [{"series": name, "values": values} for name, values in series.items()]
+            check = {"eval_time": "80m", "alertname": rule["alert"], "exp_alerts": alerts}
+            tests.append({"interval": "1m", "input_series": inputs, "alert_rule_test": [check]})
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump(spec))
+    (tmp_path / "test.yaml").write_text(yaml.safe_dump({"rule_files": ["rules.yaml"], "tests": tests}))
+    done = subprocess.run([tool, "test", "rules", tmp_path / "test.yaml"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
