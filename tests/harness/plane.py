@@ -101,7 +101,7 @@ class ControlPlane:
             *(audit if self._audit else ()),
         )
         self.api_server.wait_for(self.is_ready, "the API server")
-        controllers = self.run(
+        self.controllers = self.run(
             "kube-controller-manager",
             f"--kubeconfig={self.kubeconfig}",
             "--secure-port=0",
@@ -113,7 +113,9 @@ class ControlPlane:
             "--kube-api-qps=500",
             "--kube-api-burst=1000",
         )
-        controllers.wait_for(lambda: self.find("/api/v1/namespaces/default/serviceaccounts/default"), "the controllers")
+        self.controllers.wait_for(
+            lambda: self.find("/api/v1/namespaces/default/serviceaccounts/default"), "the controllers"
+        )
 
     def is_ready(self):
         try:

@@ -21,6 +21,7 @@ _PACKAGES = {
     "kubectl": f"kubernetes-client {KUBERNETES}.*",
     "helm": "kubernetes-helm 4.*",
     "helm3": "kubernetes-helm 3.*",
+    "wrk": "wrk",
     "opa": "opa 1.17.*",
 }
 

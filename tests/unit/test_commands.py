@@ -55,6 +55,8 @@ def test_a_refusal_is_exit_1_and_users_text_stays_text():
     ("arguments", "given", "said"),
     [
         (["mutate", "examples/worker.yaml", "absent.yaml"], [], "absent.yaml: No such file"),
+        (["mutate", "-"], [{**o.worker(), "kind": "POD "}], "did you mean Pod?"),
+        (["audit", "--objects=-"], [{**o.node("n"), "apiVersion": "V1"}], "apiVersion is"),
         (["mutate", "examples"], [], "examples: Is a directory"),
         (["mutate", "-"], [OTHER, {"kind": "Pod"}], "line 2: apiVersion is missing"),
         (["mutate", "-"], [o.pod(labels={"a": 1})], "metadata.labels.a: must be a valid string"),

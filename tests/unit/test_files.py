@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from tests.unit.strategies import json_values
 from webhook.domain.errors import BadInput
-from webhook.files.documents import parse, read_objects, to_yaml
+from webhook.files.documents import parse, to_yaml
+from webhook.files.objects import read_objects
 
 SCALARS = {
     "2024-01-02": "2024-01-02", "2024-01-02T03:04:05Z": "2024-01-02T03:04:05Z", "1:30": "1:30", "=": "=", "1.2.3": "1.2.3",
@@ -62,6 +63,9 @@ def test_a_repeated_key_deep_in_a_manifest_is_a_warning():
         ("a: 1\nb: \0", "line 2"),
         ("kind: Pod\nkind: Node", "line 2.*--- missing"),
         ("a: {{ .Values.a }}", "template"),
+        ("```yaml\na: 1", "Markdown fence"),
+        ("a:\xa01\nb: 2", "no-break space"),
+        ('// note\n{\n"a": 1}', "// does not"),
         ("a: .inf", "no form in JSON"),
         ('{"a": NaN}', "not a number"),
         ('{"a": "\\ud800"}', "half a character"),

@@ -1,5 +1,6 @@
 """Berth's own parsers give an answer or a clear error, whatever they are fed. `make fuzz` runs these for longer."""
 
+import itertools
 import json
 from contextlib import suppress
 
@@ -128,7 +129,7 @@ STREAM = b"".join(orjson.dumps(event) + b"\n" for event in EVENTS)
 @given(st.lists(st.integers(0, len(STREAM))))
 def test_watch_events_survive_any_chunking(cuts):
     edges = [0, *sorted(cuts), len(STREAM)]
-    assert framed([STREAM[a:b] for a, b in zip(edges, edges[1:], strict=False)]) == EVENTS
+    assert framed([STREAM[a:b] for a, b in itertools.pairwise(edges)]) == EVENTS
 
 
 @given(damaged(st.just(EVENTS)), st.binary(max_size=4))

@@ -240,3 +240,6 @@ def test_a_configmaps_symlink_swap_reloads_the_chain(tmp_path, certs):
     with Server(tmp_path, certs, CLUSTER, f"--config={tmp_path}/volume/config.yaml") as server:
         project(tmp_path / "volume", {"config.yaml": b"qos: {rules: [{level: reclaimed_cores}]}"})
         until(lambda: "patch" in server.ask("/mutate", o.review(o.pod()))["response"])
+        project(tmp_path / "volume", {"config.yaml": b""})
+        assert "is empty" in until(lambda: server.status()["conditions"])[0]
+        assert "patch" in server.ask("/mutate", o.review(o.pod()))["response"]

@@ -21,7 +21,8 @@ from webhook.config.load import Source
 from webhook.domain.errors import BadInput, printable
 from webhook.domain.tree import Json, dig
 from webhook.expanders.chain import load_chain
-from webhook.files.documents import Document, read_objects, to_json, to_yaml
+from webhook.files.documents import Document, to_json, to_yaml
+from webhook.files.objects import read_objects
 from webhook.reports.survey import Survey
 
 

@@ -15,7 +15,8 @@ from webhook.config.load import Source
 from webhook.domain.errors import BadInput, quoted
 from webhook.domain.tree import Json
 from webhook.expanders.chain import load_chain
-from webhook.files.documents import display_name, read_objects, to_json
+from webhook.files.documents import display_name, to_json
+from webhook.files.objects import read_objects
 from webhook.reports.survey import Survey
 
 T = TypeVar("T")

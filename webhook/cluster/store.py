@@ -1,5 +1,6 @@
 """The live reads and guarded writes that scheduling needs, and their form on a real API server."""
 
+import asyncio
 import secrets
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Protocol
@@ -41,13 +42,15 @@ class Store(Protocol):
 class LiveStore:
     def __init__(self, api: "Api", namespace: str) -> None:
         self._api, self._namespace = api, namespace
+        self._listing = asyncio.Lock()
 
     async def read_pod(self, namespace: str, name: str) -> Json | None:
         return await self._api.find(POD.path(namespace, name))
 
     async def pods_on(self, node: str) -> list[Json]:
         value = node.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
-        return await self._api.items(POD.path(), {"fieldSelector": f"spec.nodeName={value},{UNFINISHED}"})
+        async with self._listing:  # One at a time: an older API server reads every pod from etcd for this.
+            return await self._api.items(POD.path(), {"fieldSelector": f"spec.nodeName={value},{UNFINISHED}"})
 
     async def bind(self, pod: Occupant, node: str, annotations: dict[str, str]) -> None:
         binding = {

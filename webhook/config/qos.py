@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from webhook.config.base import Family, Key, Labels, Level, Namespace, Section, Uint32, form
+from webhook.config.base import Family, Key, Labels, Level, Namespace, Section, Uint32
 from webhook.domain import enhancements, keys
 from webhook.domain.qos import Levels
 
@@ -38,7 +38,7 @@ class Match(Section):
 
 
 class Rule(Section):
-    name: Annotated[str, form(r"[\w][\w .:/-]{0,62}", "a short name")] | None = Field(
+    name: Annotated[str, Field(max_length=100)] | None = Field(
         None, description="Shown in warnings and by `berth explain`. The default is the rule's number."
     )
     match: Match = Field(default_factory=Match, description="All that is given must hold. Empty matches every pod.")

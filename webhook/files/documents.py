@@ -5,7 +5,7 @@ import json
 import math
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -120,31 +120,6 @@ def _check_depth(value: Any) -> None:
         if not (level := [child for children in lists for child in children]):
             return
     raise RecursionError
-
-
-def read_objects(paths: Iterable[str], warn: Warn | None = None) -> list[Document]:
-    """The Kubernetes objects in the files, with lists opened."""
-    documents = (document for path in paths for document in parse(read_bytes(path), display_name(path), warn))
-    return [found for document in documents for found in _objects(document)]
-
-
-def _objects(document: Document) -> Iterator[Document]:
-    where, value = document
-    if isinstance(value, list):
-        value = {"kind": "List", "items": value}
-    if not isinstance(value, dict):
-        raise BadInput(f"{where}: expected a Kubernetes object, found {quoted(value)}")
-    kind = value.get("kind")
-    if isinstance(kind, str) and kind.endswith("List") and isinstance(value.get("items", 0), list | None):
-        for index, item in enumerate(value["items"] or ()):
-            if kind != "List" and isinstance(item, dict) and "kind" not in item:  # As the API server lists them.
-                item = {"apiVersion": value.get("apiVersion"), "kind": kind.removesuffix("List"), **item}
-            yield from _objects(Document(f"{where}, item {index + 1}", item))
-        return
-    for field in ("apiVersion", "kind"):
-        if not isinstance(value.get(field), str) or not value[field]:
-            raise BadInput(f"{where}: {field} is missing or not text, so this is no Kubernetes object")
-    yield document
 
 
 class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]

@@ -1,6 +1,7 @@
 """Builds plain JSON values from YAML events, within limits on depth and alias expansion."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,6 +15,12 @@ MAX_ALIASED = 10_000_000
 _TAG = "tag:yaml.org,2002:"
 _TYPED = {_TAG + name for name in ("int", "float", "bool", "null")}
 _TEXT = {"!", _TAG + "str", _TAG + "timestamp"}
+_SUSPECTS = (
+    (r"^ *\t", "a tab is in the indentation; indent with spaces, not tabs"),
+    (r"^```", "a Markdown fence (```) is in the file; remove it"),
+    (r"(^ *|:)\xa0", "a no-break space (U+00A0) stands where a plain space belongs"),
+    (r"^\s*//", "// does not start a comment in JSON or YAML"),
+)
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -24,6 +31,12 @@ class SyntaxFault(Exception):
 
 def _line(event: Any) -> int:
     return int(event.start_mark.line) + 1
+
+
+def _usual_suspect(text: str, line: int) -> str | None:
+    """What an editor or a web page has most likely done to the lines that lead up to an error."""
+    near = "\n".join(text.split("\n", line)[max(line - 3, 0) : line])
+    return next((cause for pattern, cause in _SUSPECTS if re.search(pattern, near, re.MULTILINE)), None)
 
 
 class YamlReader:
@@ -47,8 +60,7 @@ class YamlReader:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             since = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
-            tab = "\t" in "".join(self._text.split("\n")[line - 1 : line])
-            raise SyntaxFault(line, f"{error.problem}{since}{'; indent with spaces, not tabs' * tab}") from None
+            raise SyntaxFault(line, f"{_usual_suspect(self._text, line) or error.problem}{since}") from None
         except yaml.reader.ReaderError as error:
             line = self._text.encode()[: error.position].count(b"\n") + 1
             raise SyntaxFault(line, str(error.reason)) from None

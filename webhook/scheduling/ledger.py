@@ -115,8 +115,12 @@ class Ledger:
         entries = claim.entries if claim else ()
         if claim and claim.fault and not self.may_rebuild(claim):
             raise NoRoom(fit.UNREADABLE)
-        lost = bool(claim.fault) if claim else existed or node in self.view.lost_claims or node in self.view.bound
-        wanted = edit(await self._bound_pods(node) if lost else entries)
+        lost = bool(claim.fault) if claim else existed or node in self.view.lost_claims
+        if lost:
+            wanted = edit(await self._bound_pods(node))
+        else:
+            # A first claim takes in the pods that were there before Berth, which every cache has listed.
+            wanted = edit(entries if claim else tuple(pod.occupant() for pod in self.view.bound.get(node, {}).values()))
         if wanted == entries and not (claim and claim.fault):
             return
         cached = self.view.claims.get(node)

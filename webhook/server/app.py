@@ -25,7 +25,7 @@ from webhook.config.load import Source
 from webhook.domain.errors import BadInput
 from webhook.domain.tree import Json, dig
 from webhook.expanders.chain import Chain, load_chain
-from webhook.files.documents import read_objects
+from webhook.files.objects import read_objects
 from webhook.pki.identity import Identity
 from webhook.reports.status import conditions_of, state
 from webhook.scheduling.extender import Extender
@@ -80,13 +80,19 @@ class App:
     def start(self) -> None:
         keep = self.tasks.keep
         for watch in self.watches:
-            keep(f"watch {watch.kind.plural}", watch.run)
+            keep(f"watch {watch.kind.plural}", partial(self._watch, watch))
         keep("reaper", self.extender.reaper.run)
         keep("waker", self.extender.waker.run)
         keep("events", self.extender.report_troubles)
         keep("audit", self._audit, _AUDIT_SECONDS)
         if self._source.path not in (None, "-"):
             keep("config", self._reload, 1)
+
+    async def _watch(self, watch: Watch) -> None:
+        if watch.kind is kinds.POD:
+            # Listed after the claims, the pods include all those of a claim that was deleted before we looked.
+            await next(other for other in self.watches if other.kind is kinds.LEASE).synced.wait()
+        await watch.run()
 
     async def _audit(self) -> None:
         if not self.view.synced:
@@ -109,6 +115,8 @@ class App:
                 return  # It is still being written.
             self._config_bytes, self._config_fault = data, None
             try:
+                if not data.strip():  # More likely a failed write than a wish to drop every guard.
+                    raise BadInput(f"{self._source.name} is empty; write {{}} for the defaults")
                 self._use(await asyncio.to_thread(load_chain, self._source, data))
             except BadInput as error:
                 self._config_fault = BadInput(f"{error}; the previous config stays in force")

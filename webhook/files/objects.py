@@ -1,0 +1,53 @@
+"""The Kubernetes objects in files."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+
+from webhook.domain.datasets import RUNTIME_KINDS
+from webhook.domain.errors import BadInput, quoted
+from webhook.files.documents import Document, Warn, display_name, parse, read_bytes
+
+_KINDS = (
+    "List Pod StatefulSet AdvancedStatefulSet Node Namespace Lease PersistentVolumeClaim Dataset CustomNodeResource"
+)
+_SPELLINGS = {kind.lower(): kind for kind in (*_KINDS.split(), *RUNTIME_KINDS.values())}
+_GROUPS = ("apps/", "apps.kruise.io/", "coordination.k8s.io/", "data.fluid.io/", "workload.fluid.io/", "node.katalyst.")
+_API_VERSION = re.compile(r"([a-z0-9.-]+/)?[a-z0-9-]+")
+
+
+def read_objects(paths: Iterable[str], warn: Warn | None = None) -> list[Document]:
+    """The Kubernetes objects in the files, with lists opened."""
+    objects: list[Document] = []
+    for path in paths:
+        documents = parse(read_bytes(path), display_name(path), warn)
+        if warn and not documents:
+            warn(f"{display_name(path)} is empty")
+        objects += (found for document in documents for found in _objects(document))
+    return objects
+
+
+def _objects(document: Document) -> Iterator[Document]:
+    where, value = document
+    if isinstance(value, list):
+        value = {"kind": "List", "items": value}
+    if not isinstance(value, dict):
+        raise BadInput(f"{where}: expected a Kubernetes object, found {quoted(value)}")
+    kind = value.get("kind")
+    if isinstance(kind, str) and kind.endswith("List") and isinstance(value.get("items", 0), list | None):
+        for index, item in enumerate(value["items"] or ()):
+            if kind != "List" and isinstance(item, dict) and "kind" not in item:  # As the API server lists them.
+                item = {"apiVersion": value.get("apiVersion"), "kind": kind.removesuffix("List"), **item}
+            yield from _objects(Document(f"{where}, item {index + 1}", item))
+        return
+    for field in ("apiVersion", "kind"):
+        if not isinstance(value.get(field), str) or not value[field]:
+            raise BadInput(f"{where}: {field} is missing or not text, so this is no Kubernetes object")
+    # Passed over as "another kind", a misspelt one would go unmutated or uncounted, and nobody would know.
+    plain = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", value["kind"]))).lower()
+    ours = "/" not in value["apiVersion"] or value["apiVersion"].startswith(_GROUPS)
+    if ours and (meant := _SPELLINGS.get(plain, kind)) != kind:
+        raise BadInput(f"{where}: kind is {quoted(kind)} (did you mean {meant}?)")
+    if not _API_VERSION.fullmatch(value["apiVersion"]):
+        raise BadInput(f"{where}: apiVersion is {quoted(value['apiVersion'])}; allowed: such as v1 or apps/v1")
+    yield document
