@@ -9,9 +9,18 @@ from webhook.domain.errors import BadInput, quoted
 from webhook.files.documents import Document, Warn, display_name, parse, read_bytes
 
 _KINDS = (
-    "List Pod StatefulSet AdvancedStatefulSet Node Namespace Lease PersistentVolumeClaim Dataset CustomNodeResource"
+    "List",
+    "Pod",
+    "StatefulSet",
+    "AdvancedStatefulSet",
+    "Node",
+    "Namespace",
+    "Lease",
+    "PersistentVolumeClaim",
+    "Dataset",
+    "CustomNodeResource",
 )
-_SPELLINGS = {kind.lower(): kind for kind in (*_KINDS.split(), *RUNTIME_KINDS.values())}
+_SPELLINGS = {kind.lower(): kind for kind in (*_KINDS, *RUNTIME_KINDS.values())}
 _GROUPS = ("apps/", "apps.kruise.io/", "coordination.k8s.io/", "data.fluid.io/", "workload.fluid.io/", "node.katalyst.")
 _API_VERSION = re.compile(r"([a-z0-9.-]+/)?[a-z0-9-]+")
 

@@ -1,0 +1,27 @@
+"""`make bench` runs every part and rewrites the docs. `make bench ARGS="reviews filter"` only prints those parts."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import command, filtering, reviews, scale, scheduling
+from benchmarks.publish import publish, table
+from tests.harness.berth import generate_certs
+
+PARTS = {
+    "reviews": reviews.measure,
+    "filter": filtering.measure,
+    "scheduling": scheduling.measure,
+    "scale": scale.measure,
+    "command": command.measure,
+}
+
+if unknown := set(sys.argv[1:]) - set(PARTS):
+    sys.exit(f"no such part: {', '.join(unknown)}; there are {', '.join(PARTS)}")
+rows = []
+for name in sys.argv[1:] or PARTS:
+    with tempfile.TemporaryDirectory() as folder:
+        rows += (part := PARTS[name](Path(folder), generate_certs(Path(folder) / "certs")))
+    print(table(part), flush=True)
+if not sys.argv[1:]:
+    publish(rows, reviews.rates)

@@ -1,0 +1,43 @@
+"""Writes a whole run into docs/performance.md, and draws its chart."""
+
+import os
+import platform
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from benchmarks.common import HERE, Row
+
+_DOCS = HERE.parent / "docs"
+_BETWEEN = re.compile(r"(<!-- Written by `make bench`. -->\n).*(<!-- End. -->\n)", re.DOTALL)
+
+
+def table(rows: Sequence[Row]) -> str:
+    verdicts = {True: "met", False: "**missed**", None: ""}
+    lines = (f"| {row.work} | {row.figure} | {row.target} | {verdicts[row.met]} |\n" for row in rows)
+    return "| Work | Measured | Target | |\n|---|---|---|---|\n" + "".join(lines)
+
+
+def _chart(rates: Mapping[str, float]) -> str:
+    parts = ['<text x="12" y="24" font-weight="bold">Reviews a second on one core, over HTTPS</text>']
+    for index, (name, rate) in enumerate(rates.items()):
+        y, width = 40 + 28 * index, 380 * rate / max(rates.values())
+        colour = "#1f6feb" if name.startswith("Berth") else "#9aa4af"
+        parts += [
+            f'<text x="220" y="{y + 15}" text-anchor="end">{name}</text>',
+            f'<rect x="228" y="{y}" width="{width:.0f}" height="20" fill="{colour}"/>',
+            f'<text x="{234 + width:.0f}" y="{y + 15}">{rate:,.0f}</text>',
+        ]
+    size = f'width="680" height="{48 + 28 * len(rates)}"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
+    return "\n".join([head, f'<rect {size} fill="white"/>', *parts, "</svg>\n"])
+
+
+def publish(rows: Sequence[Row], rates: Mapping[str, float]) -> None:
+    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    machine = (
+        f"{os.cpu_count()} cores of {found[1] if found else platform.machine()}, Python {platform.python_version()}"
+    )
+    page = _DOCS / "performance.md"
+    page.write_text(_BETWEEN.sub(lambda old: f"{old[1]}\nOn {machine}.\n\n{table(rows)}\n{old[2]}", page.read_text()))
+    (_DOCS / "performance.svg").write_text(_chart(rates))

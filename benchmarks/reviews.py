@@ -1,0 +1,105 @@
+"""Reviews a second, beside bare aiohttp, OPA and kopf."""
+
+import base64
+import json
+import os
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import jsonpatch
+
+from benchmarks.common import (
+    HERE,
+    ON_CLIENT_CORE,
+    PINNED_BERTH,
+    REVIEW,
+    REVIEW_BYTES,
+    RUNS,
+    Client,
+    Row,
+    python_rival,
+    rival,
+)
+from tests.harness import objects as o
+from tests.harness.berth import Server
+from tests.harness.processes import free_port
+from tests.harness.programs import program
+
+BARE, BERTH, RULES, CEL = "Bare aiohttp", "Berth", "Berth, 50 rules", "Berth, 50 rules, 10 with CEL"
+SECONDS = 8
+rates: dict[str, float] = {}
+
+
+def _rules(with_cel: bool) -> dict[str, Any]:
+    """Ten rules of each of five sorts. The last matches the pod, and the others do not."""
+    rules = []
+    for n in range(10):
+        matches = [
+            {"namespaces": [f"team-{n}"], "labels": {"tier": "offline"}},
+            {"annotations": {"example.com/tier": str(n)}},
+            {"priorityClasses": [f"class-{n}"]},
+            {"when": f"object.metadata.labels.release == 'r{n}'"} if with_cel else {"ownerKinds": [f"Kind{n}"]},
+            {"labels": {"app": "alluxio" if n == 9 else f"app-{n}"}},
+        ]
+        rules += [{"match": match, "level": "reclaimed_cores"} for match in matches]
+    return {"qos": {"rules": rules}}
+
+
+def _check(name: str, reply: bytes) -> None:
+    response = json.loads(reply)["response"]
+    assert response["allowed"] and response["uid"] == REVIEW["request"]["uid"] and not response.get("warnings"), name
+    if name != BARE:
+        pod = jsonpatch.apply_patch(REVIEW["request"]["object"], json.loads(base64.b64decode(response["patch"])))
+        assert pod["spec"]["affinity"]["podAntiAffinity"][o.REQUIRED] == [o.WIDE_TERM], name
+        assert "fluid.io/f-ml-training-imagenet" in json.dumps(pod["spec"]["affinity"]["nodeAffinity"]), name
+        level = "reclaimed_cores" if name in (RULES, CEL) else "shared_cores"
+        assert (pod["metadata"]["annotations"][o.LEVEL], pod["spec"]["schedulerName"]) == (level, "berth"), name
+
+
+def _load(folder: Path, certs: Path, name: str, port: int, seconds: int) -> dict[str, float]:
+    path = "/" if name == "OPA" else "/mutate"
+    _check(name, expected := Client(certs, port).post(path, REVIEW_BYTES))
+    (folder / "body").write_bytes(REVIEW_BYTES)
+    (folder / "expected").write_bytes(expected)
+    command = [*ON_CLIENT_CORE, program("wrk"), "-t1", "-c16", f"-d{seconds}s", f"-s{HERE}/load.lua"]
+    env = {**os.environ, "BODY": f"{folder}/body", "EXPECTED": f"{folder}/expected"}
+    output = subprocess.check_output([*command, f"https://127.0.0.1:{port}{path}"], env=env, text=True)
+    result: dict[str, float] = json.loads(output.splitlines()[-1])
+    assert not result["wrong"], f"{name} gave {result['wrong']} wrong answers"
+    return result
+
+
+def measure(folder: Path, certs: Path) -> list[Row]:
+    with ExitStack() as stack:
+        ports = {BARE: stack.enter_context(python_rival(folder, certs, "bare"))}
+        for name, config in {BERTH: {}, RULES: _rules(False), CEL: _rules(True)}.items():
+            server = Server(
+                folder, certs, f"--objects={HERE}/review-worker-dataset.json", config=config, command=PINNED_BERTH
+            )
+            ports[name] = stack.enter_context(server).admission
+        flags = [f"--addr=127.0.0.1:{(port := free_port())}", f"--tls-cert-file={certs}/tls.crt"]
+        flags += [f"--tls-private-key-file={certs}/tls.key", "--log-level=error", "--skip-version-check"]
+        opa = rival(folder, port, program("opa"), "run", "--server", *flags, HERE / "rivals" / "mutate.rego")
+        ports |= {
+            "OPA": stack.enter_context(opa),
+            "kopf": stack.enter_context(python_rival(folder, certs, "with_kopf")),
+        }
+        for name, port in ports.items():
+            _load(folder, certs, name, port, 1)
+        runs = [{name: _load(folder, certs, name, port, SECONDS) for name, port in ports.items()} for _ in range(RUNS)]
+    rate, p50, p99 = (
+        {name: median(run[name][key] for run in runs) for name in ports} for key in ("rate", "p50", "p99")
+    )
+    rates.update(rate)
+    of_bare, of_opa, tail = rate[BERTH] / rate[BARE], rate[BERTH] / rate["OPA"], p99[BERTH] / p50[BERTH]
+    return [
+        *(Row(f"Reviews: {n}", f"{rate[n]:,.0f} a second; median {p50[n]:.1f} ms, p99 {p99[n]:.1f} ms") for n in ports),
+        Row("Berth ÷ bare aiohttp", f"{of_bare:.2f}", "at least 0.6", of_bare >= 0.6),
+        Row("Berth ÷ OPA", f"{of_opa:.1f}", "at least 2", of_opa >= 2),
+        Row("Berth's p99 ÷ its median", f"{tail:.1f}", "under 3", tail < 3),
+        Row("50 rules ÷ none", f"{(kept := rate[RULES] / rate[BERTH]):.2f}", "at least 0.8", kept >= 0.8),
+        Row("50 rules, 10 with CEL ÷ none", f"{(kept := rate[CEL] / rate[BERTH]):.2f}", "at least 0.8", kept >= 0.8),
+    ]

@@ -1,0 +1,1 @@
+"""The servers that Berth is measured beside."""
