@@ -48,17 +48,22 @@ changes = st.one_of(
 )
 
 
-@given(st.lists(changes, max_size=12), st.builds(Demand, modes, sizes, one_of(["", *NAMESPACE_TYPES])), uids)
-def test_the_board_gives_the_rules_answer_after_every_change(history, demand, uid):
+@given(
+    st.lists(changes, max_size=12),
+    st.builds(Demand, modes, sizes, one_of(["", *NAMESPACE_TYPES])),
+    uids,
+    st.lists(one_of(NODES), unique=True).map(sorted),
+)
+def test_the_board_gives_the_rules_answer_after_every_change(history, demand, uid, offered):
     view = view_of()
     board = Board(view)
     for kind, change in history:
         view.put(kind, change.node, change) if kind is kinds.LEASE else view.add(kind, change)
         wanted = Sorting([], {}, {})
-        for node in NODES:
+        for node in offered:
             answer = view.site(node).without(uid).judge(demand)
             wanted.refuse(node, answer) if isinstance(answer, Misfit) else wanted.passed.append(node)
-        got = board.sort(demand, uid, NODES)
+        got = board.sort(demand, uid, offered)
         assert got._replace(passed=sorted(got.passed)) == wanted
         assert all(0 <= score <= 10 for score in board.score(demand, NODES))
 

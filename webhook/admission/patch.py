@@ -1,30 +1,37 @@
 """JSON patches (RFC 6902) between an object and an edited copy that shares its untouched branches."""
 
+from itertools import compress, repeat
+from operator import is_not
 from typing import Any
 
 from webhook.domain.tree import Json
 
 
-def patch_between(old: Json, new: Json, prefix: str = "") -> list[Json]:
+_ABSENT = repeat(object())
+
+
+def patch_between(old: Json, new: Json) -> list[Json]:
     operations: list[Json] = []
-    _maps(old, new, prefix, operations)
+    _maps(old, new, "", operations)
     return operations
 
 
-def _step(path: str, key: str) -> str:
-    return f"{path}/{key.replace('~', '~0').replace('/', '~1')}"
-
-
 def _maps(old: Json, new: Json, path: str, operations: list[Json]) -> None:
-    added = 0
-    for key, value in new.items():
-        if key not in old:
-            added += 1
-            operations.append({"op": "add", "path": _step(path, key), "value": value})
-        elif value is not old[key]:
-            _values(old[key], value, _step(path, key), operations)
-    if len(old) + added > len(new):
-        operations += [{"op": "remove", "path": _step(path, key)} for key in old if key not in new]
+    size = len(old)
+    # The keys whose value is not the very object that it was, picked without a loop in Python.
+    for key in compress(new, map(is_not, new.values(), map(old.get, new, _ABSENT))):
+        member = f"{path}/{_escape(key)}"
+        if key in old:
+            _values(old[key], new[key], member, operations)
+        else:
+            size += 1
+            operations.append({"op": "add", "path": member, "value": new[key]})
+    if size > len(new):
+        operations += [{"op": "remove", "path": f"{path}/{_escape(key)}"} for key in old if key not in new]
+
+
+def _escape(key: str) -> str:
+    return key.replace("~", "~0").replace("/", "~1")
 
 
 def _values(old: Any, new: Any, path: str, operations: list[Json]) -> None:

@@ -38,7 +38,7 @@ class Stripped(NamedTuple):
 
 
 def _digest(value: Any) -> str:
-    return f"{zlib.crc32(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)):08x}"
+    return zlib.crc32(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).to_bytes(4).hex()
 
 
 def write_record(draft: Draft) -> int:
@@ -50,7 +50,7 @@ def write_record(draft: Draft) -> int:
     if draft.main_matters and not draft.is_template:
         record["first"] = draft.subject.first_container or containers_of(draft.pod)[0].get("name", "")
     text = orjson.dumps(record, option=orjson.OPT_SORT_KEYS)
-    draft.stamp(keys.APPLIED, text.decode())
+    draft.annotations[keys.APPLIED] = text.decode()
     return len(text)
 
 

@@ -1,6 +1,6 @@
 """AdmissionReview v1: from a request to a verdict, and from a verdict to the reply."""
 
-import base64
+import binascii
 from typing import Any, Literal, NamedTuple, Required
 
 import orjson
@@ -97,7 +97,7 @@ def reply(uid: str, verdict: Verdict) -> Json:
         response["status"] = {"code": 403, "reason": "Forbidden", "message": printable(verdict.message)}
     elif verdict.patch:
         response["patchType"] = "JSONPatch"
-        response["patch"] = base64.b64encode(orjson.dumps(verdict.patch)).decode()
+        response["patch"] = binascii.b2a_base64(orjson.dumps(verdict.patch), newline=False).decode()
     if verdict.warnings:
         distinct = list(dict.fromkeys(verdict.warnings))[:_MAX_WARNINGS]
         response["warnings"] = [f"berth: {printable(text)}"[:_MAX_WARNING_LENGTH] for text in distinct]

@@ -1,7 +1,7 @@
 """The `qos` section."""
 
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -94,4 +94,5 @@ class Qos(Section):
         }
 
     def allows(self, level: str, namespace: str) -> bool:
-        return all(namespace in allowed for guarded, allowed in self.allowed_namespaces.items() if guarded == level)
+        allowed = self.allowed_namespaces.get(cast("Level", level))
+        return allowed is None or namespace in allowed

@@ -53,6 +53,8 @@ class Levels:
 
     def obstacles(self, level: str, annotations: Mapping[str, str]) -> list[str]:
         """The annotations that would conflict with `level`."""
+        if self.keys.isdisjoint(annotations):
+            return []
         rivals = (key for other in LEVELS if other != level for key in self._agreeing(other, annotations))
         return list(dict.fromkeys([*self._disagreeing(level, annotations), *rivals]))
 

@@ -1,5 +1,6 @@
 """Narrow views of the fields that Berth reads. They only check types; the data stays plain JSON."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -127,8 +128,8 @@ class Workload(Object, total=False):
 
 
 @cache
-def _adapter(shape: type) -> TypeAdapter[Any]:
-    return TypeAdapter(shape)
+def _validator(shape: type) -> Callable[..., object]:
+    return TypeAdapter(shape).validator.validate_python
 
 
 def field_name(location: tuple[str | int, ...]) -> str:
@@ -139,7 +140,7 @@ def field_name(location: tuple[str | int, ...]) -> str:
 def check(shape: type, value: object, where: str = "") -> None:
     """Raise BadInput, naming the field, if `value` does not have the shape."""
     try:
-        _adapter(shape).validator.validate_python(value, strict=True)
+        _validator(shape)(value, strict=True)
     except ValidationError as error:
         first = error.errors(include_url=False)[0]
         field = field_name((where, *first["loc"]) if where else first["loc"]) or "the document"

@@ -44,19 +44,23 @@ class Tree:
         The count is negative if the first level made took the place of a null.
         """
         node: Any = self.root
-        made, sign = 0, 1
-        for depth, step in enumerate(path, 1):
-            child = node[step] if isinstance(step, int) else node.get(step)
-            if id(child) not in self._copies:
-                if child is None:
-                    sign = -1 if step in node else sign
-                    made += 1
-                    child = leaf() if depth == len(path) else {}
-                else:
-                    child = child.copy()
-                node[step] = self._copies[id(child)] = child
+        copies = self._copies
+        for depth, step in enumerate(path):
+            child = node.get(step) if type(node) is dict else node[step]
+            if child is None:
+                made = len(path) - depth
+                child = container = leaf()
+                for inner in path[:depth:-1]:
+                    copies[id(child)] = child
+                    child = {inner: child}
+                was_null = step in node
+                node[step] = copies[id(child)] = child
+                return container, -made if was_null else made
+            if id(child) not in copies:
+                child = child.copy()
+                node[step] = copies[id(child)] = child
             node = child
-        return node, made * sign
+        return node, 0
 
     def prune(self, path: Path, made: int) -> None:
         """Take away the levels that `open` made, as far as they are empty again."""

@@ -1,6 +1,7 @@
 """A pod on its way through the chain: the result so far, and who changed what, and why."""
 
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, cast
 
 from webhook.domain import keys
 from webhook.domain.affinity import widened
@@ -24,7 +25,8 @@ class Subject(NamedTuple):
     first_container: str | None = None  # The one that was first when Berth last saw this pod.
 
 
-class Edit(NamedTuple):
+@dataclass(slots=True)
+class Edit:
     action: Action
     slot: str
     key: str | int | None
@@ -42,6 +44,10 @@ class Draft:
         self.is_template = subject.workload is not None
         self._tree = Tree(subject.pod)
         self.pod = self._tree.root
+        # Shortcuts into the pod, which edits keep current.
+        self.labels = labels_of(self.pod)
+        self.annotations = annotations_of(self.pod)
+        self._open_annotations = False
         self.edits: list[Edit] = []
         self.warnings: list[str] = []
         self.refusals: list[Refusal] = []
@@ -62,35 +68,38 @@ class Draft:
         self.mbps = 0
 
     @property
-    def labels(self) -> dict[str, str]:
-        return labels_of(self.pod)
-
-    @property
-    def annotations(self) -> dict[str, str]:
-        return annotations_of(self.pod)
-
-    @property
     def spec(self) -> Json:
         return self.pod.get("spec") or {}
 
     def items(self, slot: str) -> list[Json]:
-        return dig(self.pod, *self._path(slot)) or []
+        node: Any = self.pod
+        for step in slots.LISTS[slot]:
+            if not (node := node.get(step)):
+                return []
+        return cast("list[Json]", node)
 
     def warn(self, text: str) -> None:
         self.warnings.append(text)
 
     def set(self, slot: str, key: str, value: str, why: str) -> None:
-        path = self._path(slot)
-        if dig(self.pod, *path, key) == value:
-            return
-        entries, made = self._tree.open(path)
+        if slot == "annotation":
+            if self.annotations.get(key) == value:
+                return
+            made, entries = self.open_annotations(), self.annotations
+        else:
+            path = self._path(slot)
+            if dig(self.pod, *path, key) == value:
+                return
+            entries, made = self._tree.open(path)
+            if slot == "label":
+                self.labels = entries
         before = (entries[key],) if key in entries else ()
         entries[key] = value
         self.edits.append(Edit("set", slot, key, value, made, before, self.stage, why))
 
-    def unset(self, slot: str, key: str, why: str) -> None:
-        entries, _ = self._tree.open(self._path(slot))
-        self.edits.append(Edit("unset", slot, key, None, 0, (entries.pop(key),), self.stage, why))
+    def remove_annotation(self, key: str, why: str) -> None:
+        self.open_annotations()
+        self.edits.append(Edit("unset", "annotation", key, None, 0, (self.annotations.pop(key),), self.stage, why))
 
     def add(self, slot: str, item: Json, why: str) -> None:
         items, made = self._tree.open(self._path(slot), list)
@@ -111,14 +120,15 @@ class Draft:
         items, _ = self._tree.open(self._path(slot), list)
         self.edits.append(Edit("drop", slot, index, twin, 0, (items.pop(index),), self.stage, why))
 
-    def stamp(self, key: str, text: str) -> None:
-        """Write an annotation that is no edit of its own."""
-        self._tree.open(slots.MAPS["annotation"])[0][key] = text
-
     def open_annotations(self) -> int:
-        return self._tree.open(slots.MAPS["annotation"])[1]
+        """Make `annotations` writable. Returns how many levels that made."""
+        if self._open_annotations:
+            return 0
+        self._open_annotations = True
+        self.annotations, made = self._tree.open(slots.MAPS["annotation"])
+        return made
 
     def _path(self, slot: str) -> Path:
-        path = slots.locate(self.pod, slot)
+        path = slots.FIXED.get(slot) or slots.locate(self.pod, slot)
         assert path is not None, slot
         return path

@@ -31,7 +31,8 @@ class EnhancementStage:
         if not draft.ours or draft.opted_out:
             return
         effective: Values = {}
-        if draft.rules or self._plugins or self._defaults or not self._keys.isdisjoint(draft.annotations):
+        ruled = draft.rules and any(matched.rule.enhancements for matched in draft.rules)
+        if ruled or self._plugins or self._defaults or not self._keys.isdisjoint(draft.annotations):
             effective = self._expand(draft)
         if draft.level == DEDICATED and effective.get("numa_binding") != "true":
             draft.warn(f'{DEDICATED} needs numa_binding "true" in {ANNOTATIONS["memory"]}, or Katalyst fails the pod')

@@ -32,6 +32,7 @@ class LevelStage:
         self._config = config
         self._levels = config.qos.levels
         self._keys = katalyst_keys(config)
+        self._has_rules, self._write_default = bool(config.qos.rules), config.qos.write_default
         self._rules = Rules(config.qos.rules)
         self._plugins = [plugin for plugin in plugins if isinstance(plugin.expander, LevelExpander)]
 
@@ -39,7 +40,7 @@ class LevelStage:
         annotations = draft.annotations
         if claimed := self._levels.claimed(annotations):
             draft.refusals += guards.levels(self._config, draft.namespace, claimed)
-        if not draft.opted_out:
+        if self._has_rules and not draft.opted_out:
             draft.rules = self._rules.matching(draft, facts)
         draft.ours = draft.ours or bool(draft.rules) or self._asks_for_us(draft, facts)
         if not draft.ours:
@@ -59,8 +60,8 @@ class LevelStage:
         if forced:
             for key in self._levels.obstacles(draft.level, annotations):
                 if key != keys.LEVEL:
-                    draft.unset("annotation", key, f"it conflicts with {source}")
-        if source or self._config.qos.write_default:
+                    draft.remove_annotation(key, f"it conflicts with {source}")
+        if source or self._write_default:
             draft.set("annotation", keys.LEVEL, draft.level, source or "the default level")
 
     def _asks_for_us(self, draft: Draft, facts: Facts) -> bool:

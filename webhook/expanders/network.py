@@ -7,7 +7,7 @@ from webhook.config.model import Config
 from webhook.domain import keys
 from webhook.domain.containers import bandwidth, bandwidth_asked, containers_of
 from webhook.domain.errors import quoted
-from webhook.domain.qos import stated_class_id
+from webhook.domain.qos import LEVELS, stated_class_id
 from webhook.domain.quantity import parse_quantity
 from webhook.expanders import guards
 from webhook.expanders.draft import Draft
@@ -19,13 +19,16 @@ class NetworkStage:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._network = config.network
+        self._class_key = config.network.net_class_annotation_key
+        self._classes = {level: (str(config.network.class_id(level)), f"the class of {level}") for level in LEVELS}
         self._result_keys = frozenset(config.network.result_keys)
 
     def __call__(self, draft: Draft, facts: Facts) -> None:
         if not draft.ours:
             return
         network = self._network
-        draft.refusals += guards.class_id(self._config, draft.namespace, draft.annotations)
+        if self._class_key in draft.annotations:
+            draft.refusals += guards.class_id(self._config, draft.namespace, draft.annotations)
         draft.mbps = bandwidth(draft.main)
         results = {}
         if draft.mbps or not draft.opted_out:
@@ -33,8 +36,9 @@ class NetworkStage:
             results[network.class_id_allocation_anno_key] = self._class_id(draft)
         if draft.mbps:
             results[network.bandwidth_allocation_anno_key] = str(draft.mbps), "the main container's request"
-        for key in sorted(self._result_keys.intersection(draft.annotations).difference(results)):
-            draft.unset("annotation", key, "an allocation is a result, not input")
+        if not self._result_keys.isdisjoint(draft.annotations):
+            for key in sorted(self._result_keys.intersection(draft.annotations).difference(results)):
+                draft.remove_annotation(key, "an allocation is a result, not input")
         for key, (value, why) in results.items():
             draft.set("annotation", key, value, why)
         if draft.mbps and network.shape:
@@ -48,17 +52,15 @@ class NetworkStage:
                 draft.warn(f"{keys.MAIN_CONTAINER} is {name}, but no container is; no bandwidth is allocated")
             return
         name = main.get("name", "")
-        for container in containers + containers_of(draft.pod, "initContainers"):
-            if bandwidth_asked(container) is not None and container.get("name", "") != name:
-                draft.warn(
-                    f"container {quoted(container.get('name'))} asks for bandwidth, but only {quoted(name)} gets any"
-                )
+        for other in containers + containers_of(draft.pod, "initContainers"):
+            if other is not main and bandwidth_asked(other) is not None and other.get("name", "") != name:
+                draft.warn(f"container {quoted(other.get('name'))} asks for bandwidth, but only {quoted(name)} gets it")
         draft.main_matters = draft.main_matters or draft.mbps > 0
         if name and (draft.main_matters or containers[0].get("name") != name):
             draft.set("annotation", keys.MAIN_CONTAINER, name, "Katalyst would take whichever container is first")
 
     def _class_id(self, draft: Draft) -> tuple[str, str]:
-        key = self._network.net_class_annotation_key
+        key = self._class_key
         stated = stated_class_id(draft.annotations, key)
         for matched in reversed(draft.rules):
             class_id = matched.rule.class_id
@@ -68,7 +70,7 @@ class NetworkStage:
                 return str(class_id), matched.title
         if stated is not None:
             return str(stated), "the pod's own class id"
-        return str(self._network.class_id(draft.level)), f"the class of {draft.level}"
+        return self._classes[draft.level]
 
     def _shape(self, draft: Draft) -> None:
         for key in keys.SHAPING:

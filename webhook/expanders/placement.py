@@ -11,11 +11,26 @@ from webhook.expanders.draft import Draft
 from webhook.expanders.terms import require_any
 
 
+def _rule(slot: str, term: Json, why: str) -> tuple[str, Json, Json, str]:
+    return slot, term, affinity.widened(term), why
+
+
+_RULES = {
+    Mode.EXCLUSIVE: [_rule("antiRequired", affinity.AVOID_WORKERS, "Exclusive: apart from every worker")],
+    Mode.SHARED: [
+        _rule("antiRequired", affinity.AVOID_EXCLUSIVE, "Shared: apart from Exclusive workers"),
+        _rule("antiPreferred", affinity.SPREAD_WORKERS, "Shared: spread out where possible"),
+    ],
+}
+
+
 class PlacementStage:
     name = "placement"
 
     def __init__(self, config: Config) -> None:
         self._config = config
+        self._cross_namespace = config.placement.cross_namespace
+        self._guarded = config.placement.namespaces is not None
 
     def __call__(self, draft: Draft, facts: Facts) -> None:
         arrived = draft.subject.labels
@@ -29,7 +44,8 @@ class PlacementStage:
         dataset_id = arrived[keys.DATASET] or ""
         dataset = facts.dataset_by_id(draft.namespace, dataset_id)
         mode = draft.mode = self._mode(draft, dataset)
-        draft.refusals += guards.exclusive(self._config, draft.namespace, mode)
+        if self._guarded:
+            draft.refusals += guards.exclusive(self._config, draft.namespace, mode)
         if dataset is None:
             if _fluid_will_add_rules(draft):
                 draft.warn(f"Dataset {quoted(dataset_id)} not found; the rules go on the pods, not the template")
@@ -48,28 +64,22 @@ class PlacementStage:
         mode = stated or (dataset.mode if dataset else Mode.EXCLUSIVE)
         if dataset and dataset.mode is not mode:
             draft.warn(f"label {keys.PLACEMENT} says {mode}, but the Dataset is {dataset.mode}; the label holds")
-        why = "the Dataset's placement" if dataset else "the default placement"
-        draft.set("label", keys.PLACEMENT, arrived[keys.PLACEMENT] if stated else mode.value, why)
+        if draft.labels.get(keys.PLACEMENT) is None:
+            why = "the Dataset's placement" if dataset else "the default placement"
+            draft.set("label", keys.PLACEMENT, arrived[keys.PLACEMENT] if stated else mode.value, why)
         return mode
 
     def _keep_apart(self, draft: Draft, mode: Mode) -> None:
-        if mode is Mode.EXCLUSIVE:
-            self._ensure(draft, "antiRequired", affinity.AVOID_WORKERS, "Exclusive: apart from every worker")
-            return
-        self._ensure(draft, "antiRequired", affinity.AVOID_EXCLUSIVE, "Shared: apart from Exclusive workers")
-        if not _is_efc(draft):
-            self._ensure(draft, "antiPreferred", affinity.SPREAD_WORKERS, "Shared: spread out where possible")
-
-    def _ensure(self, draft: Draft, slot: str, term: Json, why: str) -> None:
-        present, wide = draft.items(slot), affinity.widened(term)
-        if wide in present:
-            return
-        if not self._config.placement.cross_namespace:
-            draft.add_once(slot, term, why)
-        elif term in present:
-            draft.widen(slot, term, f"{why}, in any namespace")
-        else:
-            draft.add(slot, wide, why)
+        for slot, term, wide, why in _RULES[mode]:
+            present = draft.items(slot)
+            if wide in present or (term is affinity.SPREAD_WORKERS and _is_efc(draft)):
+                continue
+            if not self._cross_namespace:
+                draft.add_once(slot, term, why)
+            elif term in present:
+                draft.widen(slot, term, f"{why}, in any namespace")
+            else:
+                draft.add(slot, wide, why)
 
 
 def _is_efc(draft: Draft) -> bool:

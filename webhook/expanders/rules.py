@@ -1,69 +1,69 @@
 """Which of the config's QoS rules match a pod."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Hashable
 from typing import Any, NamedTuple
 
 from webhook.cluster.facts import Facts
 from webhook.config.qos import Match, Rule
 from webhook.domain.errors import BadInput, quoted
-from webhook.domain.tree import includes
 from webhook.expanders.cel import ConditionFailed, Conditions
 from webhook.expanders.draft import Draft
 
-_Test = Callable[[Draft, Facts], bool]
+_Reader = Callable[[Draft, Facts], Collection[Hashable]]
+
+
+def _owner_kinds(draft: Draft, _: Facts) -> list[str | None]:
+    subject = draft.subject
+    return [subject.workload["kind"]] if subject.workload else [owner.get("kind") for owner in subject.owners]
+
+
+# For each field of a match, what a pod has. The last may need a look-up, so it is asked last.
+_READERS: dict[str, _Reader] = {
+    "namespaces": lambda draft, _: (draft.namespace,),
+    "services": lambda draft, _: (draft.service,),
+    "labels": lambda draft, _: draft.labels.items(),
+    "annotations": lambda draft, _: draft.annotations.items(),
+    "priority_classes": lambda draft, _: (draft.spec.get("priorityClassName"),),
+    "dataset_modes": lambda draft, _: (draft.mode,),
+    "owner_kinds": _owner_kinds,
+    "namespace_labels": lambda draft, facts: facts.namespace_labels(draft.namespace).items(),
+}
 
 
 class CompiledRule(NamedTuple):
     order: int
     title: str
     rule: Rule
-    tests: list[_Test]
+    tests: list[tuple[_Reader, frozenset[Hashable]]]
     programs: list[Any]
 
 
-def _tests(match: Match) -> list[_Test]:
-    """A test for each field that is given, the cheapest first."""
-    tests: list[_Test] = []
-    if (namespaces := match.namespaces) is not None:
-        tests.append(lambda draft, _: draft.namespace in namespaces)
-    if (services := match.services) is not None:
-        tests.append(lambda draft, _: draft.service in services)
-    if (modes := match.dataset_modes) is not None:
-        tests.append(lambda draft, _: draft.mode in modes)
-    if (classes := match.priority_classes) is not None:
-        tests.append(lambda draft, _: draft.spec.get("priorityClassName") in classes)
-    if labels := match.labels:
-        tests.append(lambda draft, _: includes(draft.labels, labels))
-    if annotations := match.annotations:
-        tests.append(lambda draft, _: includes(draft.annotations, annotations))
-    if (kinds := match.owner_kinds) is not None:
-        tests.append(lambda draft, _: any(kind in kinds for kind in _owner_kinds(draft)))
-    if wanted := match.namespace_labels:
-        tests.append(lambda draft, facts: includes(facts.namespace_labels(draft.namespace), wanted))
+def _tests(match: Match) -> list[tuple[_Reader, frozenset[Hashable]]]:
+    """Each holds if the pod has one of its values. A list gives one test, and a map one for each pair."""
+    tests: list[tuple[_Reader, frozenset[Hashable]]] = []
+    for field, read in _READERS.items():
+        wanted = getattr(match, field)
+        if isinstance(wanted, dict):
+            tests += [(read, frozenset([pair])) for pair in wanted.items()]
+        elif wanted is not None:
+            tests.append((read, frozenset(wanted)))
     return tests
-
-
-def _owner_kinds(draft: Draft) -> list[str | None]:
-    subject = draft.subject
-    return [subject.workload["kind"]] if subject.workload else [owner.get("kind") for owner in subject.owners]
 
 
 class Rules:
     def __init__(self, rules: list[Rule]) -> None:
         self._conditions = Conditions()
-        # Each rule is filed under one thing that it demands, so that most are never looked at.
-        self._by_namespace: dict[str, list[CompiledRule]] = {}
-        self._by_label: dict[tuple[str, str], list[CompiledRule]] = {}
-        self._others: list[CompiledRule] = []
+        # Each rule is filed under its first test, so that most are never looked at.
+        self._filed: dict[_Reader, dict[Hashable, list[CompiledRule]]] = {}
+        self._unfiled: list[CompiledRule] = []
         for order, rule in enumerate(rules):
             compiled = self._compile(order, rule)
-            if rule.match.namespaces is not None:
-                for namespace in set(rule.match.namespaces):
-                    self._by_namespace.setdefault(namespace, []).append(compiled)
-            elif rule.match.labels:
-                self._by_label.setdefault(next(iter(rule.match.labels.items())), []).append(compiled)
+            if compiled.tests:
+                read, values = compiled.tests.pop(0)
+                for value in values:
+                    self._filed.setdefault(read, {}).setdefault(value, []).append(compiled)
             else:
-                self._others.append(compiled)
+                self._unfiled.append(compiled)
 
     def _compile(self, order: int, rule: Rule) -> CompiledRule:
         try:
@@ -73,14 +73,17 @@ class Rules:
         return CompiledRule(order, f"rule {rule.name or order + 1}", rule, _tests(rule.match), programs)
 
     def matching(self, draft: Draft, facts: Facts) -> list[CompiledRule]:
-        likely = self._others + self._by_namespace.get(draft.namespace, [])
-        if self._by_label:
-            for pair in draft.labels.items() & self._by_label.keys():
-                likely += self._by_label[pair]
-        matched, activation = [], None
+        likely = self._unfiled.copy()
+        for read, filed in self._filed.items():
+            for value in filed.keys() & read(draft, facts):
+                likely += filed[value]
+        matched, activation, previous = [], None, None
         for compiled in sorted(likely):
-            for test in compiled.tests:
-                if not test(draft, facts):
+            if compiled is previous:
+                continue
+            previous = compiled
+            for read, values in compiled.tests:
+                if values.isdisjoint(read(draft, facts)):
                     break
             else:
                 if compiled.programs:
@@ -91,7 +94,10 @@ class Rules:
 
     def _holds(self, compiled: CompiledRule, activation: Any, draft: Draft) -> bool:
         try:
-            return all(self._conditions.holds(program, activation) for program in compiled.programs)
+            for program in compiled.programs:
+                if not self._conditions.holds(program, activation):
+                    return False
         except ConditionFailed as error:
             draft.warn(f"{compiled.title} was skipped, since its condition failed: {quoted(str(error))}")
             return False
+        return True

@@ -63,7 +63,11 @@ class ServiceStage:
         self._sidecars = frozenset(services.sidecars)
         self._matches = {name: p.match.labels if p.match else BUILT_IN[name] for name, p in services.profiles.items()}
         self._matches |= {name: labels for name, labels in BUILT_IN.items() if name not in self._matches}
-        self._keys = frozenset(next(iter(labels)) for labels in self._matches.values())
+        # One label of each service's, by which most pods are ruled out at a glance.
+        self._telltales: dict[str, set[str]] = {}
+        for labels in self._matches.values():
+            key, value = next(iter(labels.items()))
+            self._telltales.setdefault(key, set()).add(value)
         self._services = {name: _merge(name, shared, profile) for name, profile in services.profiles.items()}
         self._unknown_kind = None
         if shared != Settings():
@@ -73,10 +77,12 @@ class ServiceStage:
     def __call__(self, draft: Draft, facts: Facts) -> None:
         draft.main = self._main(draft)
         labels = draft.labels
-        if draft.opted_out or self._keys.isdisjoint(labels):
+        if draft.opted_out:
             return
-        pairs = labels.items()
-        draft.service = next((name for name, wanted in self._matches.items() if wanted.items() <= pairs), None)
+        for key, values in self._telltales.items():
+            if labels.get(key) in values:
+                draft.service = next((name for name, wanted in self._matches.items() if includes(labels, wanted)), None)
+                break
         service = self._services.get(draft.service) if draft.service else OPNI_SERVICE in labels and self._unknown_kind
         if not service:
             return

@@ -30,13 +30,13 @@ CONTAINER_MAPS: dict[str, Path] = {
 }
 # These are followed by ":" and the number of a required node term.
 TERM_LISTS = ("matchExpressions", "matchFields")
-_FIXED = MAPS | LISTS
+FIXED = MAPS | LISTS
 
 
 def locate(pod: Json, slot: str) -> Path | None:
     """The path of a slot's map or list, or None if its container or term is not there."""
-    if slot in _FIXED:
-        return _FIXED[slot]
+    if slot in FIXED:
+        return FIXED[slot]
     kind, _, which = slot.partition(":")
     if kind in CONTAINER_MAPS:
         for index, container in enumerate(containers_of(pod)):

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable, Sequence
+from itertools import filterfalse
 from typing import NamedTuple
 
 from webhook.cluster.view import View
@@ -13,6 +14,7 @@ from webhook.domain.fit import Demand, Misfit, Site
 from webhook.domain.nics import ANYWHERE, HOST_ONLY, NOT_HOST
 
 _RESTRICTIONS = (ANYWHERE, HOST_ONLY, NOT_HOST)
+_NO_NICS = 0, -1
 
 
 class Sorting(NamedTuple):
@@ -47,8 +49,7 @@ class Board:
         self._unreadable: dict[str, str] = {}
         self._nic_faults: dict[str, str] = {}
         # By restriction, then node: the most that one NIC has free, and the most that one could have.
-        self._free: dict[str, dict[str, int]] = {restriction: {} for restriction in _RESTRICTIONS}
-        self._largest: dict[str, dict[str, int]] = {restriction: {} for restriction in _RESTRICTIONS}
+        self._room: dict[str, dict[str, tuple[int, int]]] = {restriction: {} for restriction in _RESTRICTIONS}
         self._stale.update(view.nodes, view.bound, view.claims, view.reports)
         view.on_change.append(self._stale.add)
 
@@ -68,12 +69,11 @@ class Board:
         _store(self._nic_faults, node, None if fault is fit.NO_INVENTORY else fault)
         free = {} if fault else site.free()
         for restriction in _RESTRICTIONS:
-            had = self._free[restriction].pop(node, 0)
-            self._largest[restriction].pop(node, None)
+            had, _ = self._room[restriction].pop(node, _NO_NICS)
             if not fault:
                 nics = [nic for nic in site.inventory.nics if nic.suits(restriction)]
-                has = self._free[restriction][node] = max((free[nic.id] for nic in nics), default=0)
-                self._largest[restriction][node] = max((nic.allocatable for nic in nics), default=0)
+                has = max((free[nic.id] for nic in nics), default=0)
+                self._room[restriction][node] = has, max((nic.allocatable for nic in nics), default=0)
                 opened |= has > had
         return opened
 
@@ -93,32 +93,31 @@ class Board:
 
     def _sort_by_mode(self, demand: Demand, nodes: Sequence[str]) -> Sorting:
         closed = self._closed[demand.mode]
-        passed: list[str] = []
-        failed = {}
-        for node in nodes:
-            if node in closed:
-                failed[node] = closed[node]
-            else:
-                passed.append(node)
-        return Sorting(passed, failed, {})
+        passed = list(filterfalse(closed.__contains__, nodes))
+        # As a rule anti-affinity has removed every closed node, or the pod lacks it and all of them are offered.
+        if len(passed) == len(nodes):
+            return Sorting(passed, {}, {})
+        if len(passed) + len(closed) == len(nodes):
+            return Sorting(passed, closed.copy(), {})
+        return Sorting(passed, {node: closed[node] for node in nodes if node in closed}, {})
 
     def _sort_by_bandwidth(self, demand: Demand, nodes: Sequence[str]) -> Sorting:
         passed, failed, unresolvable = sorting = Sorting([], {}, {})
-        closed, mbps = self._closed[demand.mode], demand.mbps
-        free, largest = self._free[_restriction(demand)].get, self._largest[_restriction(demand)]
-        no_room = fit.NO_ROOM.reason
+        mbps, no_room = demand.mbps, fit.NO_ROOM.reason
+        room = self._room[_restriction(demand)].get
         for node in nodes:
-            if free(node, 0) >= mbps:
-                if node in closed:
-                    failed[node] = closed[node]
-                else:
-                    passed.append(node)
-            elif node not in largest:
+            free, largest = room(node, _NO_NICS)
+            if free >= mbps:
+                passed.append(node)
+            elif largest >= mbps:
+                failed[node] = no_room
+            elif largest < 0:
                 unresolvable[node] = self._nic_faults.get(node, fit.NO_INVENTORY.reason)
-            elif largest[node] < mbps:
-                unresolvable[node] = fit.TOO_SMALL.reason
             else:
-                failed[node] = closed.get(node, no_room)
+                unresolvable[node] = fit.TOO_SMALL.reason
+        if demand.mode:
+            fitting, held, _ = self._sort_by_mode(demand, [*passed, *failed])
+            return Sorting([node for node in fitting if node not in failed], failed | held, unresolvable)
         return sorting
 
     @staticmethod
@@ -133,14 +132,13 @@ class Board:
     def score(self, demand: Demand, nodes: Sequence[str]) -> list[int]:
         """0 to 10: the share of a NIC left free. With a preferred kind of NIC, having one outweighs that."""
         self.refresh()
-        free, largest = self._free[_restriction(demand)], self._largest[_restriction(demand)]
-        liked = self._free.get(demand.namespace_type.removesuffix("_preferred"))
+        room = self._room[_restriction(demand)]
         prefers = demand.namespace_type.endswith("_preferred")
+        liked = self._room.get(demand.namespace_type.removesuffix("_preferred"), {})
         scores = []
         for node in nodes:
-            share = max(free.get(node, 0) - demand.mbps, 0) / (largest.get(node) or 1)
-            if prefers and liked is not None:
-                scores.append(round(4 * share) + 6 * (liked.get(node, 0) >= demand.mbps))
-            else:
-                scores.append(round(10 * share))
+            free, largest = room.get(node, _NO_NICS)
+            share = max(free - demand.mbps, 0) / max(largest, 1)
+            has_liked = liked.get(node, _NO_NICS)[0] >= demand.mbps
+            scores.append(round(4 * share) + 6 * has_liked if prefers else round(10 * share))
         return scores

@@ -45,7 +45,7 @@ class JsonRoutes:
         self, verbs: Mapping[str, Verb], max_bytes: int, observe: Observer, client_name: str | None = None
     ) -> None:
         self._verbs, self._max_bytes, self._observe, self._client_name = verbs, max_bytes, observe, client_name
-        self._in_flight = self._this_turn = self._buffered = 0
+        self._in_flight = self._buffered = 0
 
     async def __call__(self, request: web.BaseRequest) -> web.Response:
         path = request.path
@@ -72,16 +72,16 @@ class JsonRoutes:
         if self._client_name and self._client_name not in _common_names(request):
             raise _Rejected(403, f"the client certificate must be for {self._client_name}")
         data = await self._read(request)
-        # Most requests never wait, so a queue shows only as the number begun in one turn of the loop.
-        if not self._this_turn:
-            asyncio.get_running_loop().call_soon(self._next_turn)
-        self._this_turn += 1
-        if self._in_flight >= MAX_IN_FLIGHT or self._this_turn > MAX_IN_FLIGHT:
+        if self._in_flight >= MAX_IN_FLIGHT:
             raise _busy()
         self._in_flight += 1
         try:
             answer, outcome = await verb(orjson.loads(data))
-            return orjson.dumps(answer), outcome
+            body = orjson.dumps(answer)
+            # Requests that arrived together are worked in a row, and written in a row. The processor's caches then
+            # stay warm, and a queue shows in the count above, though most requests never wait for anything.
+            await asyncio.sleep(0)
+            return body, outcome
         except orjson.JSONDecodeError as error:
             raise _Rejected(400, f"the body is not JSON: {error}") from None
         except orjson.JSONEncodeError:
@@ -90,9 +90,6 @@ class JsonRoutes:
             raise _Rejected(400, str(error)) from None
         finally:
             self._in_flight -= 1
-
-    def _next_turn(self) -> None:
-        self._this_turn = 0
 
     async def _read(self, request: web.BaseRequest) -> bytes | bytearray:
         """A slow client costs only the bytes that it has sent, and no place among the requests in flight."""
