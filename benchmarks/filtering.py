@@ -37,7 +37,7 @@ def _rates(folder: Path, certs: Path, count: int) -> dict[str, float]:
                 )
                 expected = client.post("/filter", body)
                 answer = json.loads(expected)
-                assert name == "bare" or (answer["NodeNames"], list(answer["FailedNodes"])) == (names[1::2], names[::2])
+                assert name == "bare" or (answer["NodeNames"], sorted(answer["FailedNodes"])) == (names[1::2], names[::2])
                 started = time.perf_counter()
                 assert all(client.post("/filter", body) == expected for _ in range(CALLS))
                 rates[name].append(CALLS / (time.perf_counter() - started))
