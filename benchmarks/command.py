@@ -1,5 +1,6 @@
 """`berth mutate`, from start to end."""
 
+import compileall
 import subprocess
 import sys
 import time
@@ -31,6 +32,7 @@ def _seconds(folder: Path, count: int, runs: int) -> float:
 
 
 def measure(folder: Path, certs: Path) -> list[Row]:
+    compileall.compile_dir(HERE.parent / "webhook", quiet=1)  # As installing does.
     one, thousand, many = _seconds(folder, 1, 11), _seconds(folder, 1000, RUNS), _seconds(folder, 10_000, RUNS)
     return [
         Row("`berth mutate`, one document", f"{one:.2f} s", "within 0.5", one <= 0.5),

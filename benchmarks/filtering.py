@@ -2,6 +2,7 @@
 
 import json
 import time
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -9,7 +10,7 @@ from benchmarks.common import PINNED_BERTH, REVIEW, RUNS, Client, Row, on_client
 from tests.harness import objects as o
 from tests.harness.berth import Server
 
-CALLS = 1000
+TURNS, CALLS = 20, 100  # In short turns, so that a machine's changing speed touches all alike.
 
 
 def _rates(folder: Path, certs: Path, count: int) -> dict[str, float]:
@@ -28,20 +29,19 @@ def _rates(folder: Path, certs: Path, count: int) -> dict[str, float]:
     server = Server(folder, certs, f"--objects={folder}/cluster.json", command=PINNED_BERTH)
     with server, python_rival(folder, certs, "bare") as bare, on_client_core():
         cases = {"bare": (bare, worker), "worker": (server.extender, worker), "bandwidth": (server.extender, streamer)}
-        rates: dict[str, list[float]] = {name: [] for name in cases}
-        for _ in range(RUNS):
-            for name, (port, pod) in cases.items():
-                client, body = (
-                    Client(certs, port),
-                    json.dumps({"Pod": pod, "NodeNames": names}, separators=(",", ":")).encode(),
-                )
-                expected = client.post("/filter", body)
-                answer = json.loads(expected)
-                assert name == "bare" or (answer["NodeNames"], sorted(answer["FailedNodes"])) == (names[1::2], names[::2])
-                started = time.perf_counter()
-                assert all(client.post("/filter", body) == expected for _ in range(CALLS))
-                rates[name].append(CALLS / (time.perf_counter() - started))
-    return {name: median(runs) for name, runs in rates.items()}
+        calls = {}
+        for name, (port, pod) in cases.items():
+            client = Client(certs, port)
+            body = json.dumps({"Pod": pod, "NodeNames": names}, separators=(",", ":")).encode()
+            answer = json.loads(expected := client.post("/filter", body))
+            assert name == "bare" or (answer["NodeNames"], sorted(answer["FailedNodes"])) == (names[1::2], names[::2])
+            calls[name] = client, body, expected
+        spent = {name: [0.0] * RUNS for name in cases}
+        for run, _, (name, (client, body, expected)) in product(range(RUNS), range(TURNS), calls.items()):
+            started = time.perf_counter()
+            assert all(client.post("/filter", body) == expected for _ in range(CALLS))
+            spent[name][run] += time.perf_counter() - started
+    return {name: TURNS * CALLS / median(runs) for name, runs in spent.items()}
 
 
 def measure(folder: Path, certs: Path) -> list[Row]:

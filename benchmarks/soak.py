@@ -1,4 +1,4 @@
-"""`make soak`: ten minutes of churn and API server restarts, with no violation and no growth. ARGS gives other minutes."""
+"""`make soak`: churn and API server restarts, with no violation and no growth. ARGS gives the minutes."""
 
 import itertools
 import random

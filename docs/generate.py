@@ -42,7 +42,8 @@ def _describe(field: Schema, known: Schema) -> tuple[str, str, Schema | None]:
         if isinstance(field.get(member), dict):
             inner, _, section = _describe(field[member], known)
             return f"{word} of {inner}", suffix, section
-    return {"string": "text", "object": "map"}.get(field["type"], field["type"]), "", None
+    kind: str = field["type"]
+    return {"string": "text", "object": "map"}.get(kind, kind), "", None
 
 
 def _rows(section: Schema, prefix: str, known: Schema, seen: dict[int, str]) -> Iterator[str]:

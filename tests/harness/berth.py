@@ -2,9 +2,12 @@
 
 import base64
 import json
+import os
+import pty
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 
 import urllib3
 import yaml
@@ -22,6 +25,18 @@ def berth(*arguments, stdin=None, command=BERTH, env=None):
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def on_a_terminal(*arguments, **env):
+    ours, theirs = pty.openpty()
+    command = [*BERTH, *map(str, arguments)]
+    subprocess.run(command, stdout=theirs, stderr=theirs, env=environment(TERM="xterm", **env), cwd=ROOT, check=True)
+    os.close(theirs)
+    output = b""
+    with open(ours, "rb", buffering=0) as terminal, suppress(OSError):
+        while chunk := terminal.read(2**16):
+            output += chunk
+    return output.decode()
 
 
 def generate_certs(directory):

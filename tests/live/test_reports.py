@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.harness import objects as o
+from tests.harness.berth import on_a_terminal
 from tests.harness.checker import node_of
 from tests.harness.processes import until
 from webhook.domain.claims import to_lease
@@ -137,3 +138,10 @@ def test_a_cluster_that_berth_runs_is_clean_and_explain_agrees_with_the_filter(r
         free: (None, 0),
     }
     assert server.metrics()["berth_pods_refused",] == 1
+
+
+def test_a_long_listing_shows_its_progress_on_a_terminal_only(rig):
+    rig.nodes(250)
+    shown = on_a_terminal("audit", "--kubeconfig", rig.plane.kubeconfig)
+    assert "reading nodes: 200" in shown and "reading nodes: 250" in shown
+    assert rig.run("audit", "--kubeconfig", rig.plane.kubeconfig).stderr == ""

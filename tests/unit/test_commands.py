@@ -1,19 +1,16 @@
 """The commands, as a user runs them."""
 
 import json
-import os
-import pty
 import re
-import subprocess
 
 import jsonpatch
 import pytest
 import yaml
 
 from tests.harness import objects as o
-from tests.harness.berth import BERTH, berth, scheduler_config
+from tests.harness.berth import berth, on_a_terminal, scheduler_config
 from tests.harness.offline import affinity
-from tests.harness.processes import ROOT, environment
+from tests.harness.processes import ROOT
 from webhook.domain.errors import BadInput
 from webhook.reports.status import parse_selector
 
@@ -148,14 +145,6 @@ def test_selectors_are_read_as_kubectl_reads_them():
     assert [text for text in holding + failing if parse_selector(text)({"a": "1", "b": ""})] == holding
     with pytest.raises(BadInput):
         parse_selector("a b")
-
-
-def on_a_terminal(*arguments, **env):
-    ours, theirs = pty.openpty()
-    subprocess.run([*BERTH, *arguments], stdout=theirs, env=environment(TERM="xterm", **env), cwd=ROOT, check=True)
-    output = os.read(ours, 2**16).decode()
-    os.close(ours), os.close(theirs)
-    return output
 
 
 def test_colour_is_for_terminals_without_no_color():

@@ -4,6 +4,7 @@ import asyncio
 import json
 import resource
 import shutil
+import signal
 import socket
 import ssl
 from contextlib import ExitStack
@@ -188,6 +189,19 @@ def test_slow_and_idle_clients_starve_nobody_and_are_dropped(server):
         assert server.ask("/mutate", o.review(o.worker()))["response"]["patch"]
         assert b" 408 " in slow.recv(999)
         assert (idle.recv(1), mute.recv(1)) == (b"", b"")
+
+
+def test_a_flood_is_partly_shed_and_the_probes_still_answer(server):
+    body = json.dumps(o.review(o.worker())).encode()
+    request = b"POST /mutate HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
+    with ExitStack() as stack:
+        clients = [stack.enter_context(connect(server, server.admission)) for _ in range(transport.MAX_IN_FLIGHT + 200)]
+        server.signal(signal.SIGSTOP)  # So that all of them arrive at once.
+        for client in clients:
+            client.sendall(request)
+        server.signal(signal.SIGCONT)
+        assert server.probe("/readyz").status == 200
+        assert {client.recv(9999).split()[1] for client in clients} == {b"200", b"429"}
 
 
 async def test_past_the_limit_of_requests_in_flight_work_is_shed(aiohttp_client, monkeypatch):

@@ -6,7 +6,6 @@ from typing import Any
 
 from webhook.domain.tree import Json
 
-
 _ABSENT = repeat(object())
 
 

@@ -21,7 +21,7 @@ from webhook.config.load import Source
 from webhook.domain.errors import BadInput, printable
 from webhook.domain.tree import Json, dig
 from webhook.expanders.chain import load_chain
-from webhook.files.documents import Document, to_json, to_yaml
+from webhook.files.documents import Document, one_or_list, to_json, to_yaml
 from webhook.files.objects import read_objects
 from webhook.reports.survey import Survey
 
@@ -95,7 +95,7 @@ def _render(output: Output, originals: list[Json], verdicts: list[Verdict]) -> s
         case Output.YAML:
             return to_yaml(*results)
         case Output.JSON:
-            return to_json(results[0] if len(results) == 1 else {"apiVersion": "v1", "kind": "List", "items": results})
+            return to_json(one_or_list(results))
         case Output.PATCH:
             return "".join(orjson.dumps(list(verdict.patch)).decode() + "\n" for verdict in verdicts)
         case Output.DIFF:

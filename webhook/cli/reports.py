@@ -15,7 +15,7 @@ from webhook.config.load import Source
 from webhook.domain.errors import BadInput, quoted
 from webhook.domain.tree import Json
 from webhook.expanders.chain import load_chain
-from webhook.files.documents import display_name, to_json
+from webhook.files.documents import display_name, one_or_list, to_json
 from webhook.files.objects import read_objects
 from webhook.reports.survey import Survey
 
@@ -91,7 +91,7 @@ def explain(
 
     results = _read(survey, kubeconfig, objects, claims_namespace, jobs)
     if output is Format.JSON:
-        write(to_json(results[0] if len(results) == 1 else {"apiVersion": "v1", "kind": "List", "items": results}))
+        write(to_json(one_or_list(results)))
     else:
         render.explanations(results, show_all)
     raise typer.Exit(int(any(result["refusals"] for result in results if not result["exists"])))

@@ -7,7 +7,7 @@ import structlog
 
 from webhook.cluster.errors import ApiError
 from webhook.cluster.kinds import LEASE, POD, Kind
-from webhook.cluster.records import pod_uid
+from webhook.cluster.records import is_finished, pod_uid
 from webhook.domain import keys
 from webhook.domain.fit import Occupant
 from webhook.domain.tree import Json, annotations_of, dig
@@ -56,7 +56,7 @@ class MemoryStore:
 
     async def pods_on(self, node: str) -> list[Json]:
         here = (pod for pod in self.pods.values() if dig(pod, "spec", "nodeName") == node)
-        return [pod for pod in here if dig(pod, "status", "phase") not in ("Succeeded", "Failed")]
+        return [pod for pod in here if not is_finished(pod)]
 
     async def bind(self, pod: Occupant, node: str, annotations: dict[str, str]) -> None:
         stored = _expect(self.pods.get((pod.namespace, pod.name)), pod.uid, pod.version)

@@ -70,7 +70,7 @@ def read_pod(obj: Json, config: Config) -> Pod:
         node=sys.intern(spec.get("nodeName") or ""),
         demand=Demand(worker_mode(labels)),
         dataset=sys.intern(labels.get(keys.DATASET) or ""),
-        finished=status.get("phase") in ("Succeeded", "Failed"),
+        finished=is_finished(obj),
         terminating=bool(meta.get("deletionTimestamp")),
         admitted=keys.APPLIED in annotations,
         forbidden_level=forbidden[0] if forbidden else "",
@@ -79,6 +79,15 @@ def read_pod(obj: Json, config: Config) -> Pod:
         nominated=status.get("nominatedNodeName") or "",
     )
     return _with_network(pod, obj, config)
+
+
+def is_finished(obj: Json) -> bool:
+    return dig(obj, "status", "phase") in ("Succeeded", "Failed")
+
+
+def is_ready(obj: Json) -> bool:
+    conditions = dig(obj, "status", "conditions") or ()
+    return any(item.get("type") == "Ready" and item.get("status") == "True" for item in conditions)
 
 
 def waiting_message(obj: Json) -> str:

@@ -89,9 +89,10 @@ class Watch:
             try:
                 if self._relist or not self._version:
                     await self._list()
+                began = time.monotonic()
                 await self._watch()
                 backoff = 0.1
-                await asyncio.sleep(0.01)
+                await asyncio.sleep(began + 0.5 - time.monotonic())  # A server that is going down ends watches at once.
             except ApiError as error:
                 if error.status in (404, 410, 504):  # 504: our version is ahead of a restored etcd.
                     self._version = ""

@@ -75,7 +75,7 @@ class Profile(Settings):
 
 class Services(Section):
     shared: Settings | None = Field(None, alias="global", description="Settings for every service.")
-    profiles: dict[ObjectName, Profile] = Field({}, description="Settings by service. The first that matches applies.")
+    profiles: dict[ObjectName, Profile] = Field({}, description="By service. The first match applies; Helm sorts them.")
     sidecars: list[str] = Field(_SIDECARS, description="Containers that are never taken for the main one.")
 
     @model_validator(mode="after")

@@ -139,5 +139,9 @@ def to_yaml(*values: Any) -> str:
     return str(yaml.dump_all(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**6))
 
 
+def one_or_list(objects: list[Json]) -> Json:
+    return objects[0] if len(objects) == 1 else {"apiVersion": "v1", "kind": "List", "items": objects}
+
+
 def to_json(value: Any) -> str:
     return orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE).decode()

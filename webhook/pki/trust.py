@@ -8,6 +8,7 @@ import structlog
 from webhook.cluster.api import Api
 from webhook.cluster.errors import ApiError
 from webhook.cluster.kinds import POD, WEBHOOK
+from webhook.cluster.records import is_ready
 from webhook.domain.tree import dig
 from webhook.pki.issue import BACKDATE, certificates
 
@@ -43,10 +44,8 @@ async def restart_stale_scheduler(api: Api, namespace: str, selector: str, bundl
     pods = await api.items(POD.path(namespace), {"labelSelector": selector})
     stale = []
     for pod in pods:
-        conditions = dig(pod, "status", "conditions") or ()
-        ready = any(item["type"] == "Ready" and item["status"] == "True" for item in conditions)
         started = dig(pod, "status", "containerStatuses", 0, "state", "running", "startedAt")
-        if not ready or not started or pod["metadata"].get("deletionTimestamp"):
+        if not is_ready(pod) or not started or pod["metadata"].get("deletionTimestamp"):
             return
         if datetime.fromisoformat(started) < issued:
             stale.append(pod["metadata"])

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from webhook.cluster import kinds
 from webhook.cluster.errors import ApiError
 from webhook.cluster.kinds import Kind
-from webhook.cluster.records import pod_uid
+from webhook.cluster.records import is_finished, is_ready, pod_uid
 from webhook.cluster.snapshot import load_snapshot
 from webhook.cluster.view import View
 from webhook.config.model import Config
@@ -62,11 +62,10 @@ class Survey:
         meta = obj["metadata"]
         if (meta.get("namespace") or "default", meta["name"]) == self._wanted:
             self.pod = {**obj, "apiVersion": "v1", "kind": "Pod"}
-        if dig(obj, "status", "phase") in ("Succeeded", "Failed"):
+        if is_finished(obj):
             return
         uid = pod_uid(meta)
         if uid in self.view.claimed_by and uid not in self.view.pods:
             self.unrelated[uid] = dig(obj, "spec", "nodeName") or ""
         if includes(labels_of(obj), _SERVER_LABELS):
-            conditions = dig(obj, "status", "conditions") or ()
-            self.servers.append(any(c.get("type") == "Ready" and c.get("status") == "True" for c in conditions))
+            self.servers.append(is_ready(obj))

@@ -5,10 +5,9 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Required
+from typing import Any
 
 import structlog
-from typing_extensions import TypedDict
 
 from webhook.cluster.errors import ApiError
 from webhook.cluster.records import Pod, read_pod
@@ -18,6 +17,7 @@ from webhook.domain import shapes
 from webhook.domain.errors import BadInput
 from webhook.domain.fit import SIGNATURE
 from webhook.domain.tree import Json, dig
+from webhook.scheduling import wire
 from webhook.scheduling.bind import BindRequest, Unbindable, bind
 from webhook.scheduling.board import Board
 from webhook.scheduling.filter import filter_nodes, misfit_on
@@ -32,51 +32,6 @@ log = structlog.get_logger()
 BIND_SECONDS = 4.5  # The scheduler gives up at 5.
 _UNSYNCED = SIGNATURE + "not synced with the cluster yet"
 _MAX_RECENT = 2048
-
-
-class _Named(TypedDict):
-    name: str
-
-
-class _Node(TypedDict):
-    metadata: _Named
-
-
-class _Nodes(TypedDict, total=False):
-    items: list[_Node] | None
-
-
-class _Offer(TypedDict, total=False):
-    Pod: Required[shapes.Pod]
-    NodeNames: list[str] | None
-    Nodes: _Nodes | None
-
-
-class _Bind(TypedDict, total=False):
-    PodName: Required[str]
-    PodNamespace: Required[str]
-    PodUID: str
-    Node: Required[str]
-
-
-class _MetaPod(TypedDict):
-    UID: str
-
-
-class _MetaVictims(TypedDict, total=False):
-    Pods: list[_MetaPod] | None
-    NumPDBViolations: int
-
-
-class _Victims(TypedDict, total=False):
-    Pods: list[shapes.Object] | None
-    NumPDBViolations: int
-
-
-class _Preemption(TypedDict, total=False):
-    Pod: Required[shapes.Pod]
-    NodeNameToMetaVictims: dict[str, _MetaVictims] | None
-    NodeNameToVictims: dict[str, _Victims] | None
 
 
 Answer = tuple[Any, str]  # The reply, and a word for the metrics.
@@ -94,7 +49,7 @@ class Extender:
         self._troubles: deque[tuple[BindRequest, str, str]] = deque(maxlen=256)
 
     def _offer(self, args: Any) -> tuple[Pod, list[str]]:
-        shapes.check(_Offer, args)
+        shapes.check(wire.Offer, args)
         names = args.get("NodeNames")
         if names is None:
             if args.get("Nodes") is None:
@@ -136,7 +91,7 @@ class Extender:
         return [{"Host": name, "Score": score} for name, score in zip(names, scores, strict=True)], "scored"
 
     async def preempt(self, args: Any) -> Answer:
-        shapes.check(_Preemption, args)
+        shapes.check(wire.Preemption, args)
         pod = read_pod(args["Pod"], self.view.config)
         offered = args.get("NodeNameToMetaVictims") or args.get("NodeNameToVictims") or {}
         kept = {}
@@ -148,7 +103,7 @@ class Extender:
         return {"NodeNameToMetaVictims": kept}, "passed" if kept else "refused"
 
     async def bind(self, args: Any) -> Answer:
-        shapes.check(_Bind, args)
+        shapes.check(wire.Bind, args)
         request = BindRequest(args["PodNamespace"], args["PodName"], args.get("PodUID", ""), args["Node"])
         for field in ("PodNamespace", "PodName", "Node"):
             if not args[field]:

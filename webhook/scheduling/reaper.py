@@ -16,6 +16,7 @@ log = structlog.get_logger()
 
 GRACE_SECONDS = 2.0  # A bind and the watch normally agree by then.
 OVERDUE_SECONDS = 6.0  # Longer than the scheduler waits for a bind.
+_LASTING_SECONDS, _SELDOM_SECONDS = 60.0, 10.0
 _TICK_SECONDS = 0.1
 _WORKERS = 8
 
@@ -64,7 +65,8 @@ class Reaper:
         if not doubts:
             return
         self._doubts[node] = doubts
-        self.due[node] = now + GRACE_SECONDS
+        # A pod whose labels were taken off stays in doubt for life, and is looked at less often.
+        self.due[node] = now + (GRACE_SECONDS if now - max(doubts.values()) < _LASTING_SECONDS else _SELDOM_SECONDS)
         ripe = [
             doubt
             for doubt, since in doubts.items()

@@ -6,7 +6,8 @@ PodScheduled condition, and at a start every node counts as just opened.
 
 import asyncio
 import time
-from contextlib import suppress
+
+import structlog
 
 from webhook.cluster.errors import ApiError
 from webhook.cluster.records import Pod
@@ -14,6 +15,8 @@ from webhook.domain.fit import Demand
 from webhook.scheduling.board import Board
 from webhook.scheduling.ledger import Ledger
 from webhook.scheduling.policy import barred, demand_of
+
+log = structlog.get_logger()
 
 TICK_SECONDS = 0.1
 ROUND_SECONDS = 1.0
@@ -32,7 +35,8 @@ class Waker:
         self._view.on_departure.append(lambda pod: self.forget(pod.uid))
 
     def _open(self, node: str) -> None:
-        self._openings[node] = time.monotonic()
+        if node in self._view.nodes:
+            self._openings[node] = time.monotonic()
 
     def open_all(self) -> None:
         self._openings = dict.fromkeys(self._view.nodes, time.monotonic())
@@ -86,10 +90,15 @@ class Waker:
         self._tried = {uid: when for uid, when in self._tried.items() if uid in waiting or now - when < OPENING_SECONDS}
 
     async def _touch(self, pod: Pod) -> None:
-        # At the cached version, so that a pod which has moved on is left alone. After a failure it is still due.
+        """At the cached version, so that a pod which has moved on is left alone."""
         started = time.monotonic()
-        with suppress(ApiError, TimeoutError):
+        try:
             async with asyncio.timeout(5):
                 await self._ledger.store.touch(pod.occupant())
-            self._tried[pod.uid] = max(started, self._tried.get(pod.uid, 0))
             self._ledger.counts["touched"] += 1
+        except (ApiError, TimeoutError) as error:
+            if not isinstance(error, ApiError) or error.passing:
+                return  # It is still due.
+            if error.status != 404:
+                log.warning("pod could not be woken", pod=pod.title, error=str(error))
+        self._tried[pod.uid] = max(started, self._tried.get(pod.uid, 0))

@@ -1,6 +1,5 @@
 """The running server's state, and what each route answers."""
 
-import asyncio
 import time
 from functools import partial
 from typing import Any
@@ -21,10 +20,8 @@ from webhook.cluster.snapshot import load_snapshot
 from webhook.cluster.store import LiveStore
 from webhook.cluster.view import View, key_of
 from webhook.cluster.watch import Watch
-from webhook.config.load import Source
-from webhook.domain.errors import BadInput
 from webhook.domain.tree import Json, dig
-from webhook.expanders.chain import Chain, load_chain
+from webhook.expanders.chain import Chain
 from webhook.files.objects import read_objects
 from webhook.pki.identity import Identity
 from webhook.reports.status import conditions_of, state
@@ -32,6 +29,7 @@ from webhook.scheduling.extender import Extender
 from webhook.server.metrics import Metrics
 from webhook.server.monitor import Monitor
 from webhook.server.options import Options
+from webhook.server.reloading import ConfigFile
 from webhook.server.tasks import Tasks
 
 log = structlog.get_logger()
@@ -43,10 +41,8 @@ _MAX_CONDITIONS = 50
 
 class App:
     def __init__(self, options: Options, api: Api | None) -> None:
-        self._source: Source = options.source
-        self._config_bytes = self._source.read()
-        self._config_fault: BadInput | None = None
-        self.chain: Chain = load_chain(self._source, self._config_bytes)
+        self._config = ConfigFile(options.source)
+        self.chain = self._config.first
         self.view = View(self.chain.config)
         self.tasks = Tasks()
         self.identity = Identity()
@@ -85,8 +81,8 @@ class App:
         keep("waker", self.extender.waker.run)
         keep("events", self.extender.report_troubles)
         keep("audit", self._audit, _AUDIT_SECONDS)
-        if self._source.path not in (None, "-"):
-            keep("config", self._reload, 1)
+        if self._config.can_change:
+            keep("config", partial(self._config.reload, self._use), 1)
 
     async def _watch(self, watch: Watch) -> None:
         if watch.kind is kinds.POD:
@@ -105,23 +101,6 @@ class App:
     @property
     def ready(self) -> bool:
         return self.view.synced and self.listening and not self.draining
-
-    async def _reload(self) -> None:
-        """Compares contents, so it does not matter how the file was replaced."""
-        data = self._source.read()
-        if data != self._config_bytes:
-            await asyncio.sleep(0.1)
-            if data != self._source.read():
-                return  # It is still being written.
-            self._config_bytes, self._config_fault = data, None
-            try:
-                if not data.strip():  # More likely a failed write than a wish to drop every guard.
-                    raise BadInput(f"{self._source.name} is empty; write {{}} for the defaults")
-                self._use(await asyncio.to_thread(load_chain, self._source, data))
-            except BadInput as error:
-                self._config_fault = BadInput(f"{error}; the previous config stays in force")
-        if self._config_fault:
-            raise BadInput(*self._config_fault.args)
 
     def _use(self, chain: Chain) -> None:
         previous, self.chain = self.chain, chain

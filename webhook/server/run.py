@@ -14,16 +14,24 @@ from webhook.cluster.api import Api
 from webhook.scheduling.extender import BIND_SECONDS
 from webhook.server.app import App
 from webhook.server.certificates import keep_certificates
+from webhook.server.listener import Listener
 from webhook.server.options import Options
-from webhook.server.transport import MAX_EXTENDER_BYTES, MAX_REVIEW_BYTES, JsonRoutes, Listener
+from webhook.server.transport import MAX_EXTENDER_BYTES, MAX_REVIEW_BYTES, JsonRoutes
 
 log = structlog.get_logger()
 
 
 async def serve(options: Options) -> None:
     stop = asyncio.Event()
+    hurry = asyncio.Event()  # Ctrl-C, or a second signal, cuts the drain short.
+
+    def on_signal(number: int) -> None:
+        if stop.is_set() or number == signal.SIGINT:
+            hurry.set()
+        stop.set()
+
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
     _prepare_process()
     async with AsyncExitStack() as stack:
         api = None if options.objects else await stack.enter_async_context(Api(options.kubeconfig))
@@ -37,14 +45,13 @@ async def serve(options: Options) -> None:
             return
         listeners = starting.result()
         await stopping
-        # Endpoints take a moment to drop us, so keep serving. A second signal cuts that short.
+        # Endpoints take a moment to drop us, so keep serving.
         log.info("draining", seconds=options.drain_seconds)
         app.draining = True
         for listener in listeners:
             listener.draining = True
-        stop.clear()
         with suppress(TimeoutError):
-            await asyncio.wait_for(stop.wait(), options.drain_seconds)
+            await asyncio.wait_for(hurry.wait(), options.drain_seconds)
     log.info("stopped")
 
 

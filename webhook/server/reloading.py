@@ -1,0 +1,37 @@
+"""Turns a changed config file into a whole new chain."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+
+from webhook.config.load import Source
+from webhook.domain.errors import BadInput
+from webhook.expanders.chain import Chain, load_chain
+
+
+class ConfigFile:
+    def __init__(self, source: Source) -> None:
+        self._source, self._data = source, source.read()
+        self._fault = ""
+        self.first = load_chain(source, self._data)
+        # A pipe, such as the shell's <(...), can be read only once.
+        self.can_change = source.path is not None and Path(source.path).is_file()
+
+    async def reload(self, use: Callable[[Chain], None]) -> None:
+        """Compares contents, so it does not matter how the file was replaced. Raises BadInput while it is bad."""
+        data = self._source.read()
+        if data != self._data:
+            await asyncio.sleep(0.1)
+            if data == self._source.read():  # Otherwise it is still being written.
+                self._data, self._fault = data, await self._try(data, use)
+        if self._fault:
+            raise BadInput(f"{self._fault}; the previous config stays in force")
+
+    async def _try(self, data: bytes, use: Callable[[Chain], None]) -> str:
+        if not data.strip():  # More likely a failed write than a wish to drop every guard.
+            return f"{self._source.name} is empty; write {{}} for the defaults"
+        try:
+            use(await asyncio.to_thread(load_chain, self._source, data))
+        except BadInput as error:
+            return str(error)
+        return ""
