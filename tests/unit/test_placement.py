@@ -64,6 +64,12 @@ def test_too_many_terms_are_refused():
     assert codes(admit(o.worker(affinity=requiring(*many)), [o.dataset(terms=other)])) == ["too_many_terms"]
 
 
+def test_terms_that_would_combine_to_too_many_bytes_are_refused():
+    wide = {"matchExpressions": [o.is_in("host", *map(str, range(10_000)))]}
+    cluster = [o.dataset(terms=[term(f"j{n}") for n in range(100)])]
+    assert "bytes" in admit(o.worker(affinity=requiring(wide)), cluster).message
+
+
 def test_what_a_person_edited_since_is_theirs_and_stays():
     edited = mutated(o.worker())
     edited["metadata"]["annotations"][o.LEVEL] = "reclaimed_cores"

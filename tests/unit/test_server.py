@@ -257,3 +257,22 @@ def test_a_configmaps_symlink_swap_reloads_the_chain(tmp_path, certs):
         project(tmp_path / "volume", {"config.yaml": b""})
         assert "is empty" in until(lambda: server.status()["conditions"])[0]
         assert "patch" in server.ask("/mutate", o.review(o.pod()))["response"]
+
+
+def test_costly_requests_stay_within_the_cap_on_memory_and_time(server):
+    for items in ([1] * 3_000_000, [{}] * 1_500_000):
+        assert (
+            server.post("/mutate", json.dumps(o.review(o.pod(containers=items)), separators=(",", ":")).encode()).status
+            == 400
+        )
+    deep = json.dumps(o.review(*(o.statefulset(o.worker(unknown="here")),) * 2)).replace(
+        '"here"', "[" * 1010 + "]" * 1010
+    )
+    assert server.post("/mutate", deep.encode()).status in (200, 400)
+    for slot, spec in (
+        ("toleration", {"tolerations": [{"key": "x" * 3_000_000}]}),
+        ("matchFields:1", {"containers": [{"name": "c"}] * 50_000}),
+    ):
+        record = json.dumps({"v": 1, "edits": [["add", slot, None, "0", 0]] * 3000})
+        response = server.ask("/mutate", o.review(o.worker(annotations={o.APPLIED: record}, **spec)))["response"]
+        assert any("cannot be read" in warning for warning in response["warnings"])

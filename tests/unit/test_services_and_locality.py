@@ -134,3 +134,9 @@ def test_a_missing_dataset_is_a_warning_unless_a_requirement_cannot_be_built():
     long = "d" * 44
     assert codes(admit(o.application(long, required=[long]), [o.volume_claim(long)])) == ["locality_unknown"]
     assert codes(admit(o.application(long), [o.volume_claim(long)])) == []
+
+
+def test_a_dataset_with_too_many_zones_adds_no_preferences():
+    terms = [{"matchExpressions": [o.is_in(ZONE, str(n))]} for n in range(100)]
+    verdict = admit(o.application("data"), [o.dataset(terms=terms, runtime="alluxio"), o.volume_claim()])
+    assert affinity(verdict.result) is None and "too many preferences" in verdict.warnings[0]

@@ -20,7 +20,9 @@ from webhook.expanders.draft import Draft
 
 FORMAT = 1
 MAX_BYTES = 128 * 1024
-_MAX_COMPARISONS = 100_000
+# What undoing may cost, in bytes looked at. A genuine record needs a small part of it.
+_MAX_WORK = 32 * 2**20
+_STEP_WORK = 256
 _KEYS = {
     "label": (keys.PLACEMENT, keys.INJECT),
     "spec": ("schedulerName",),
@@ -37,19 +39,23 @@ class Stripped(NamedTuple):
     broken: bool = False
 
 
-def _digest(value: Any) -> str:
-    return zlib.crc32(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).to_bytes(4).hex()
+def _canonical(value: Any) -> bytes:
+    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+
+
+def _digest(canonical: bytes) -> str:
+    return zlib.crc32(canonical).to_bytes(4).hex()
 
 
 def write_record(draft: Draft) -> int:
     """Put the record of the draft's edits on it, and return its size."""
-    edits = [[e.action, e.slot, e.key, _digest(e.value), e.made, *e.before] for e in draft.edits]
+    edits = [[e.action, e.slot, e.key, _digest(_canonical(e.value)), e.made, *e.before] for e in draft.edits]
     record: Json = {"v": FORMAT, "edits": edits}
     if made := draft.open_annotations():
         record["made"] = made
     if draft.main_matters and not draft.is_template:
         record["first"] = draft.subject.first_container or containers_of(draft.pod)[0].get("name", "")
-    text = orjson.dumps(record, option=orjson.OPT_SORT_KEYS)
+    text = _canonical(record)
     draft.annotations[keys.APPLIED] = text.decode()
     return len(text)
 
@@ -76,7 +82,7 @@ def _strip(pod: Json, record: Any) -> Stripped:
     undoing = _Undoing(pod)
     undoing.remove_record(made)
     for action, slot, key, digest, made, *before in reversed(edits):
-        if path := slots.locate(undoing.tree.root, slot):
+        if path := undoing.locate(slot):
             if action in ("set", "unset"):
                 undoing.entry(path, key, digest, before)
             else:
@@ -106,7 +112,20 @@ def _well_formed(edit: Any) -> bool:
 class _Undoing:
     def __init__(self, pod: Json) -> None:
         self.tree = Tree(pod)
-        self._comparisons = 0
+        self._work = 0
+
+    def _spend(self, work: int) -> None:
+        self._work += work
+        if self._work > _MAX_WORK:
+            raise BadInput("too much work")
+
+    def _matches(self, value: Any, digest: str) -> bool:
+        self._spend(len(canonical := _canonical(value)) + _STEP_WORK)
+        return _digest(canonical) == digest
+
+    def locate(self, slot: str) -> Path | None:
+        self._spend(len(containers_of(self.tree.root)) * _STEP_WORK)
+        return slots.locate(self.tree.root, slot)
 
     def remove_record(self, made: int) -> None:
         path = slots.MAPS["annotation"]
@@ -114,7 +133,7 @@ class _Undoing:
         self.tree.prune(path, made)
 
     def entry(self, path: Path, key: str, digest: str, before: list[Any]) -> None:
-        if _digest(dig(self.tree.root, *path, key)) == digest:
+        if self._matches(dig(self.tree.root, *path, key), digest):
             entries, _ = self.tree.open(path)
             if before:
                 entries[key] = before[0]
@@ -124,10 +143,7 @@ class _Undoing:
     def item(self, path: Path, action: str, place: int, digest: str, before: list[Any]) -> None:
         items = dig(self.tree.root, *path) or []
         for index in reversed(range(len(items))):
-            self._comparisons += 1
-            if self._comparisons > _MAX_COMPARISONS:
-                raise BadInput("too much work")
-            if _digest(items[index]) == digest:
+            if self._matches(items[index], digest):
                 items, _ = self.tree.open(path, list)
                 if action == "add":
                     del items[index]

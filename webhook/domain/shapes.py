@@ -5,9 +5,12 @@ from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import SchemaValidator
 from typing_extensions import TypedDict
 
 from webhook.domain.errors import BadInput, printable, quoted
+
+MAX_ITEMS = 100_000
 
 Strings = dict[str, str | None] | None
 
@@ -127,9 +130,19 @@ class Workload(Object, total=False):
     spec: WorkloadSpec | None
 
 
+def _bounded(schema: Any) -> Any:
+    """Stop at the first fault: an error for each of a million items would take a gigabyte."""
+    if isinstance(schema, list):
+        return [_bounded(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    limits = {"fail_fast": True, "max_length": MAX_ITEMS} if schema.get("type") in ("list", "dict") else {}
+    return {key: _bounded(value) for key, value in schema.items()} | limits
+
+
 @cache
 def _validator(shape: type) -> Callable[..., object]:
-    return TypeAdapter(shape).validator.validate_python
+    return SchemaValidator(_bounded(TypeAdapter(shape).core_schema)).validate_python
 
 
 def field_name(location: tuple[str | int, ...]) -> str:
@@ -146,6 +159,8 @@ def check(shape: type, value: object, where: str = "") -> None:
         field = field_name((where, *first["loc"]) if where else first["loc"]) or "the document"
         if first["type"] == "missing":
             raise BadInput(f"{field} is missing") from None
+        if first["type"] == "too_long":
+            raise BadInput(f"{field}: {first['msg']}") from None
         found = first["input"]
         shown = "a map" if isinstance(found, dict) else "a list" if isinstance(found, list) else quoted(found)
         raise BadInput(f"{field}: {first['msg'].replace('Input should', 'must')}, not {shown}") from None

@@ -9,7 +9,7 @@ from webhook.domain.datasets import CACHE_PREFIX, Dataset, Runtime, VolumeClaim,
 from webhook.domain.errors import Refusal, quoted
 from webhook.domain.tree import Json, dig
 from webhook.expanders.draft import Draft
-from webhook.expanders.terms import require_all
+from webhook.expanders.terms import MAX_EXPRESSIONS, MAX_TERMS, require_all
 
 MAX_CLAIMS = 256
 _NO_CACHE = affinity.node_preference(100, {"key": keys.DATASET_COUNT, "operator": "DoesNotExist"})
@@ -65,6 +65,9 @@ class LocalityStage:
         wishes = [(self._settings.cache_weight, affinity.is_in(mount.cache_key, "true"))] if mount.cache_key else []
         expressions = [item for term in mount.cache_terms for item in term.get("matchExpressions", ())]
         wishes += [(t.weight, item) for t in self._settings.tiers for item in expressions if item.get("key") == t.key]
+        if len(wishes) > MAX_EXPRESSIONS or len(draft.items("nodePreferred")) + len(wishes) > MAX_TERMS:
+            draft.warn(f"Dataset {quoted(mount.dataset)} would add too many preferences, and adds none")
+            return
         for weight, expression in wishes:
             draft.add_once("nodePreferred", affinity.node_preference(weight, expression), why)
 

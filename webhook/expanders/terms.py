@@ -1,5 +1,7 @@
 """Adding required node affinity. Terms are alternatives, so a new demand has to go into each."""
 
+import orjson
+
 from webhook.domain.affinity import Condition, clean_term, conditions, lacking
 from webhook.domain.errors import Refusal
 from webhook.domain.tree import Json
@@ -7,12 +9,17 @@ from webhook.expanders.draft import Draft
 
 MAX_TERMS = 512
 MAX_EXPRESSIONS = 64
+MAX_BYTES = 2**20
 _SLOT = "nodeRequired"
 
 
 def require_any(draft: Draft, options: list[Json], why: str) -> None:
     """Make one of `options` hold as well as the pod's own terms, by combining them pairwise."""
     own = list(draft.items(_SLOT))
+    _check_size(max(len(own), len(options)))
+    size = len(orjson.dumps(own)) * len(options) + len(orjson.dumps(options)) * max(len(own), 1)
+    if size > MAX_BYTES:
+        raise Refusal("too_many_terms", f"required node affinity could take {size} bytes; allowed: {MAX_BYTES}")
     wanted = [conditions(option) for option in options]
     # An empty term matches no node, and must not be given something to match.
     unmet = [

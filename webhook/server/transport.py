@@ -78,7 +78,7 @@ class JsonRoutes:
             return body, outcome
         except orjson.JSONDecodeError as error:
             raise _Rejected(400, f"the body is not JSON: {error}") from None
-        except orjson.JSONEncodeError:
+        except (orjson.JSONEncodeError, RecursionError):
             raise _Rejected(400, "the body is nested too deeply") from None
         except BadInput as error:
             raise _Rejected(400, str(error)) from None
