@@ -64,9 +64,9 @@ def rival(folder: Path, port: int, *command: object) -> Iterator[int]:
         process.kill()
 
 
-def python_rival(folder: Path, certs: Path, module: str) -> Any:
+def python_rival(folder: Path, certs: Path, module: str, *arguments: str) -> Any:
     port = free_port()
-    return rival(folder, port, sys.executable, "-m", f"benchmarks.rivals.{module}", certs, port)
+    return rival(folder, port, sys.executable, "-m", f"benchmarks.rivals.{module}", certs, port, *arguments)
 
 
 @contextmanager

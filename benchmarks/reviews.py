@@ -29,6 +29,7 @@ from tests.harness.processes import free_port
 from tests.harness.programs import program
 
 BARE, BERTH, RULES, CEL = "Bare aiohttp", "Berth", "Berth, 50 rules", "Berth, 50 rules, 10 with CEL"
+ROUTED = "Bare aiohttp, with a router"
 SECONDS = 8
 rates: dict[str, float] = {}
 
@@ -51,7 +52,7 @@ def _rules(with_cel: bool) -> dict[str, Any]:
 def _check(name: str, reply: bytes) -> None:
     response = json.loads(reply)["response"]
     assert response["allowed"] and response["uid"] == REVIEW["request"]["uid"] and not response.get("warnings"), name
-    if name != BARE:
+    if name not in (BARE, ROUTED):
         pod = jsonpatch.apply_patch(REVIEW["request"]["object"], json.loads(base64.b64decode(response["patch"])))
         assert pod["spec"]["affinity"]["podAntiAffinity"][o.REQUIRED] == [o.WIDE_TERM], name
         assert "fluid.io/f-ml-training-imagenet" in json.dumps(pod["spec"]["affinity"]["nodeAffinity"]), name
@@ -75,6 +76,7 @@ def _load(folder: Path, certs: Path, name: str, port: int, seconds: int) -> dict
 def measure(folder: Path, certs: Path) -> list[Row]:
     with ExitStack() as stack:
         ports = {BARE: stack.enter_context(python_rival(folder, certs, "bare"))}
+        ports[ROUTED] = stack.enter_context(python_rival(folder, certs, "bare", "routed"))
         for name, config in {BERTH: {}, RULES: _rules(False), CEL: _rules(True)}.items():
             server = Server(
                 folder, certs, f"--objects={HERE}/review-worker-dataset.json", config=config, command=PINNED_BERTH
@@ -98,6 +100,7 @@ def measure(folder: Path, certs: Path) -> list[Row]:
     return [
         *(Row(f"Reviews: {n}", f"{rate[n]:,.0f} a second; median {p50[n]:.1f} ms, p99 {p99[n]:.1f} ms") for n in ports),
         Row("Berth ÷ bare aiohttp", f"{of_bare:.2f}", "at least 0.6", of_bare >= 0.6),
+        Row("Berth ÷ bare aiohttp with a router", f"{rate[BERTH] / rate[ROUTED]:.2f}"),
         Row("Berth ÷ OPA", f"{of_opa:.1f}", "at least 2", of_opa >= 2),
         Row("Berth's p99 ÷ its median", f"{tail:.1f}", "under 3", tail < 3),
         Row("50 rules ÷ none", f"{(kept := rate[RULES] / rate[BERTH]):.2f}", "at least 0.8", kept >= 0.8),

@@ -1,4 +1,4 @@
-"""The least that aiohttp on uvloop can do: parse, and say yes. It uses the same low-level server as Berth."""
+"""The least that aiohttp on uvloop can do: parse, and say yes."""
 
 import asyncio
 import ssl
@@ -19,11 +19,16 @@ async def handle(request: web.BaseRequest) -> web.Response:
     return web.Response(body=orjson.dumps(answer), content_type="application/json")
 
 
-async def main(certs: str, port: str) -> None:
+async def main(certs: str, port: str, form: str = "") -> None:
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(f"{certs}/tls.crt", f"{certs}/tls.key")
-    server = web.Server(handle, access_log=None)
-    await (await asyncio.get_running_loop().create_server(server, "127.0.0.1", int(port), ssl=tls)).serve_forever()
+    app = web.Application()
+    app.router.add_post("/mutate", handle)
+    routed = web.AppRunner(app, access_log=None)
+    runner = routed if form == "routed" else web.ServerRunner(web.Server(handle, access_log=None))
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", int(port), ssl_context=tls).start()
+    await asyncio.Event().wait()
 
 
 if __name__ == "__main__":

@@ -124,6 +124,10 @@ def test_with_every_replica_down_nothing_else_is_blocked_and_the_switch_works(si
     site.kubelet.images_pull = True
     site.settle()
     until(lambda: is_mutating(plane), "Berth to start again, though it fails closed")
+    assert not site.forbidden()
+    site.uninstalled = True
+    site.helm("uninstall", "berth", helm="helm3")
+    assert not plane.items(WEBHOOKS)
 
 
 def test_adopting_disturbs_no_worker_and_removing_strands_no_pod(site):

@@ -15,8 +15,8 @@ from tests.harness.shared import shared
 SCHEDULERS = ("first", "second")
 
 
-def start(rig, replicas, claims):
-    servers = rig.replicas(replicas, **({} if claims else {"command": altered("no-claims")}))
+def start(rig, replicas, claims, **settings):
+    servers = rig.replicas(replicas, **settings, **({} if claims else {"command": altered("no-claims")}))
     for name in SCHEDULERS:
         rig.scheduler(*servers, name=name)
         rig.plane.delete(rig.placed(rig.plane.create(o.pod(f"is-{name}-up", schedulerName=name))))
@@ -82,7 +82,7 @@ def from_katalyst(rig):
 def test_no_nic_is_ever_oversold(rig, inventory, claims):
     plane, dice = rig.plane, random.Random(5)
     nics = inventory(rig)
-    doomed, _ = start(rig, 2, claims)
+    doomed, _ = start(rig, 2, claims, kubeconfig=rig.proxy(delay=0.5).kubeconfig)
     pods = []
     for number in range(120):
         wish = dice.choice(["host_ns", "anti_host_ns", "host_ns_preferred", "anti_host_ns_preferred"])

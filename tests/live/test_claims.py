@@ -188,11 +188,11 @@ def test_few_pods_are_touched_for_one_freed_node(rig):
     server = rig.berth()
     rig.scheduler(server)
     holder = rig.placed(plane.create(waiting("holder")))
-    plane.create_all([waiting(f"late-{n}") for n in range(40)])
-    until(lambda: server.metrics()["berth_pods_refused",] == 40)
+    plane.create_all([waiting(f"late-{n}") for n in range(150)])
+    until(lambda: server.metrics()["berth_pods_refused",] == 150)
     plane.delete(holder)
     until(lambda: any(map(node_of, plane.pods())))
-    assert server.metrics()["berth_wakes_total",] < 40
+    assert server.metrics()["berth_wakes_total",] < 75
 
 
 @pytest.fixture

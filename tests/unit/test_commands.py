@@ -151,6 +151,8 @@ def test_colour_is_for_terminals_without_no_color():
     assert "\x1b[35m" in on_a_terminal("status", *CLUSTER, NO_COLOR="")
     assert not re.search(r"\x1b\[[\d;]*3\dm", on_a_terminal("status", *CLUSTER, NO_COLOR="1"))
     assert "\x1b" not in run("status", *CLUSTER).stdout
+    odd = json.dumps(o.node("nœud")).encode()
+    assert "n\\u0153ud" in berth("status", "--objects=-", stdin=odd, env={"PYTHONIOENCODING": "ascii"}).stdout
     assert "#########." in berth("status", *CLUSTER, env={"PYTHONIOENCODING": "ascii"}).stdout
 
 
@@ -159,3 +161,8 @@ def test_the_readme_shows_real_output():
     assert len(shown) == 2
     for command, output in shown:
         assert run(*command.split()).stdout == output
+
+
+def test_an_empty_file_earns_a_warning(tmp_path):
+    (empty := tmp_path / "empty.yaml").touch()
+    assert run("audit", "--objects", empty, "--config", empty).stderr.count("empty.yaml is empty") == 2

@@ -101,6 +101,6 @@ async def test_waking_starts_with_one_pod_by_priority_widens_and_ends(monkeypatc
             rounds.append([pod.name for pod in await waker.choose(clock[0])])
             for name in rounds[-1]:
                 waker.refused(f"default/{name}")
-    assert rounds[:2] == [["p29"], ["p28", "p27", "p26", "p25"]]
+    assert rounds[:2] == [["p29"], ["p28", "p27"]]
     touches = [name for names in rounds for name in names]
     assert sorted(touches) == sorted([f"p{n}" for n in range(30)] * 2)

@@ -1,6 +1,8 @@
 """Reports for a terminal. Users' text is never read as markup, and colour is left out of pipes."""
 
+import io
 import json
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
@@ -29,13 +31,14 @@ _FIELDS = {
 
 class _Page:
     def __init__(self, show_all: bool) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         terminal = Console()
         self.console = terminal if terminal.is_terminal else Console(width=400)
         self._show_all = show_all
 
     def line(self, text: str = "", style: str = "") -> None:
-        encoding = self.console.encoding
-        self.console.print(Text(printable(text).encode(encoding, "replace").decode(encoding), style), soft_wrap=True)
+        self.console.print(Text(printable(text), style), soft_wrap=True)
 
     def heading(self, text: str) -> None:
         self.line()

@@ -11,7 +11,7 @@ from webhook.config.model import Config
 from webhook.config.network import flag_name
 from webhook.domain.errors import BadInput, not_one_of, quoted
 from webhook.domain.shapes import field_name
-from webhook.files.documents import display_name, parse, read_bytes
+from webhook.files.documents import Warn, display_name, parse, read_bytes
 
 
 class Source(NamedTuple):
@@ -19,6 +19,7 @@ class Source(NamedTuple):
 
     path: str | None
     flags: Mapping[str, str]
+    warn: Warn | None = None
 
     @property
     def name(self) -> str:
@@ -28,7 +29,10 @@ class Source(NamedTuple):
         return read_bytes(self.path) if self.path else b""
 
     def load(self, data: bytes | None = None) -> Config:
-        documents = parse(self.read() if data is None else data, self.name)
+        data = self.read() if data is None else data
+        if self.path and self.warn and not data.strip():
+            self.warn(f"{self.name} is empty, so the defaults apply")
+        documents = parse(data, self.name)
         if len(documents) > 1:
             raise BadInput(f"{documents[1].where}: a config file holds one document")
         values = documents[0].value if documents else {}

@@ -69,7 +69,7 @@ class Waker:
             latest = max(t + SECOND_TOUCH_SECONDS if now - t >= SECOND_TOUCH_SECONDS else t for t in times)
             due = [pod for pod in pods if self._tried.get(pod.uid, 0) < latest]
             due.sort(key=lambda pod: (-pod.priority, self._tried.get(pod.uid, 0)))
-            chosen += due[: len(times) * 4 ** max(0, min(int(now - min(times)), 4))]
+            chosen += due[: len(times) * 2 ** max(0, min(int(now - min(times)), 7))]
         if not chosen:
             self._expire(now)
         return sorted(chosen, key=lambda pod: -pod.priority)[:MAX_TOUCHES]
