@@ -72,13 +72,12 @@ def soak(folder: Path, minutes: float) -> None:
             plane.delete(pod)
         until(lambda: not any(server.metrics()["berth_claim_entries",] for server in servers), "the claims to empty")
         assert not any("crashed" in server.output() for server in servers)
-    fifth = len(samples) // 5  # The first is for warming up.
+    size, grown = len(samples) // 5, []
     for name, slack in (("MiB", 3), ("tasks", 5), ("claim entries", PODS * 0.1)):
-        early, late = (
-            median(sample[name] for sample in part) for part in (samples[fifth : 2 * fifth], samples[-fifth:])
-        )
-        print(f"{name}: {early:.1f} in the second fifth of the run, {late:.1f} in the last")
-        assert late <= early + slack, f"{name} grew"
+        fifths = [median(sample[name] for sample in samples[n * size : (n + 1) * size]) for n in range(5)]
+        print(f"{name}, by fifth of the run: {', '.join(f'{value:.1f}' for value in fifths)}")
+        grown += [name] * (fifths[4] > fifths[1] + slack)  # The first fifth is for warming up.
+    assert not grown, f"growth in {', '.join(grown)}"
 
 
 if __name__ == "__main__":

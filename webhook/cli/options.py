@@ -68,9 +68,8 @@ def with_config(command: Callable[..., None]) -> Callable[..., None]:
 
     def run(config: str | None, **arguments: Any) -> None:
         flags = {name: arguments.pop(name) for name in KatalystFlags.model_fields}
-        command(
-            Source(config, {name: str(value) for name, value in flags.items() if value is not None}, warn), **arguments
-        )
+        given = {name: str(value) for name, value in flags.items() if value is not None}
+        command(Source(config, given, warn), **arguments)
 
     parameters = [*list(inspect.signature(command).parameters.values())[1:], *_config_parameters()]
     run.__name__, run.__doc__ = command.__name__, command.__doc__

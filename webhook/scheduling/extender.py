@@ -46,7 +46,11 @@ class Extender:
         self.waker = Waker(self.board, self.ledger)
         self._on_offer = on_offer
         self._recent: dict[str, Pod] = {}  # Pods just filtered, which the watch may not show yet.
+        view.on_departure.append(self._forget)
         self._troubles: deque[tuple[BindRequest, str, str]] = deque(maxlen=256)
+
+    def _forget(self, pod: Pod) -> None:
+        self._recent.pop(pod.uid, None)
 
     def _offer(self, args: Any) -> tuple[Pod, list[str]]:
         shapes.check(wire.Offer, args)
@@ -63,7 +67,7 @@ class Extender:
             return {"Error": _UNSYNCED}, "error"
         if self._on_offer:
             self._on_offer(args["Pod"])
-        elif pod.version:
+        elif pod.version and pod.uid not in self.view.pods:
             self._recent[pod.uid] = pod
             if len(self._recent) > _MAX_RECENT:
                 del self._recent[next(iter(self._recent))]

@@ -32,7 +32,7 @@ async def serve(options: Options) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
-    _prepare_process()
+    _allow_many_connections()
     async with AsyncExitStack() as stack:
         api = None if options.objects else await stack.enter_async_context(Api(options.kubeconfig))
         app = App(options, api)
@@ -55,12 +55,10 @@ async def serve(options: Options) -> None:
     log.info("stopped")
 
 
-def _prepare_process() -> None:
+def _allow_many_connections() -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    # Parsed JSON has no cycles, so frequent collections would only walk it for nothing.
-    gc.set_threshold(20_000, 20, 50)
 
 
 async def _start(app: App, options: Options, api: Api | None, stack: AsyncExitStack) -> list[Listener]:
