@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import resource
 import signal
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -16,6 +15,7 @@ from webhook.server.app import App
 from webhook.server.certificates import keep_certificates
 from webhook.server.listener import Listener
 from webhook.server.options import Options
+from webhook.server.process import allow_many_connections, return_memory
 from webhook.server.transport import MAX_EXTENDER_BYTES, MAX_REVIEW_BYTES, JsonRoutes
 
 log = structlog.get_logger()
@@ -32,7 +32,7 @@ async def serve(options: Options) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
-    _allow_many_connections()
+    allow_many_connections()
     async with AsyncExitStack() as stack:
         api = None if options.objects else await stack.enter_async_context(Api(options.kubeconfig))
         app = App(options, api)
@@ -53,12 +53,6 @@ async def serve(options: Options) -> None:
         with suppress(TimeoutError):
             await asyncio.wait_for(hurry.wait(), options.drain_seconds)
     log.info("stopped")
-
-
-def _allow_many_connections() -> None:
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 async def _start(app: App, options: Options, api: Api | None, stack: AsyncExitStack) -> list[Listener]:
@@ -87,6 +81,7 @@ async def _start(app: App, options: Options, api: Api | None, stack: AsyncExitSt
     gc.collect()
     gc.freeze()  # Modules never become garbage; a full collection need not visit them.
     app.start()
+    app.tasks.keep("memory", return_memory, 10)
     if api and options.scheduler_version:
         app.tasks.keep("versions", partial(app.monitor.compare_versions, api, options.scheduler_version), 300)
     app.listening = True
