@@ -1,6 +1,7 @@
 """Levels, enhancements, rules, guards and plug-ins."""
 
 import json
+from itertools import chain, combinations_with_replacement
 
 import pytest
 
@@ -8,6 +9,8 @@ from tests.harness import objects as o
 from tests.harness.offline import admit, annotations, codes, config_of, mutated
 from webhook.domain.errors import BadInput
 from webhook.expanders.chain import Chain
+from webhook.expanders.draft import Draft, Subject
+from webhook.expanders.rules import Rules
 
 MEMORY, CLASS = o.K + "memory_enhancement", o.K + "net_class_id"
 SELECTORS = {"levelSelectors": {"reclaimed_cores": {"example.com/tier": "batch"}}}
@@ -146,6 +149,29 @@ def test_the_first_alias_is_read_and_defaults_fill_what_no_family_has():
 def test_a_condition_that_fails_on_a_pod_is_a_warning_and_no_match(when):
     verdict = admit(o.pod(), config={"qos": {"rules": [{"name": "odd", "when": when, "level": "system_cores"}]}})
     assert not verdict.patch and "rule odd was skipped" in verdict.warnings[0]
+
+
+def test_conditions_give_together_what_each_gives_alone():
+    many_steps = "[0,1,2,3,4,5,6,7].all(a, " * 4 + "true" + ")" * 4  # Within the limit alone, but not three times.
+    conditions = ["true", "false // why", "object.spec.absent == 1", "object.metadata.name", many_steps, None]
+
+    def outcome(named):
+        rules = [{"name": name, "when": when, "level": "system_cores"} for name, when in named]
+        draft = Draft(Subject(o.pod(), "default", {}, []))
+        return [
+            rule.title for rule in Rules(config_of({"qos": {"rules": rules}}).qos.rules).matching(draft, None)
+        ], draft.warnings
+
+    assert outcome([("a", many_steps)]) == (["rule a"], [])
+    for chosen in combinations_with_replacement(conditions, 4):
+        named = list(zip("abcd", chosen, strict=True))
+        titles, warnings = zip(*(outcome([rule]) for rule in named), strict=True)
+        assert outcome(named) == (list(chain(*titles)), list(chain(*warnings))), chosen
+
+
+def test_conditions_too_long_to_run_together_still_match():
+    rules = [{"when": f"object.metadata.name == '{n}{'x' * 4000}'", "level": "system_cores"} for n in range(40)]
+    assert notes(o.pod(), rules=[*rules, {"when": "true", "level": "reclaimed_cores"}])[o.LEVEL] == "reclaimed_cores"
 
 
 @pytest.mark.parametrize(

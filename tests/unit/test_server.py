@@ -12,12 +12,14 @@ from contextlib import ExitStack
 import pytest
 import urllib3
 from aiohttp import web
+from prometheus_client import CollectorRegistry, Histogram
 
 from tests.harness import objects as o
 from tests.harness.berth import BERTH, Server, berth, generate_certs
 from tests.harness.kubelet import project
 from tests.harness.processes import until
 from webhook.server import transport
+from webhook.server.metrics import BUCKETS, Metrics
 
 ROUTES = ["/mutate", "/filter", "/prioritize", "/bind", "/preempt"]
 NODES = ["node-1", "node-2", "node-3"]
@@ -53,6 +55,15 @@ def test_the_reply_has_the_envelope_and_other_requests_pass(server):
         review = o.review(o.worker())
         review["request"] |= change
         assert server.ask("/mutate", review) == envelope
+
+
+def test_latency_is_exported_as_the_library_would():
+    ours, registry = Metrics(None), CollectorRegistry()
+    theirs = Histogram("berth_request_duration_seconds", "", ["route"], buckets=BUCKETS, registry=registry)
+    for seconds in (0, 0.001, 0.0011, 1, 5, 60):
+        ours.observe("/bind", "bound", seconds)
+        theirs.labels("bind").observe(seconds)
+    assert [s for s in ours.latency().samples if s.labels["route"] == "bind"] == theirs.collect()[0].samples
 
 
 def test_filter_answers_for_names_and_for_whole_nodes(server):

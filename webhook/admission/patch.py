@@ -1,12 +1,8 @@
 """JSON patches (RFC 6902) between an object and an edited copy that shares its untouched branches."""
 
-from itertools import compress, repeat
-from operator import is_not
 from typing import Any
 
 from webhook.domain.tree import Json
-
-_ABSENT = repeat(object())
 
 
 def patch_between(old: Json, new: Json) -> list[Json]:
@@ -17,14 +13,12 @@ def patch_between(old: Json, new: Json) -> list[Json]:
 
 def _maps(old: Json, new: Json, path: str, operations: list[Json]) -> None:
     size = len(old)
-    # The keys whose value is not the very object that it was, picked without a loop in Python.
-    for key in compress(new, map(is_not, new.values(), map(old.get, new, _ABSENT))):
-        member = f"{path}/{_escape(key)}"
-        if key in old:
-            _values(old[key], new[key], member, operations)
-        else:
+    for key, value in new.items():
+        if key not in old:
             size += 1
-            operations.append({"op": "add", "path": member, "value": new[key]})
+            operations.append({"op": "add", "path": f"{path}/{_escape(key)}", "value": value})
+        elif value is not old[key]:
+            _values(old[key], value, f"{path}/{_escape(key)}", operations)
     if size > len(new):
         operations += [{"op": "remove", "path": f"{path}/{_escape(key)}"} for key in old if key not in new]
 

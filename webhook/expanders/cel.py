@@ -8,6 +8,7 @@ from webhook.domain.errors import BadInput, printable
 from webhook.domain.tree import Json
 
 _USES = re.compile(r"\bobject\b(?:\.(metadata|spec)\.([A-Za-z]+)\b(?!\s*\())?")
+_FAILURES = RuntimeError, ValueError, TypeError, OverflowError  # Also: too many iterations.
 
 
 class ConditionFailed(Exception):
@@ -41,6 +42,14 @@ class Conditions:
         self._fields.update(_USES.findall(text))
         return program
 
+    @staticmethod
+    def together(texts: list[str]) -> Any:
+        """One program that lists the results of compiled conditions, or None if it would be too large."""
+        try:
+            return _library()[1].compile("[" + ",".join(f"({text}\n)" for text in texts) + "]")
+        except RuntimeError:
+            return None
+
     def bind(self, pod: Json, namespace: str) -> Any:
         metadata = {**(pod.get("metadata") or {}), "namespace": namespace}
         metadata.pop("managedFields", None)
@@ -53,10 +62,19 @@ class Conditions:
         return _library()[1].Activation({"object": obj})
 
     @staticmethod
+    def results(together: Any, activation: Any) -> list[Any] | None:
+        """None if any of the conditions fails."""
+        try:
+            values = together.eval(activation).plain_value()
+        except _FAILURES:
+            return None
+        return values if isinstance(values, list) else None
+
+    @staticmethod
     def holds(program: Any, activation: Any) -> bool:
         try:
             value = program.eval(activation).value()
-        except (RuntimeError, ValueError, TypeError, OverflowError) as error:  # Also: too many iterations.
+        except _FAILURES as error:
             raise ConditionFailed(str(error)) from None
         if not isinstance(value, bool):
             raise ConditionFailed(value if isinstance(value, str) else "the result is not true or false")

@@ -50,6 +50,10 @@ def _tests(match: Match) -> list[tuple[_Reader, frozenset[Hashable]]]:
     return tests
 
 
+def _condition_texts(rule: Rule) -> list[str]:
+    return [text for text in (rule.match.when, rule.when) if text is not None]
+
+
 class Rules:
     def __init__(self, rules: list[Rule]) -> None:
         self._conditions = Conditions()
@@ -64,20 +68,27 @@ class Rules:
                     self._filed.setdefault(read, {}).setdefault(value, []).append(compiled)
             else:
                 self._unfiled.append(compiled)
+        # Starting a program costs more than running it, so conditions that are tried on every pod run as one.
+        firsts = [(_condition_texts(compiled.rule) or ["true"])[0] for compiled in self._unfiled]
+        self._screen = Conditions.together(firsts) if sum(bool(c.programs) for c in self._unfiled) > 2 else None
 
     def _compile(self, order: int, rule: Rule) -> CompiledRule:
         try:
-            programs = [self._conditions.compile(text) for text in (rule.match.when, rule.when) if text is not None]
+            programs = [self._conditions.compile(text) for text in _condition_texts(rule)]
         except BadInput as error:
             raise BadInput(f"qos.rules[{order}]{f' ({rule.name})' * bool(rule.name)}: when: {error}") from None
         return CompiledRule(order, f"rule {rule.name or order + 1}", rule, _tests(rule.match), programs)
 
     def matching(self, draft: Draft, facts: Facts) -> list[CompiledRule]:
-        likely = self._unfiled.copy()
+        likely, activation = self._unfiled.copy(), None
+        if self._screen:
+            activation = self._conditions.bind(draft.pod, draft.namespace)
+            if results := Conditions.results(self._screen, activation):
+                likely = [compiled for compiled, result in zip(likely, results, strict=True) if result is not False]
         for read, filed in self._filed.items():
             for value in filed.keys() & read(draft, facts):
                 likely += filed[value]
-        matched, activation, previous = [], None, None
+        matched, previous = [], None
         for compiled in sorted(likely):
             if compiled is previous:
                 continue

@@ -2,12 +2,14 @@
 
 import asyncio
 import time
+from bisect import bisect_left
 from collections import Counter as Tally
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client import CollectorRegistry, Counter, ProcessCollector, disable_created_metrics
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from webhook import __version__
@@ -16,7 +18,7 @@ from webhook.reports.audit import ADVICE
 if TYPE_CHECKING:
     from webhook.server.app import App
 
-_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
+BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0)
 # Listed so that each series starts at zero, and the first failure shows as an increase.
 _OUTCOMES = {
     "/mutate": ("patched", "unchanged", "refused", "would_patch", "would_refuse"),
@@ -39,16 +41,23 @@ class Metrics:
                 for word in (*words, "bad_request", "shed", "crashed")
             }
         )
-        latency = Histogram(
-            "berth_request_duration_seconds", "Time to answer.", ["route"], buckets=_BUCKETS, registry=self.registry
-        )
-        self._latency: dict[str, Callable[[float], None]] = {r: latency.labels(r[1:]).observe for r in _OUTCOMES}
+        # Plain numbers: the library's own take locks, which one thread does not need.
+        self._buckets = {route: [0] * (len(BUCKETS) + 1) for route in _OUTCOMES}
+        self._seconds = dict.fromkeys(_OUTCOMES, 0.0)
         self.refusals = Counter("berth_refusals", "Refusals at admission.", ["code"], registry=self.registry)
         self.registry.register(_State(app, self))
 
     def observe(self, route: str, outcome: str, seconds: float) -> None:
         self.requests[route, outcome] += 1
-        self._latency[route](seconds)
+        self._buckets[route][bisect_left(BUCKETS, seconds)] += 1
+        self._seconds[route] += seconds
+
+    def latency(self) -> Metric:
+        family = HistogramMetricFamily("berth_request_duration_seconds", "Time to answer.", labels=["route"])
+        for route, counts in self._buckets.items():
+            buckets = list(zip([*map(str, BUCKETS), "+Inf"], accumulate(counts), strict=True))
+            family.add_metric([route[1:]], buckets, self._seconds[route])
+        return family
 
 
 def _gauge(name: str, help_text: str, label: str, values: Mapping[str, float]) -> Metric:
@@ -75,6 +84,7 @@ class _State(Collector):
         for (route, outcome), count in self._metrics.requests.items():
             requests.add_metric([route[1:], outcome], count)
         yield requests
+        yield self._metrics.latency()
         for name, help_text, count in (
             ("claim_conflicts", "Writes to a claim that lost a race.", counts["conflict"]),
             ("claim_releases", "Claim entries dropped.", counts["released"]),
