@@ -12,6 +12,7 @@ import orjson
 from webhook import __version__
 from webhook.cluster.credentials import Access, Credentials
 from webhook.cluster.errors import ApiError
+from webhook.cluster.pacing import parse_page
 from webhook.domain.errors import BadInput
 from webhook.domain.tree import Json
 
@@ -42,8 +43,7 @@ class Api:
 
     async def call(self, method: str, path: str, body: Json | None = None, query: Query | None = None) -> Json:
         async with self.open(method, path, body, query) as response:
-            result: Json = orjson.loads(await response.read())
-            return result
+            return parse_page(await response.read())
 
     async def find(self, path: str) -> Json | None:
         try:

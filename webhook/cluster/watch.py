@@ -13,6 +13,7 @@ from webhook.cluster import kinds
 from webhook.cluster.api import Api
 from webhook.cluster.errors import ApiError
 from webhook.cluster.kinds import Kind
+from webhook.cluster.pacing import Pacer
 from webhook.cluster.view import View, key_of
 from webhook.domain.errors import BadInput
 from webhook.domain.tree import Json
@@ -25,7 +26,6 @@ SILENCE_SECONDS = 25
 CRD_POLL_SECONDS = 3
 MAX_EVENT_BYTES = 32 * 2**20
 _MAX_BACKOFF = 3
-_SLICE_SECONDS = 0.005
 
 
 async def events(chunks: AsyncIterable[bytes]) -> AsyncIterator[Json]:
@@ -76,7 +76,7 @@ class Watch:
         self._version = ""
         self._relist = False
         self._response: aiohttp.ClientResponse | None = None
-        self._yielded = 0.0
+        self._pacer = Pacer()
 
     def relist(self) -> None:
         self._relist = True
@@ -115,7 +115,7 @@ class Watch:
             for obj in page.pop("items", None) or ():
                 if (key := self._apply(obj)) in table:
                     seen.add(key)
-                await self._share()
+                await self._pacer.share()
         await self._keep_only(seen)
         self._version = page["metadata"]["resourceVersion"]
         self.lists += 1
@@ -123,7 +123,7 @@ class Watch:
     async def _keep_only(self, seen: set[Hashable]) -> None:
         for key in self._view.tables[self.kind].keys() - seen:
             self._view.put(self.kind, key, None)
-            await self._share()
+            await self._pacer.share()
         self._alive()
         self.synced.set()
 
@@ -148,7 +148,7 @@ class Watch:
                     self._apply(obj)
                 self._version = obj["metadata"]["resourceVersion"]
                 self._alive()
-                await self._share()
+                await self._pacer.share()
 
     def _apply(self, obj: Json) -> Hashable:
         key = key_of(self.kind, obj)
@@ -162,9 +162,3 @@ class Watch:
 
     def _alive(self) -> None:
         self.heard, self.trouble = time.monotonic(), ""
-
-    async def _share(self) -> None:
-        """Let requests in between the objects of a long run."""
-        if time.monotonic() - self._yielded > _SLICE_SECONDS:
-            await asyncio.sleep(0)
-            self._yielded = time.monotonic()

@@ -7,6 +7,7 @@ from contextlib import suppress
 import structlog
 
 from webhook.cluster.errors import ApiError
+from webhook.cluster.pacing import Pacer
 from webhook.cluster.records import Pod
 from webhook.domain.fit import Occupant
 from webhook.scheduling.ledger import Ledger, NoRoom
@@ -28,6 +29,7 @@ class Reaper:
         # By node: since when each entry, or (as None) the claim itself, has been in doubt.
         self._doubts: dict[str, dict[Occupant | None, float]] = {}
         self._departed: dict[str, set[str]] = {}
+        self._pacer = Pacer()
         self._view.on_change.append(self._look_soon)
         self._view.on_departure.append(self._note_departure)
 
@@ -57,6 +59,7 @@ class Reaper:
             with suppress(TimeoutError):
                 async with asyncio.timeout(OVERDUE_SECONDS):
                     await self.tend(nodes.pop(), now)
+            await self._pacer.share()
 
     async def tend(self, node: str, now: float) -> None:
         self.due.pop(node, None)

@@ -52,7 +52,7 @@ class Waker:
             await asyncio.sleep(TICK_SECONDS)
         self.open_all()
         while True:
-            while self._board.refresh(100):
+            while self._board.refresh(20):
                 await asyncio.sleep(0)
             pods = await self.choose(time.monotonic())
             await asyncio.gather(*map(self._touch, pods))

@@ -1,13 +1,11 @@
 """The server's own periodic checks, for its metrics and conditions."""
 
-import asyncio
 import re
 
 from webhook.cluster.api import Api
+from webhook.cluster.pacing import Pacer
 from webhook.cluster.view import View
 from webhook.reports.audit import Finding, audited_nodes, node_findings, pod_findings
-
-_SLICE = 100
 
 
 def _minor(version: str) -> int | None:
@@ -27,14 +25,13 @@ class Monitor:
         if not view.synced:
             return
         findings: list[Finding] = []
-        for index, node in enumerate(audited_nodes(view)):
+        pacer = Pacer()
+        for node in audited_nodes(view):
             findings += node_findings(view, node, {})
-            if index % _SLICE == 0:
-                await asyncio.sleep(0)
-        for index, pod in enumerate(list(view.pods.values())):
+            await pacer.share()
+        for pod in list(view.pods.values()):
             findings += pod_findings(view, pod)
-            if index % (_SLICE * 10) == 0:
-                await asyncio.sleep(0)
+            await pacer.share()
         # A bind in flight looks stale for a moment, so it must be seen twice.
         stale = {finding for finding in findings if finding.kind == "stale_claim"}
         self.findings = [finding for finding in findings if finding not in stale or finding in self._stale_before]
