@@ -8,7 +8,11 @@ import pytest
 from tests.harness import objects as o
 from tests.harness.altered import altered
 from tests.harness.checker import annotation, node_of, reason_of
+from tests.harness.offline import config_of
 from tests.harness.processes import until
+from tests.harness.rig import LEASES
+from webhook.cluster.records import read_pod
+from webhook.domain.claims import to_lease
 
 CLAIMS = "berth.dev/claims"
 
@@ -119,6 +123,18 @@ def test_a_deleted_claim_is_rebuilt_from_the_pods(rig):
     rig.plane.delete(rig.lease("node-0"))
     assert until(lambda: rig.claimed("node-0")) == ["worker"]
     assert '"mode":"Exclusive","mbps":700,"nic":"eth0"' in rig.lease("node-0")["metadata"]["annotations"][CLAIMS]
+
+
+def test_an_entry_that_is_left_only_in_a_cache_gives_no_right_to_bind(rig):
+    rig.nodes(1)
+    other = rig.berth()
+    retried, rival = rig.plane.create(o.worker("retried")), rig.plane.create(o.worker("rival"))
+    abandoned = read_pod(retried, config_of({})).occupant()
+    rig.plane.call("POST", LEASES, to_lease("node-0", (abandoned,), None))
+    blind = rig.berth(kubeconfig=rig.proxy(delay=600).kubeconfig)
+    rig.plane.delete(rig.lease("node-0"))
+    until(lambda: other.bind(rival, "node-0") == "")
+    assert "held by an Exclusive dataset" in blind.bind(retried, "node-0")
 
 
 def test_an_unreadable_claim_closes_only_its_node_and_a_newer_one_is_never_overwritten(rig):

@@ -10,6 +10,7 @@ from webhook.domain.fit import Site
 from webhook.scheduling import ledger, reaper, release
 
 SEEDS = int(os.environ.get("SIMULATION_SEEDS", "3000"))
+RARE_SEEDS = [16430]
 
 
 def test_no_run_shares_a_node_oversells_a_nic_or_strands_a_node():
@@ -20,6 +21,20 @@ def test_no_run_shares_a_node_oversells_a_nic_or_strands_a_node():
         except Broken as broken:
             pytest.fail(f"seed {seed}: {broken}")
     assert binds > SEEDS, "the runs must bind pods, or they show nothing"
+
+
+class TrustsItsCache(UntimedLedger):
+    async def _change(self, node, edit):
+        await super()._change(node, edit)
+        return True
+
+
+def test_an_entry_found_in_the_cache_is_confirmed():
+    """Too rare to come up among the first seeds: the Lease is deleted between an abandoned bind and its retry."""
+    for seed in RARE_SEEDS:
+        World(seed).run()
+        with pytest.raises(Broken, match=SAFETY):
+            with_ledger(TrustsItsCache)(None)(seed).run()
 
 
 def without(lease, *fields):

@@ -70,7 +70,9 @@ class Ledger:
             entry = entry._replace(nic=next(iter(reusable + fitting), ""))
             return (*entries, entry)
 
-        await self._change(node, with_entry)
+        if not await self._change(node, with_entry):
+            # No write has tested the cache, and someone may have deleted the Lease that had this entry.
+            await self._change(node, with_entry, stale=True)
         return entry
 
     async def drop(self, node: str, dead: Iterable[Occupant]) -> None:
@@ -95,10 +97,11 @@ class Ledger:
     def may_rebuild(self, claim: Claim) -> bool:
         return not claim.newer and self.view.config.network.skip_network_state_corruption
 
-    async def _change(self, node: str, edit: Callable[[Entries], Entries]) -> None:
+    async def _change(self, node: str, edit: Callable[[Entries], Entries], stale: bool = False) -> bool:
+        """Returns whether there was anything to write. With `stale`, it starts from a live read."""
         async with self.turn(node):
-            claim, stale = self.view.claims.get(node), False
-            for attempt in range(MAX_ATTEMPTS):
+            claim, attempt = self.view.claims.get(node), 0
+            while True:
                 try:
                     if stale:
                         claim = await self._refresh(node)
@@ -110,8 +113,9 @@ class Ledger:
                     self.counts["conflict"] += error.status == 409
                     stale = True
                     await self.pause(attempt, error)
+                    attempt += 1
 
-    async def _swap(self, node: str, claim: Claim | None, edit: Callable[[Entries], Entries], existed: bool) -> None:
+    async def _swap(self, node: str, claim: Claim | None, edit: Callable[[Entries], Entries], existed: bool) -> bool:
         entries = claim.entries if claim else ()
         if claim and claim.fault and not self.may_rebuild(claim):
             raise NoRoom(fit.UNREADABLE)
@@ -122,11 +126,12 @@ class Ledger:
             # A first claim takes in the pods that were there before Berth, which every cache has listed.
             wanted = edit(entries if claim else tuple(pod.occupant() for pod in self.view.bound.get(node, {}).values()))
         if wanted == entries and not (claim and claim.fault):
-            return
+            return False
         cached = self.view.claims.get(node)
         lease = to_lease(node, wanted, claim)
         self._learn(node, cached, await (self.store.replace_lease if claim else self.store.create_lease)(lease))
         self.counts["rebuilt"] += lost
+        return True
 
     async def _bound_pods(self, node: str) -> Entries:
         """Read live: the cache may not yet show a pod whose entry was lost."""
