@@ -14,7 +14,7 @@ from webhook.cluster import kinds
 from webhook.cluster.errors import ApiError
 from webhook.cluster.memory import MemoryStore
 from webhook.cluster.view import View, key_of
-from webhook.domain.claims import lease_name, read_claim
+from webhook.domain.claims import lease_name, read_claim, to_lease
 from webhook.scheduling.bind import BindRequest, Unbindable, bind
 from webhook.scheduling.ledger import Ledger, NoRoom
 from webhook.scheduling.reaper import Reaper
@@ -296,3 +296,22 @@ class World:
             self._quiet()
             if not node_of(self.store.pods["default", pod["metadata"]["name"]]):
                 raise Broken("an empty node takes no pod")
+
+
+class Retiring(World):
+    """Starts where chance seldom leads: a node is back, and the deletion of its empty Lease is still on its way."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        finish(self.store.create_lease(to_lease("a", (), None)))
+        self._announce(kinds.NODE, NODES["a"], True)
+        replica = self.replicas[0]
+        for kind in replica.feeds:
+            replica.hear(kind)
+        for _ in range(2):
+            replica.clock += 100
+            replica.begin(replica.reaper.tend("a", replica.clock))
+        ((task, (stop, _)),) = replica.tasks.items()
+        self.in_transit.append(stop.call)
+        replica.advance(task, ApiError(0, "lost"))
+        self._announce(kinds.NODE, NODES["a"], False)

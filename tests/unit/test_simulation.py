@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.unit.simulation import Broken, UntimedLedger, World
+from tests.unit.simulation import Broken, Retiring, UntimedLedger, World
 from webhook.cluster.view import View
 from webhook.domain.fit import Site
 from webhook.scheduling import ledger, reaper, release
@@ -13,14 +13,15 @@ SEEDS = int(os.environ.get("SIMULATION_SEEDS", "3000"))
 RARE_SEEDS = [16430]
 
 
-def test_no_run_shares_a_node_oversells_a_nic_or_strands_a_node():
+@pytest.mark.parametrize(("world", "seeds"), [(World, SEEDS), (Retiring, SEEDS // 3)], ids=["plain", "retiring"])
+def test_no_run_shares_a_node_oversells_a_nic_or_strands_a_node(world, seeds):
     binds = 0
-    for seed in range(SEEDS):
+    for seed in range(seeds):
         try:
-            binds += World(seed).run().binds
+            binds += world(seed).run().binds
         except Broken as broken:
             pytest.fail(f"seed {seed}: {broken}")
-    assert binds > SEEDS, "the runs must bind pods, or they show nothing"
+    assert binds > seeds, "the runs must bind pods, or they show nothing"
 
 
 class TrustsItsCache(UntimedLedger):
@@ -41,8 +42,8 @@ def without(lease, *fields):
     return {**lease, "metadata": {key: value for key, value in lease["metadata"].items() if key not in fields}}
 
 
-def altering(method, change):
-    class Altered(World):
+def altering(method, change, world=World):
+    class Altered(world):
         def perform(self, view, called, *arguments):
             return super().perform(view, called, *(change(*arguments) if called == method else arguments))
 
@@ -106,7 +107,10 @@ RULES = {
         altering("bind", lambda pod, *rest: [pod._replace(version=""), *rest]),
         SAFETY,
     ),
-    "a Lease is deleted with preconditions": (altering("delete_lease", lambda name, *_: [name, "", ""]), SAFETY),
+    "a Lease is deleted with preconditions": (
+        altering("delete_lease", lambda name, *_: [name, "", ""], Retiring),
+        SAFETY,
+    ),
     "an entry is keyed by UID and version": (with_ledger(KeyedByUid), SAFETY),
     "pods in the watch are occupants too": (
         patching(View, "site", lambda view, node, entries=(): Site(view.inventory(node), tuple(entries))),
