@@ -47,7 +47,7 @@ class Request(NamedTuple):
 
     @property
     def kind(self) -> str:
-        """One of a few words, to label a metric."""
+        """One of a few words, for the log."""
         return "other" if self.shape is None else "pod" if self.shape is shapes.Pod else "statefulset"
 
 
