@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOCK := uv pip compile -q --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
-.PHONY: demo test test-oldest lint sandbox fuzz bench soak docs lock setup
+.PHONY: demo unit test test-oldest lint sandbox fuzz bench soak docs lock setup
 
 demo: setup
 	@$(BIN)/python examples/demo.py
+
+unit: setup
+	$(BIN)/pytest --hypothesis-profile=quick tests/unit $(ARGS)
 
 test: setup
 	$(BIN)/pytest $(ARGS)
@@ -24,7 +27,7 @@ sandbox: setup
 
 fuzz: setup
 	SIMULATION_SEEDS=50000 $(BIN)/pytest --hypothesis-profile=fuzz tests/unit/test_fuzz.py \
-		tests/unit/test_properties.py tests/unit/test_simulation.py
+		tests/unit/test_properties.py tests/simulation
 
 bench: .venv/bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,4 +1,4 @@
-"""Writes what follows from the config's models: its reference, its JSON Schema, and the chart's copy of that."""
+"""Writes the files that follow from the code: the config's reference and schemas, and the chart's keys and defaults."""
 
 import json
 from collections.abc import Iterator
@@ -7,6 +7,8 @@ from typing import Any
 
 from webhook.config.model import Config
 from webhook.config.network import KatalystFlags, flag_name
+from webhook.config.services import BUILT_IN, OPNI_SERVICE
+from webhook.domain import enhancements, keys
 
 ROOT = Path(__file__).parents[1]
 MARK = "<!-- From here on, written by `make docs`. -->\n"
@@ -61,18 +63,34 @@ def _rows(section: Schema, prefix: str, known: Schema, seen: dict[int, str]) -> 
             yield from _rows(inner, f"{prefix}{key}{suffix}.", known, seen)
 
 
+def chart_constants() -> Schema:
+    """What the chart's templates need to know of the code, so that they repeat no key and no default."""
+    defaults = Config().model_dump(by_alias=True, exclude_none=True, exclude={"api_version", "kind"})
+    network = Config().network
+    annotation_keys = (network.net_class_annotation_key, *network.result_keys)
+    return {
+        "comment": "Written by `make docs`, from the code.",
+        "keys": {name: value for name, value in vars(keys).items() if name.isupper()} | {"OPNI_SERVICE": OPNI_SERVICE},
+        "enhancementAnnotations": list(enhancements.ANNOTATIONS.values()),
+        "annotationSettings": [name for name, value in defaults["network"].items() if value in annotation_keys],
+        "builtInServices": BUILT_IN,
+        "defaults": defaults,
+    }
+
+
 def generated() -> dict[Path, str]:
     known = definitions()
     reference, values = ROOT / "docs/config.md", ROOT / "charts/berth/values.schema.json"
     table = "\n| Key | Type | Default | Meaning |\n|---|---|---|---|\n" + "".join(_rows(known["Config"], "", known, {}))
     schema = {
-        "$schema": "http://json-schema.org/draft-07/schema#",
+        "$schema": "http://json-schema.org/mutation-07/schema#",
         "$ref": "#/definitions/Config",
         "definitions": known,
     }
     return {
         reference: reference.read_text().partition(MARK)[0] + MARK + table,
         ROOT / "docs/config.schema.json": json.dumps(schema, indent=2) + "\n",
+        ROOT / "charts/berth/files/constants.json": json.dumps(chart_constants(), indent=2) + "\n",
         values: json.dumps(json.loads(values.read_text()) | {"definitions": known}, indent=2) + "\n",
     }
 

@@ -7,6 +7,7 @@ from tests.harness.rig import Rig
 
 _ALWAYS = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("seeded", derandomize=True, max_examples=300, **_ALWAYS)
+settings.register_profile("quick", derandomize=True, max_examples=100, **_ALWAYS)
 settings.register_profile("fuzz", max_examples=10_000, **_ALWAYS)
 settings.load_profile("seeded")
 

@@ -52,7 +52,8 @@ class Site(Rig):
     def webhook_calls(self, metric="apiserver_admission_webhook_request_total"):
         """The API server's own count, by webhook."""
         counts = {}
-        for (name, *labels), value in read_metrics(self.plane.open("GET", "/metrics").data.decode()).items():
+        lines = self.plane.open("GET", "/metrics").data.decode().splitlines(keepends=True)
+        for (name, *labels), value in read_metrics("".join(line for line in lines if line.startswith(metric))).items():
             for hook in (label for label in labels if name.startswith(metric) and label.endswith(".berth.dev")):
                 counts[hook.partition(".")[0]] = counts.get(hook.partition(".")[0], 0) + value
         return counts

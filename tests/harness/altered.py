@@ -2,10 +2,11 @@
 
 import sys
 
+from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cli.main import main
 from webhook.cluster import watch
-from webhook.domain.fit import Misfit
-from webhook.scheduling import ledger, waker
+from webhook.domain.fit import Unschedulable, check_fit
+from webhook.scheduling.requeuer import PodRequeuer
 
 
 def altered(how):
@@ -14,22 +15,22 @@ def altered(how):
 
 async def _reserve_nothing(self, pod, node):
     """Check the cache as bind does, and claim nothing."""
-    answer = self.view.site(node).without(pod.uid).judge(pod.demand)
-    if isinstance(answer, Misfit):
-        raise ledger.NoRoom(answer)
+    answer = check_fit(self.cache.node_info(node), pod.demand, [pod.uid])
+    if isinstance(answer, Unschedulable):
+        raise DoesNotFit(answer)
     return pod.occupant()._replace(nic=answer[0].id if answer else "")
 
 
-async def _choose_nobody(self, now):
+async def _choose_nobody(self):
     return []
 
 
 if __name__ == "__main__":
     match sys.argv.pop(1):
         case "no-claims":
-            ledger.Ledger.reserve = _reserve_nothing
-        case "no-waking":
-            waker.Waker.choose = _choose_nobody
+            ClaimStore.add_entry = _reserve_nothing
+        case "no-requeuing":
+            PodRequeuer.choose = _choose_nobody
         case "impatient":
             watch.WATCH_SECONDS, watch.SILENCE_SECONDS = 2, 3
         case unknown:

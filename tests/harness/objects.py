@@ -89,7 +89,7 @@ def dataset(name="data", namespace="default", mode="Exclusive", terms=None, runt
     } | status
 
 
-def volume_claim(name="data", namespace="default"):
+def pvc(name="data", namespace="default"):
     return {
         "apiVersion": "v1",
         "kind": "PersistentVolumeClaim",

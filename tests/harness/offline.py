@@ -1,4 +1,4 @@
-"""Admission and the cluster view in this process, on a snapshot."""
+"""Admission and the cluster cache in this process, on a snapshot."""
 
 import base64
 import copy
@@ -7,36 +7,59 @@ import json
 import jsonpatch
 
 from tests.harness import objects
-from webhook.admission import mutation
-from webhook.admission.review import decide, read_manifest, read_review, reply
-from webhook.cluster.facts import Facts
+from webhook.admission.review import OtherRequest, decide, read_manifest, read_review, reply, undo
+from webhook.claims.store import ClaimStore
+from webhook.cluster.cache import ClusterCache
+from webhook.cluster.clock import Clock
+from webhook.cluster.events import EventRecorder
+from webhook.cluster.memory import InMemoryClient
+from webhook.cluster.reader import ClusterReader
 from webhook.cluster.snapshot import load_snapshot
-from webhook.cluster.view import View
 from webhook.config.load import Source
 from webhook.expanders.chain import Chain
 from webhook.files.documents import Document
+from webhook.scheduling.extender import Extender
+
+
+class ManualClock(Clock):
+    """It moves only when a test sets `time`, and never waits."""
+
+    time = 0.0
+
+    def now(self):
+        return self.time
+
+    async def sleep(self, seconds):
+        pass
+
+
+def extender_of(cache):
+    client = InMemoryClient(lambda *_: None)
+    return Extender(ClaimStore(cache, client), EventRecorder(client, cache.clock))
 
 
 def config_of(values=None):
     return Source(None, {}).load(json.dumps(values or {}).encode())
 
 
-def view_of(cluster=(), config=None):
-    view = View(config_of(config))
-    load_snapshot(view, [Document("test", obj) for obj in cluster])
-    return view
+def cache_of(cluster=(), config=None, clock=None):
+    cache = ClusterCache(config_of(config), clock)
+    load_snapshot(cache, [Document("test", obj) for obj in cluster])
+    return cache
 
 
 def admit(obj, cluster=(), config=None, stored=None):
     """The verdict, after checking that the patch in the reply applies and gives the verdict's result."""
-    view = view_of(cluster, config)
-    request = read_review(json.loads(json.dumps(objects.review(obj, stored))))
-    verdict = decide(Chain(view.config), request, Facts(view))
+    cache = cache_of(cluster, config)
+    _, request = read_review(json.loads(json.dumps(objects.review(obj, stored))))
+    verdict = decide(Chain(cache.config), request, ClusterReader(cache))
     assert request.obj in (obj, {}), "the request was changed in place"
     response = reply("a-request", verdict)["response"]
     assert ("patch" in response) == ("patchType" in response) == bool(verdict.patch)
     patch = json.loads(base64.b64decode(response["patch"])) if verdict.patch else []
-    assert request.shape is None or jsonpatch.apply_patch(json.loads(json.dumps(obj)), patch) == verdict.result
+    assert (
+        isinstance(request, OtherRequest) or jsonpatch.apply_patch(json.loads(json.dumps(obj)), patch) == verdict.result
+    )
     return verdict._replace(result=copy.deepcopy(verdict.result))
 
 
@@ -47,7 +70,7 @@ def mutated(obj, cluster=(), config=None, stored=None):
 
 
 def undone(obj):
-    verdict = mutation.undo(obj, read_manifest(obj, "default").shape)
+    verdict = undo(read_manifest(obj, "default"))
     assert jsonpatch.apply_patch(json.loads(json.dumps(obj)), list(verdict.patch)) == verdict.result
     return verdict.result
 

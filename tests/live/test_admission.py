@@ -156,7 +156,7 @@ def test_a_rule_a_profile_and_required_locality_each_decide_a_pod(rig, server):
     plane.install_crd(o.crd("AlluxioRuntime"))
     plane.create(o.dataset(runtime="alluxio"))
     plane.create({**o.dataset(), "kind": "AlluxioRuntime", "spec": {"fuse": {"nodeSelector": {"fuse": "yes"}}}})
-    claim = plane.create(o.volume_claim())
+    claim = plane.create(o.pvc())
     volume = {**claim["spec"], "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/data"}}
     plane.call("POST", "/api/v1/persistentvolumes", {"metadata": {"generateName": "data-"}, "spec": volume})
     until(lambda: plane.get(claim)["status"]["phase"] == "Bound")

@@ -1,4 +1,4 @@
-"""Bind, release, waking, preemption and shutdown, one behaviour at a time. The webhook is off unless said."""
+"""Bind, release, requeuing, preemption and shutdown, one behaviour at a time. The webhook is off unless said."""
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -158,18 +158,18 @@ def test_an_unreadable_claim_closes_only_its_node_and_a_newer_one_is_never_overw
     assert rig.lease("node-1")["metadata"]["annotations"][CLAIMS] == '{"v": 2}'
 
 
-@pytest.mark.parametrize("waking", [True, False])
-def test_with_the_watch_two_seconds_late_a_freed_node_is_refilled_within_ten(rig, waking):
+@pytest.mark.parametrize("requeuing", [True, False])
+def test_with_the_watch_two_seconds_late_a_freed_node_is_refilled_within_ten(rig, requeuing):
     rig.nodes(1)
     server = rig.berth(
-        kubeconfig=rig.proxy(delay=2).kubeconfig, **({} if waking else {"command": altered("no-waking")})
+        kubeconfig=rig.proxy(delay=2).kubeconfig, **({} if requeuing else {"command": altered("no-requeuing")})
     )
     rig.scheduler(server)
     holder = rig.placed(rig.plane.create(waiting("holder")))
     late = rig.refused(rig.plane.create(waiting("late")))
     until(lambda: server.metrics()["berth_pods_refused",] == 1)  # Its backoff is over, so the retry comes too early.
     rig.plane.delete(holder)
-    if waking:
+    if requeuing:
         rig.placed(late, seconds=10)
     else:
         with pytest.raises(AssertionError, match="not within"):

@@ -9,7 +9,7 @@ from tests.harness.berth import on_a_terminal
 from tests.harness.checker import node_of
 from tests.harness.processes import until
 from webhook.domain.claims import to_lease
-from webhook.domain.datasets import Mode
+from webhook.domain.datasets import Placement
 from webhook.domain.fit import Occupant
 from webhook.reports.audit import ADVICE
 
@@ -73,7 +73,7 @@ def test_each_kind_of_finding_is_found_with_no_berth_installed(rig, ask):
             o.pod("pinned", mbps=100, nodeName="node-2"),
             o.pod("grabber", annotations={o.LEVEL: "system_cores"}),
             o.worker("outdated", dataset="changed", annotations=ok),
-            to_lease("node-2", [Occupant("gone", "1", "default", "ghost", Mode.EXCLUSIVE, 0, "")], None),
+            to_lease("node-2", [Occupant("gone", "1", "default", "ghost", Placement.EXCLUSIVE, 0, "")], None),
         ]
     )
     plane.patch(plane.create(to_lease("node-3", [], None)), {"metadata": {"annotations": {"berth.dev/claims": "?"}}})

@@ -50,8 +50,8 @@ CLUSTER = [
     ),
     _runtime("one", {"fuse": "yes"}),
     _runtime("two", {}),
-    o.volume_claim("one"),
-    o.volume_claim("two"),
+    o.pvc("one"),
+    o.pvc("two"),
 ]
 
 expressions = one_of(

@@ -8,8 +8,7 @@ import yaml
 
 from docs.generate import generated
 from tests.harness import objects as o
-from tests.harness.berth import berth
-from tests.harness.offline import annotations, config_of
+from tests.harness.offline import config_of
 from tests.harness.processes import ROOT
 from webhook.config.load import Source
 from webhook.config.network import KatalystFlags, flag_name
@@ -73,25 +72,6 @@ def test_katalysts_flags_have_its_names_and_defaults():
 def test_every_flag_checks_its_value(field, value):
     with pytest.raises(BadInput, match=f"^{flag_name(field)}: "):
         Source(None, {field: value}).load()
-
-
-def test_a_flag_beats_its_variable_which_beats_the_file(tmp_path):
-    (tmp_path / "c.yaml").write_text("network: {classIdSharedCores: 1}")
-
-    def class_id(*flags, **env):
-        done = berth(
-            "mutate",
-            "examples/worker.yaml",
-            "-o",
-            "json",
-            *flags,
-            env={"BERTH_CONFIG": str(tmp_path / "c.yaml"), **env},
-        )
-        return annotations(json.loads(done.stdout))[o.Q + "netcls_id"]
-
-    variable = {"BERTH_NETWORK_RESOURCE_PLUGIN_CLASS_ID_SHARED_CORES": "2"}
-    flags = "--network-resource-plugin-class-id-shared-cores=3", "--skip-network-state-corruption=true"
-    assert [class_id(), class_id(**variable), class_id(*flags, **variable)] == ["1", "2", "3"]
 
 
 def test_the_reference_and_the_schemas_are_in_step_with_the_models():

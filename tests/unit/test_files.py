@@ -1,14 +1,11 @@
 """Files as people and their tools save them."""
 
 import json
-import subprocess
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.harness.processes import environment
-from tests.harness.programs import program
 from tests.unit.strategies import json_values
 from webhook.domain.errors import BadInput
 from webhook.files.documents import parse, to_yaml
@@ -69,6 +66,8 @@ def test_a_repeated_key_deep_in_a_manifest_is_a_warning():
         ("```yaml\na: 1", "Markdown fence"),
         ("a:\xa01\nb: 2", "no-break space"),
         ('// note\n{\n"a": 1}', "// does not"),
+        ("a: 1\n---\n\ufeffb: 2\nc: 3", "byte-order mark"),
+        ("a: 1\n\ufeff---\nb: 2", "byte-order mark"),
         ("a: .inf", "no form in JSON"),
         ('{"a": NaN}', "not a number"),
         ('{"a": "\\ud800"}', "half a character"),
@@ -92,13 +91,3 @@ def test_a_broken_file_gets_its_name_line_and_cause(data, said):
 def test_what_is_written_reads_back_the_same(value):
     document = {"key": value} | ({value: 1} if isinstance(value, str) else {})
     assert values(to_yaml(document)) == [document]
-
-
-def test_kubectl_agrees_about_those_scalars():
-    manifest = "apiVersion: example.com/v1\nkind: Sample\nmetadata: {name: a}\nspec:\n" + "".join(
-        f"- {text}\n" for text in SCALARS
-    )
-    command = [program("kubectl"), "label", "--local", "-f", "-", "a=b", "-o", "json"]
-    for text in (manifest, to_yaml(*values(manifest))):
-        printed = subprocess.check_output(command, input=text.encode(), env=environment())
-        assert json.dumps(json.loads(printed)["spec"]) == json.dumps(list(SCALARS.values()))

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.harness.objects import APPLIED, PLACEMENT, PREFERRED, REQUIRED, WIDE_TERM, is_in
-from tests.harness.offline import admit, affinity, annotations, mutated, node_terms, template, undone, view_of
+from tests.harness.offline import admit, affinity, annotations, cache_of, mutated, node_terms, template, undone
 from tests.harness.shared import cases
 
 
@@ -80,7 +80,7 @@ def adds_no_locality(case, result):
 
 
 def tells_datasets_apart(case, result):
-    by_id = view_of(case["objects"]).datasets_by_id
+    by_id = cache_of(case["objects"]).datasets_by_id
     names = by_id["team-a", "team-a-data"].name, by_id["team", "team-a-data"].name
     in_use = annotations(result)["fluid.io/datasets-in-use"]
     return names == ("data", "a-data") and in_use == "data" and requires("fluid.io/s-team-a-data")(case, result)

@@ -7,7 +7,7 @@ from tests.harness.offline import config_of, undone
 from tests.harness.processes import ROOT
 from webhook.cluster.records import read_pod
 from webhook.domain.claims import node_of, read_claim
-from webhook.domain.datasets import Mode
+from webhook.domain.datasets import Placement
 
 
 def test_claims_format_1():
@@ -17,7 +17,7 @@ def test_claims_format_1():
         "n1",
         "",
         "",
-        (("u", "7", "ml", "w", Mode.SHARED, 5, "ns/eth1"),),
+        (("u", "7", "ml", "w", Placement.SHARED, 5, "ns/eth1"),),
         "",
         False,
     )

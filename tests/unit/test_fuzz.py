@@ -1,34 +1,34 @@
 """Berth's own parsers give an answer or a clear error, whatever they are fed. `make fuzz` runs these for longer."""
 
+import base64
 import itertools
 import json
 from contextlib import suppress
 
+import jsonpatch
 import orjson
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import objects as o
-from tests.harness.offline import config_of, view_of
-from tests.unit.simulation import finish
+from tests.harness.offline import cache_of, config_of, extender_of
+from tests.simulation.world import finish
 from tests.unit.strategies import CLUSTER, configs, damaged, pods, workloads
 from tests.unit.test_network import FAR, report
 from webhook.admission.review import decide, read_review, reply
 from webhook.cluster import watch
 from webhook.cluster.errors import ApiError
-from webhook.cluster.facts import Facts
-from webhook.cluster.memory import MemoryStore
+from webhook.cluster.reader import ClusterReader
 from webhook.domain.claims import read_claim, to_lease
-from webhook.domain.datasets import Mode
+from webhook.domain.datasets import Placement
 from webhook.domain.errors import BadInput
-from webhook.domain.fit import Demand, Occupant
+from webhook.domain.fit import Demand, Occupant, Unschedulable, check_fit
 from webhook.domain.quantity import parse_quantity
 from webhook.expanders.chain import Chain
 from webhook.files.documents import parse, to_json, to_yaml
-from webhook.scheduling.extender import Extender
 
-ENTRIES = [Occupant("u", "1", "ns", "p", Mode.SHARED, 5, "eth0"), Occupant("v", "2", "ns", "q", None, 0, "")]
+ENTRIES = [Occupant("u", "1", "ns", "p", Placement.SHARED, 5, "eth0"), Occupant("v", "2", "ns", "q", None, 0, "")]
 
 
 @given(st.text("0123456789.+-eEkKiMmun \u0663", max_size=12))
@@ -47,21 +47,34 @@ def test_claims(stored):
 
 @given(damaged(st.just([o.nic(), FAR])), damaged(st.just(report(("u", "1k"))["status"])), st.booleans())
 def test_inventories(nics, status, reported):
-    site = view_of([o.node("n", nics), *[{**report(), "status": status}] * reported]).site("n", ENTRIES)
-    assert site.judge(Demand(mbps=1)) and all(free >= 0 for free in site.free().values())
+    node = cache_of([o.node("n", nics), *[{**report(), "status": status}] * reported]).node_info("n", ENTRIES)
+    answer, usage = check_fit(node, Demand(mbps=1)), node.usage()
+    with_room = {nic.id for nic in node.inventory.nics if sum(usage[nic.id].values()) < nic.allocatable}
+    assert with_room == (set() if isinstance(answer, Unschedulable) else {nic.id for nic in answer})
+    assert not (node.inventory.fault and with_room), "an inventory that cannot be read offers no room"
+
+
+def check_reply(cache, review):
+    """The reply either refuses with a message, or has a patch that gives the verdict's result."""
+    uid, request = read_review(review)
+    verdict = decide(Chain(cache.config), request, ClusterReader(cache))
+    response = json.loads(orjson.dumps(reply(uid, verdict)))["response"]
+    assert response["allowed"] != bool(response.get("status", {}).get("message"))
+    patch = json.loads(base64.b64decode(response.get("patch", "W10=")))
+    assert jsonpatch.apply_patch(json.loads(json.dumps(request.obj)), patch) == verdict.result
 
 
 @given(damaged(st.just(CLUSTER)), pods)
 def test_snapshots(cluster, pod):
     with suppress(BadInput):
-        view = view_of(
+        cache = cache_of(
             [
                 obj
                 for obj in cluster
                 if isinstance(obj, dict) and isinstance(obj.get("kind"), str) and isinstance(obj.get("apiVersion"), str)
             ]
         )
-        assert decide(Chain(view.config), read_review(o.review(pod)), Facts(view)).outcome
+        check_reply(cache, o.review(pod))
 
 
 @given(
@@ -69,10 +82,9 @@ def test_snapshots(cluster, pod):
     configs,
 )
 def test_reviews(review, config):
-    view = view_of(CLUSTER, config)
+    cache = cache_of(CLUSTER, config)
     with suppress(BadInput):
-        request = read_review(review)
-        assert orjson.dumps(reply(request.uid, decide(Chain(view.config), request, Facts(view))))
+        check_reply(cache, review)
 
 
 @given(
@@ -88,24 +100,38 @@ def test_reviews(review, config):
     )
 )
 def test_extender_calls(arguments):
-    store = MemoryStore(lambda *_: None)
-    extender = Extender(view_of([o.node("n", [o.nic()])]), store, store.offer)
-    for verb in (extender.filter, extender.prioritize, extender.preempt):
-        with suppress(BadInput):
-            assert orjson.dumps(finish(verb(arguments)))
+    extender = extender_of(cache_of([o.node("n", [o.nic()])]))
+
+    def ask(verb):
+        return json.loads(orjson.dumps(finish(verb(arguments))[0]))
+
+    with suppress(BadInput):
+        filtered, scores = ask(extender.filter), ask(extender.prioritize)
+        passed = filtered.get("NodeNames") or [
+            n["metadata"]["name"] for n in filtered.get("Nodes", {}).get("items", ())
+        ]
+        answered = {*passed, *filtered["FailedNodes"], *filtered["FailedAndUnresolvableNodes"]}
+        assert answered == {score["Host"] for score in scores}, "every node that was offered gets an answer"
+    with suppress(BadInput):
+        assert (
+            ask(extender.preempt)["NodeNameToMetaVictims"].keys()
+            <= (arguments.get("NodeNameToMetaVictims") or {}).keys()
+        )
 
 
 @given(damaged(configs))
 def test_configs(config):
     with suppress(BadInput):
-        assert Chain(config_of(config))
+        loaded = Chain(config_of(config)).config
+        assert config_of(loaded.model_dump(by_alias=True, mode="json")).model_dump() == loaded.model_dump()
 
 
 @given(st.text("a1: -[]{},\n&*!|>'\"#?<%\t\\u.", max_size=20).map(str.encode) | st.binary(max_size=12))
 def test_files(data):
     with suppress(BadInput):
         for document in parse(data, "file"):
-            assert to_json(document.value) and to_yaml(document.value)
+            for text in (to_json([document.value]), to_yaml([document.value])):
+                assert [again.value for again in parse(text.encode(), "written")] == [[document.value]]
 
 
 def framed(chunks):

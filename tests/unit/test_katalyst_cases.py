@@ -5,13 +5,13 @@ import json
 import pytest
 
 from tests.harness.objects import LEVEL, Q, node
-from tests.harness.offline import admit, annotations, codes, config_of, mutated, view_of
+from tests.harness.offline import admit, annotations, cache_of, codes, config_of, mutated
 from tests.harness.shared import cases
+from webhook.claims.allocation import allocation_keys
 from webhook.cluster.records import read_pod
 from webhook.domain import enhancements
-from webhook.domain.fit import Misfit, Occupant
+from webhook.domain.fit import Occupant, Unschedulable, check_fit
 from webhook.domain.nics import capacity
-from webhook.scheduling.allocation import allocation_keys
 
 FAMILY_OF = {"numa_exclusive": "memory", "namespace_type": "network"}
 NETWORK_KEYS = {
@@ -64,16 +64,16 @@ def test_admission_agrees(case):
     assert {key: got[key] for key in case["expected"]} == case["expected"]
 
 
-def view_for(case):
+def cache_for(case):
     names = {"speed_mbps": "speed", "netns_name": "netns", "netns_path": "netnsPath"}
     nics = [{names.get(key, key): value for key, value in nic.items()} for nic in case["input"]["nics"]]
-    return view_of([node("n", nics)], config_for(case))
+    return cache_of([node("n", nics)], config_for(case))
 
 
 @pytest.mark.parametrize("case", cases("katalyst.json", "capacity"))
 def test_capacity_agrees(case):
-    view = view_for(case)
-    inventory, rates = view.inventory("n"), view.config.network.rates
+    cache = cache_for(case)
+    inventory, rates = cache.inventory("n"), cache.config.network.rates
     nics = {
         nic.interface.name: {
             "egress_mbps": capacity(nic.interface.speed, rates.egress),
@@ -88,16 +88,16 @@ def test_capacity_agrees(case):
 
 @pytest.mark.parametrize("case", cases("katalyst.json", "nic_choice"))
 def test_the_choice_of_nic_agrees(case):
-    view = view_for(case)
-    pod = read_pod(case["input"]["pod"], view.config)
+    cache = cache_for(case)
+    pod = read_pod(case["input"]["pod"], cache.config)
     held = [
         Occupant(n["name"], "1", "x", "x", None, n.get("allocated_mbps", 0), n["name"]) for n in case["input"]["nics"]
     ]
-    answer = view.site("n", held).judge(pod.demand)
-    if isinstance(answer, Misfit):
+    answer = check_fit(cache.node_info("n", held), pod.demand)
+    if isinstance(answer, Unschedulable):
         assert {"error": answer.code} == case["expected"]
         return
-    written = allocation_keys(view, pod, "n", answer[0].id)
+    written = allocation_keys(cache, pod, "n", answer[0].id)
     assert {
         "candidates": sorted(nic.interface.name for nic in answer),
         "nic": answer[0].interface.name,

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from tests.harness import objects as o
-from tests.harness.offline import admit, annotations, codes, mutated, view_of
+from tests.harness.offline import admit, annotations, cache_of, codes, mutated
+from webhook.claims.allocation import allocation_keys
 from webhook.cluster.records import read_pod
-from webhook.domain.fit import Demand, Misfit, Occupant
+from webhook.domain.fit import Demand, Occupant, Unschedulable, check_fit
 from webhook.domain.quantity import parse_quantity
-from webhook.scheduling.allocation import allocation_keys
 
 FAR = o.nic("eth1", 10000, "198.51.100.1", ipv6=["2001:DB8:0::1/64", "fe80::1%eth1"], netns="ns2", netnsPath="/run/ns2")
 
@@ -86,34 +86,37 @@ def test_the_first_inventory_that_exists_is_used():
     config = {"network": {"inventories": [{"nodeLabels": {"size": "big"}, "nics": [{"name": "bond0", "speed": 1000}]}]}}
     big, annotated = o.node("n", labels={"size": "big"}), o.node("n", [FAR], {"size": "big"})
     clusters = [o.node("n")], [big], [annotated], [annotated, report(children=[])], [annotated, report()]
-    assert [view_of(cluster, config).site("n").free() for cluster in clusters] == [
+    assert [cache_of(cluster, config).node_info("n").free() for cluster in clusters] == [
         {},
         {"bond0": 900},
         {"ns2/eth1": 9000},
         {"ns2/eth1": 9000},
         {"eth0": 5000, "ns2/eth1": 3000},
     ]
-    assert view_of(clusters[-1]).inventory("n").nics[1].interface.ipv6 == ("2001:db8::1",)
+    assert cache_of(clusters[-1]).inventory("n").nics[1].interface.ipv6 == ("2001:db8::1",)
 
 
 def test_a_pod_counts_once_and_katalysts_choice_beats_our_forecast():
-    view = view_of([report(("a", "1k"), ("b", "500"), ("theirs", "100"))])
+    cache = cache_of([report(("a", "1k"), ("b", "500"), ("theirs", "100"))])
     entries = [
         entry("a", 1000, "eth0"),
         entry("b", 500, "ns2/eth1"),
         entry("new", 200, "eth0"),
         entry("new", 200, "eth0"),
     ]
-    assert view.site("n", entries).free() == {"eth0": 3200, "ns2/eth1": 3000}
+    assert cache.node_info("n", entries).free() == {"eth0": 3200, "ns2/eth1": 3000}
 
 
 def test_a_pod_with_no_allocation_counts_on_every_nic_and_one_on_a_vanished_nic_on_none():
-    view = view_of([o.node("n", [o.nic(), FAR])])
-    assert view.site("n", [entry("a", 1000, ""), entry("b", 5000, "gone")]).free() == {"eth0": 8000, "ns2/eth1": 8000}
+    cache = cache_of([o.node("n", [o.nic(), FAR])])
+    assert cache.node_info("n", [entry("a", 1000, ""), entry("b", 5000, "gone")]).free() == {
+        "eth0": 8000,
+        "ns2/eth1": 8000,
+    }
 
 
 @pytest.mark.parametrize(
-    ("cluster", "network", "code", "permanent"),
+    ("cluster", "network", "code", "unresolvable"),
     [
         ([o.node("n")], {}, "no_inventory", True),
         ([o.node("n", {"not": "a list"})], {}, "malformed_inventory", True),
@@ -129,12 +132,15 @@ def test_a_pod_with_no_allocation_counts_on_every_nic_and_one_on_a_vanished_nic_
     ],
 )
 def test_each_way_to_lack_a_nic_has_its_own_answer_and_closes_the_node_to_bandwidth_alone(
-    cluster, network, code, permanent
+    cluster, network, code, unresolvable
 ):
-    site = view_of(cluster, {"network": network}).site("n")
-    answer = site.judge(Demand(mbps=1000))
-    assert ((answer.code, answer.permanent) if isinstance(answer, Misfit) else (None, None)) == (code, permanent)
-    assert site.judge(read_pod(o.worker(), view_of().config).demand) == []
+    node = cache_of(cluster, {"network": network}).node_info("n")
+    answer = check_fit(node, Demand(mbps=1000))
+    assert ((answer.code, answer.unresolvable) if isinstance(answer, Unschedulable) else (None, None)) == (
+        code,
+        unresolvable,
+    )
+    assert check_fit(node, read_pod(o.worker(), cache_of().config).demand) == []
 
 
 def test_the_allocation_keys_follow_the_flags():
@@ -143,9 +149,9 @@ def test_the_allocation_keys_follow_the_flags():
         "netAttributesKeys": ["team", "absent"],
         "classIdSystemCores": 4,
     }
-    view = view_of([o.node("n", [FAR])], {"network": network})
-    pod = read_pod(o.pod(mbps="2k", annotations={"team": "ml", "other": "x", o.LEVEL: "system_cores"}), view.config)
-    written = allocation_keys(view, pod, "n", "ns2/eth1")
+    cache = cache_of([o.node("n", [FAR])], {"network": network})
+    pod = read_pod(o.pod(mbps="2k", annotations={"team": "ml", "other": "x", o.LEVEL: "system_cores"}), cache.config)
+    written = allocation_keys(cache, pod, "n", "ns2/eth1")
     assert json.loads(written.pop("berth.dev/allocation")) == {
         "v": 1,
         "nic": "ns2/eth1",

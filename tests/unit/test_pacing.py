@@ -28,5 +28,5 @@ async def test_a_long_run_lets_others_in_once_its_slice_is_spent(monkeypatch, sl
     pacer, served = pacing.Pacer(), []
     for n in range(5):
         asyncio.get_running_loop().call_soon(served.append, n)
-        await pacer.share()
+        await pacer.yield_if_due()
     assert len(served) == turns

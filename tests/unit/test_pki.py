@@ -15,7 +15,7 @@ HOSTS, NOW = ["berth.test.svc"], datetime.now(UTC)
 
 def shake_hands(server_files, client_files, folder):
     identity = Identity()
-    identity.adopt(server_files)
+    identity.load(server_files)
     (folder / "client.pem").write_bytes(client_files["client.crt"] + client_files["client.key"])
     tls = ssl.create_default_context(cadata=client_files["ca.crt"].decode())
     tls.load_cert_chain(folder / "client.pem")

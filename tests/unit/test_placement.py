@@ -27,7 +27,7 @@ def test_a_pod_that_is_not_ours_gets_no_patch_and_no_warning():
         (None, None, "Exclusive", o.DATASET, "not found"),
         (None, "Shared", "Shared", o.PLACEMENT, None),
         ("shared", "Shared", "shared", o.PLACEMENT, None),
-        ("EXCLUSIVE", "Shared", "EXCLUSIVE", o.DATASET, "the label holds"),
+        ("EXCLUSIVE", "Shared", "EXCLUSIVE", o.DATASET, "the label is used"),
     ],
 )
 def test_the_label_decides_the_mode_and_is_never_changed(label, dataset, ends_as, avoids, warning):
@@ -146,6 +146,23 @@ def test_a_statefulsets_own_label_opts_its_pods_in():
     workload["metadata"]["labels"] = {"berth.dev/inject": "true"}
     pod = {"apiVersion": "v1", "kind": "Pod", **template(mutated(workload))}
     assert annotations(mutated(pod))[o.LEVEL] == "shared_cores"
+
+
+@pytest.mark.parametrize(
+    ("pod", "config", "copied"),
+    [
+        (o.pod(), {}, False),
+        (o.pod(), {"qos": {"rules": [{"match": {"namespaces": ["other"]}}]}}, False),
+        (o.pod(), {"qos": {"rules": [{"match": {"when": "object.spec.?priority.orValue(0) > 5"}}]}}, True),
+        (o.pod(labels={"opni.io/service": "drain"}), {"services": {"profiles": {"drain": {}}}}, True),
+        (o.worker(), {}, True),
+    ],
+)
+def test_a_statefulsets_opt_out_is_copied_only_where_berth_would_otherwise_act(pod, config, copied):
+    workload = o.statefulset(pod)
+    workload["metadata"]["labels"] = {"berth.dev/inject": "false"}
+    verdict = admit(workload, config=config)
+    assert bool(verdict.patch) == ("berth.dev/inject" in template(verdict.result)["metadata"]["labels"]) == copied
 
 
 def test_placement_namespaces_limits_who_may_hold_a_node():

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from tests.harness.objects import APPLIED, PLACEMENT, REQUIRED
 from tests.harness.offline import admit, annotations, template, undone
 from tests.unit.strategies import CLUSTER, configs, damaged, pods, workloads
-from webhook.admission import mutation
-from webhook.admission.record import Stripped
+from webhook.admission import mutate
+from webhook.admission.record import Undone
 
 TEMPLATE_PATHS = r"/metadata/(annotations|labels)(/[^/]+)?|/spec/affinity(/(nodeAffinity|podAntiAffinity).*)?"
 POD_PATHS = (
@@ -83,7 +83,7 @@ def test_a_template_from_before_berth_is_left_alone(workload, config):
 
 @pytest.mark.parametrize("check", [check_reconfiguring, lambda *arguments: check_scaling(*arguments, resend=True)])
 def test_without_the_record_those_properties_fail(check, monkeypatch):
-    monkeypatch.setattr(mutation, "strip", Stripped)
+    monkeypatch.setattr(mutate, "undo_edits", Undone)
     with pytest.raises(AssertionError):
         settings(phases=[Phase.generate], report_multiple_bugs=False)(
             given(workloads, configs, configs)(lambda a, b, c: check(a, b, c))

@@ -9,7 +9,7 @@ from tests.harness import objects as o
 from tests.harness.offline import admit, annotations, codes, config_of, mutated
 from webhook.domain.errors import BadInput
 from webhook.expanders.chain import Chain
-from webhook.expanders.draft import Draft, Subject
+from webhook.expanders.mutation import PodMutation, Subject
 from webhook.expanders.rules import Rules
 
 MEMORY, CLASS = o.K + "memory_enhancement", o.K + "net_class_id"
@@ -157,10 +157,10 @@ def test_conditions_give_together_what_each_gives_alone():
 
     def outcome(named):
         rules = [{"name": name, "when": when, "level": "system_cores"} for name, when in named]
-        draft = Draft(Subject(o.pod(), "default", {}, []))
+        mutation = PodMutation(Subject(o.pod(), "default", {}, []))
         return [
-            rule.title for rule in Rules(config_of({"qos": {"rules": rules}}).qos.rules).matching(draft, None)
-        ], draft.warnings
+            rule.title for rule in Rules(config_of({"qos": {"rules": rules}}).qos.rules).matching(mutation, None)
+        ], mutation.warnings
 
     assert outcome([("a", many_steps)]) == (["rule a"], [])
     for chosen in combinations_with_replacement(conditions, 4):

@@ -1,25 +1,26 @@
-"""The board agrees with the rule that it indexes; scores; and whom the waker chooses."""
+"""The index agrees with the rule that it indexes; scores; and whom the requeuer chooses."""
 
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import objects as o
-from tests.harness.offline import view_of
+from tests.harness.offline import ManualClock, cache_of, extender_of
 from webhook.cluster import kinds
-from webhook.cluster.memory import MemoryStore
 from webhook.cluster.records import read_pod
-from webhook.domain.claims import Claim
-from webhook.domain.datasets import Mode
+from webhook.domain.claims import to_lease
+from webhook.domain.datasets import Placement
 from webhook.domain.enhancements import NAMESPACE_TYPES
-from webhook.domain.fit import Demand, Misfit, Occupant
-from webhook.scheduling.board import Board, Sorting
-from webhook.scheduling.extender import Extender
-from webhook.scheduling.filter import filter_nodes
+from webhook.domain.fit import Demand, Occupant, check_fit
+from webhook.scheduling.node_index import FilterResult, NodeIndex
 
 NODES = ["a", "b", "c"]
 FAR = o.nic("eth1", 5000, netns="ns")
 one_of = st.sampled_from
-modes, uids, sizes = one_of([None, *Mode]), one_of(["default/x", "default/y", "default/z"]), one_of([0, 3000, 6000])
+modes, uids, sizes = (
+    one_of([None, *Placement]),
+    one_of(["default/x", "default/y", "default/z"]),
+    one_of([0, 3000, 6000]),
+)
 entries = st.builds(
     Occupant, uids, st.just("1"), st.just("default"), st.just("p"), modes, sizes, one_of(["", "eth0", "ns/eth1"])
 )
@@ -36,71 +37,64 @@ changes = st.one_of(
     ),
     st.tuples(
         st.just(kinds.LEASE),
-        st.builds(
-            Claim,
-            one_of(NODES),
-            st.just(""),
-            st.just(""),
-            st.lists(entries, max_size=2).map(tuple),
-            one_of(["", "", "bad"]),
-        ),
+        st.builds(to_lease, one_of(NODES), st.lists(entries, max_size=2), st.none()),
     ),
+    st.tuples(st.just(kinds.LEASE), one_of(NODES).map(lambda node: {"metadata": {"name": f"berth-node-{node}"}})),
 )
 
 
 @given(
     st.lists(changes, max_size=12),
-    st.builds(Demand, modes, sizes, one_of(["", *NAMESPACE_TYPES])),
+    st.builds(Demand, modes, sizes, one_of(["", *NAMESPACE_TYPES]), one_of([False, False, False, True])),
     uids,
     st.lists(one_of(NODES), unique=True).map(sorted),
 )
-def test_the_board_gives_the_rules_answer_after_every_change(history, demand, uid, offered):
-    view = view_of()
-    board = Board(view)
+def test_the_index_gives_the_rules_answer_after_every_change(history, demand, uid, offered):
+    cache = cache_of()
+    index = NodeIndex(cache)
     for kind, change in history:
-        view.put(kind, change.node, change) if kind is kinds.LEASE else view.add(kind, change)
-        wanted = Sorting([], {}, {})
+        cache.update(kind, change)
+        wanted = FilterResult([], {}, {})
         for node in offered:
-            answer = view.site(node).without(uid).judge(demand)
-            wanted.refuse(node, answer) if isinstance(answer, Misfit) else wanted.passed.append(node)
-        got = board.sort(demand, uid, offered)
+            wanted.add(node, check_fit(cache.node_info(node), demand, [uid]))
+        got = index.filter(demand, uid, offered)
         assert got._replace(passed=sorted(got.passed)) == wanted
-        assert all(0 <= score <= 10 for score in board.score(demand, NODES))
+        assert all(0 <= score <= 10 for score in index.score(demand, NODES))
 
 
 def test_a_freer_nic_scores_higher_and_a_preferred_one_higher_still():
     nodes = [o.node("idle", [o.nic()]), o.node("busy", [o.nic()]), o.node("far", [FAR])]
-    board = Board(view_of([*nodes, o.pod(mbps=6000, nodeName="busy")]))
-    idle, busy, far = board.score(Demand(mbps=3000), ["idle", "busy", "far"])
+    index = NodeIndex(cache_of([*nodes, o.pod(mbps=6000, nodeName="busy")]))
+    idle, busy, far = index.score(Demand(mbps=3000), ["idle", "busy", "far"])
     assert idle > far > busy
-    idle, busy, far = board.score(Demand(None, 3000, "anti_host_ns_preferred"), ["idle", "busy", "far"])
+    idle, busy, far = index.score(Demand(None, 3000, "anti_host_ns_preferred"), ["idle", "busy", "far"])
     assert far > idle > busy
 
 
 def test_an_observed_pod_is_refused_no_node():
-    view = view_of(
+    cache = cache_of(
         [o.worker("holder", nodeName="a")], {"placement": {"observeNamespaces": ["watched"], "namespaces": []}}
     )
-    assert filter_nodes(Board(view), read_pod(o.worker(namespace="watched"), view.config), ["a"]).passed == ["a"]
+    pod = read_pod(o.worker(namespace="watched"), cache.config)
+    assert NodeIndex(cache).filter(pod.enforced_demand(cache.config), pod.uid, ["a"]).passed == ["a"]
 
 
-async def test_waking_starts_with_one_pod_by_priority_widens_and_ends(monkeypatch):
+async def test_requeuing_starts_with_one_pod_by_priority_widens_and_ends():
     refused = {"conditions": [{"type": "PodScheduled", "message": "0/1 nodes are available: 1 berth: held"}]}
     pods = [{**o.worker(f"p{n}", priority=n), "status": refused} for n in range(30)]
-    view = view_of(
-        [o.node("a"), *pods, o.worker("never-tried"), {**o.worker("in-flight", priority=99), "status": refused}]
-    )
-    view.put(kinds.LEASE, "b", Claim("b", "", "", (view.pods["default/in-flight"].occupant(),)))
-    waker, clock = Extender(view, MemoryStore(lambda *_: None)).waker, [1000.0]
-    with monkeypatch.context() as patch:
-        patch.setattr("webhook.scheduling.waker.time", type("Clock", (), {"monotonic": lambda: clock[0]}))
-        waker.open_all()
-        rounds = []
-        for _ in range(120):
-            clock[0] += 0.9
-            rounds.append([pod.name for pod in await waker.choose(clock[0])])
-            for name in rounds[-1]:
-                waker.refused(f"default/{name}")
+    pods += [o.worker("never-tried"), {**o.worker("in-flight", priority=99), "status": refused}]
+    clock = ManualClock()
+    clock.time = 1000.0
+    cache = cache_of([o.node("a"), *pods], clock=clock)
+    cache.update(kinds.LEASE, to_lease("b", [cache.pods["default/in-flight"].occupant()], None))
+    requeuer = extender_of(cache).requeuer
+    requeuer.recheck_all_nodes()
+    rounds = []
+    for _ in range(120):
+        clock.time += 0.9
+        rounds.append([pod.name for pod in await requeuer.choose()])
+        for name in rounds[-1]:
+            requeuer.note_rejected(f"default/{name}")
     assert rounds[:2] == [["p29"], ["p28", "p27"]]
     touches = [name for names in rounds for name in names]
     assert sorted(touches) == sorted([f"p{n}" for n in range(30)] * 2)

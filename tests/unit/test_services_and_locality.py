@@ -85,7 +85,7 @@ def test_pull_policy_and_secrets_apply_beside_any_image():
 
 def cluster_of(*names):
     terms = [{"matchExpressions": [o.is_in(ZONE, "a"), o.is_in("rack", "7")]}]
-    return [obj for name in names for obj in (o.dataset(name, terms=terms, runtime="alluxio"), o.volume_claim(name))]
+    return [obj for name in names for obj in (o.dataset(name, terms=terms, runtime="alluxio"), o.pvc(name))]
 
 
 def preferences(pod):
@@ -128,15 +128,15 @@ def test_beside_fluids_own_webhook_no_term_is_doubled(berth_first):
 
 
 def test_a_missing_dataset_is_a_warning_unless_a_requirement_cannot_be_built():
-    verdict = admit(o.application("data", required=["data"]), [o.volume_claim()])
+    verdict = admit(o.application("data", required=["data"]), [o.pvc()])
     assert node_terms(verdict.result) == [{"matchExpressions": [o.is_in("fluid.io/s-default-data", "true")]}]
     assert "not found" in verdict.warnings[0]
     long = "d" * 44
-    assert codes(admit(o.application(long, required=[long]), [o.volume_claim(long)])) == ["locality_unknown"]
-    assert codes(admit(o.application(long), [o.volume_claim(long)])) == []
+    assert codes(admit(o.application(long, required=[long]), [o.pvc(long)])) == ["locality_unknown"]
+    assert codes(admit(o.application(long), [o.pvc(long)])) == []
 
 
 def test_a_dataset_with_too_many_zones_adds_no_preferences():
     terms = [{"matchExpressions": [o.is_in(ZONE, str(n))]} for n in range(100)]
-    verdict = admit(o.application("data"), [o.dataset(terms=terms, runtime="alluxio"), o.volume_claim()])
+    verdict = admit(o.application("data"), [o.dataset(terms=terms, runtime="alluxio"), o.pvc()])
     assert affinity(verdict.result) is None and "too many preferences" in verdict.warnings[0]

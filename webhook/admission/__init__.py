@@ -1,1 +1,1 @@
-"""A review in, a verdict out."""
+"""The admission webhook: from an AdmissionReview to a verdict."""

@@ -1,25 +1,24 @@
-"""Checks a pod that takes a node without going through bind, as far as the cache knows."""
+"""Checks a pod that gets a node without being bound: it has spec.nodeName, or becomes a worker while running."""
 
+from webhook.cluster.cache import ClusterCache
 from webhook.cluster.records import read_pod
-from webhook.cluster.view import View
 from webhook.config.model import Config
-from webhook.domain import fit
+from webhook.domain import fit, schemas
 from webhook.domain.errors import Refusal, quoted
-from webhook.domain.tree import Json
 
 
-def check_node(view: View, config: Config, obj: Json, warnings: list[str], refusals: list[Refusal]) -> None:
+def check_node(
+    cache: ClusterCache, config: Config, obj: schemas.Pod, warnings: list[str], refusals: list[Refusal]
+) -> None:
+    """This reads only the cache and reserves nothing, so it cannot catch two such pods that arrive together."""
     pod = read_pod(obj, config)
     if pod.finished:
         return
-    site = view.site(pod.node).without(pod.uid)
-    demand = pod.demand
+    node, demand = cache.node_info(pod.node), pod.demand
     if demand.mbps and not pod.nic:
-        warnings.append("spec.nodeName is set, so no NIC is allocated; the request counts against each of the node's")
-    if pod.nic or site.nic_fault() is fit.NO_INVENTORY:
+        warnings.append("spec.nodeName is set, so no NIC is allocated; the request counts against each NIC of the node")
+    if pod.nic or node.nic_fault() is fit.NO_INVENTORY:
         demand = demand._replace(mbps=0)
-    if isinstance(misfit := site.judge(demand), fit.Misfit):
-        reason = misfit.reason.removeprefix(fit.SIGNATURE)
-        refusals.append(
-            Refusal("node_unavailable", f"spec.nodeName is {quoted(pod.node)}: {reason}; let the scheduler choose")
-        )
+    if isinstance(answer := fit.check_fit(node, demand, [pod.uid]), fit.Unschedulable):
+        message = f"spec.nodeName is {quoted(pod.node)}: {answer.message}; let the scheduler choose"
+        refusals.append(Refusal("node_unavailable", message))

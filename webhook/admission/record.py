@@ -1,154 +1,173 @@
-"""The annotation berth.dev/applied: what Berth added to a pod, and how to take it off again.
+"""The annotation berth.dev/applied, which records Berth's edits to a pod so that they can be undone.
 
-Format 1 is `{"v": 1, "made": n, "first": name, "edits": [[action, slot, key, digest, made, before?], ...]}`.
-An edit is undone only while its value still has that digest; otherwise a person has made it theirs.
-The record is untrusted. It can name only Berth's slots, so it does nothing that its author could not do directly.
+Format 1 is `{"v": 1, "made": n, "first": name, "edits": [[action, field, key, digest, made, before?], ...]}`, where
+`made` is a number of created parents. An edit is undone only if the value still has that digest, so a value that
+someone has changed since is kept.
+
+The record is untrusted input. It can name only Berth's writable fields, so a forged one can do nothing that the pod's
+author could not do directly.
 """
 
 import zlib
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import orjson
 
-from webhook.domain import keys, shapes
+from webhook.domain import keys, schemas
 from webhook.domain.affinity import narrowed
-from webhook.domain.containers import containers_of
 from webhook.domain.errors import BadInput
-from webhook.domain.tree import Json, Path, Tree, annotations_of, dig
-from webhook.expanders import slots
-from webhook.expanders.draft import Draft
+from webhook.domain.json_edits import JsonEditor, Path
+from webhook.domain.objects import Json, annotations_of, dig
+from webhook.expanders.fields import BY_STORED_NAME, ListField, MapField, Parent, WritableField, stored_name
+from webhook.expanders.mutation import Action, PodMutation
 
 FORMAT = 1
 MAX_BYTES = 128 * 1024
-# What undoing may cost, in bytes looked at. A genuine record needs a small part of it.
+# The limit on the work of undoing, in bytes examined. A genuine record needs a small part of it.
 _MAX_WORK = 32 * 2**20
 _STEP_WORK = 256
-_KEYS = {
-    "label": (keys.PLACEMENT, keys.INJECT),
-    "spec": ("schedulerName",),
-    "container": ("image", "imagePullPolicy"),
-    "limits": (keys.ROUTE_RESOURCE,),
-    "requests": (keys.ROUTE_RESOURCE,),
-}
 
 
-class Stripped(NamedTuple):
-    pod: Json
+class Undone(NamedTuple):
+    pod: schemas.Pod
     first_container: str | None = None
-    labels: tuple[str, ...] = ()  # Those that Berth had added.
-    broken: bool = False
+    added_labels: tuple[str, ...] = ()
+    broken: bool = False  # The record could not be read, so nothing was undone.
 
 
-def _canonical(value: Any) -> bytes:
-    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+class _StoredEdit(NamedTuple):
+    action: Action
+    field: WritableField
+    target: str | None
+    key: Any
+    digest: str
+    created_parents: int
+    before: list[Any]
+
+
+_canonical = partial(orjson.dumps, option=orjson.OPT_SORT_KEYS)
 
 
 def _digest(canonical: bytes) -> str:
     return zlib.crc32(canonical).to_bytes(4).hex()
 
 
-def write_record(draft: Draft) -> int:
-    """Put the record of the draft's edits on it, and return its size."""
-    edits = [[e.action, e.slot, e.key, _digest(_canonical(e.value)), e.made, *e.before] for e in draft.edits]
+def write_record(mutation: PodMutation) -> int:
+    """Annotate the pod with the record of its edits, and return the record's size."""
+    edits = [
+        (e.action, stored_name(e.field, e.target), e.key, _digest(_canonical(e.value)), e.created_parents, *e.before)
+        for e in mutation.edits
+    ]
     record: Json = {"v": FORMAT, "edits": edits}
-    if made := draft.open_annotations():
-        record["made"] = made
-    if draft.main_matters and not draft.is_template:
-        record["first"] = draft.subject.first_container or containers_of(draft.pod)[0].get("name", "")
+    if created_parents := mutation.open_annotations():
+        record["made"] = created_parents
+    if mutation.depends_on_main and not mutation.is_template:
+        record["first"] = mutation.subject.first_container or dig(mutation.spec, "containers", 0, "name") or ""
     text = _canonical(record)
-    draft.annotations[keys.APPLIED] = text.decode()
+    mutation.annotations[keys.APPLIED] = text.decode()
     return len(text)
 
 
-def strip(pod: Json) -> Stripped:
-    """The pod without Berth's additions. A record that cannot be read takes nothing off."""
+def undo_edits(pod: schemas.Pod) -> Undone:
+    """The pod without Berth's edits and without the record."""
     text = annotations_of(pod).get(keys.APPLIED)
     if text is None:
-        return Stripped(pod)
+        return Undone(pod)
     try:
-        return _strip(pod, orjson.loads(text) if len(text) <= MAX_BYTES else None)
+        return _undo(pod, orjson.loads(text) if len(text) <= MAX_BYTES else None)
     except (orjson.JSONDecodeError, orjson.JSONEncodeError, BadInput):
-        return Stripped(pod, broken=True)
+        return Undone(pod, broken=True)
 
 
-def _strip(pod: Json, record: Any) -> Stripped:
+def _undo(pod: schemas.Pod, record: Any) -> Undone:
     match record:
-        case {"v": 1, "edits": list(edits)}:
-            made, first = record.get("made", 0), record.get("first")
+        case {"v": 1, "edits": list(items)}:
+            created_parents, first = record.get("made", 0), record.get("first")
         case _:
             raise BadInput("not a record")
-    if not (isinstance(made, int) and isinstance(first, str | None) and all(map(_well_formed, edits))):
+    if not (isinstance(created_parents, int) and isinstance(first, str | None)):
         raise BadInput("not a record")
-    undoing = _Undoing(pod)
-    undoing.remove_record(made)
-    for action, slot, key, digest, made, *before in reversed(edits):
-        if path := undoing.locate(slot):
-            if action in ("set", "unset"):
-                undoing.entry(path, key, digest, before)
-            else:
-                undoing.item(path, action, key, digest, before)
-            undoing.tree.prune(path, made)
-    return Stripped(undoing.tree.root, first, tuple(edit[2] for edit in edits if edit[1] == "label"))
+    edits = [_read_edit(item) for item in items]
+    undoer = _Undoer(pod)
+    undoer.remove_record(created_parents)
+    for edit in reversed(edits):
+        undoer.undo(edit)
+    labels = tuple(edit.key for edit in edits if edit.field is WritableField.LABEL)
+    return Undone(cast("schemas.Pod", undoer.editor.root), first, labels)
 
 
-def _well_formed(edit: Any) -> bool:
-    match edit:
-        case ["set" | "unset", str(slot), str(key), str(), int(), *before] if len(before) < 2:
-            kind = slot.partition(":")[0]
-            # A limit may have been a number, in a file.
-            scalar = (str, type(None), int, float) if kind in ("limits", "requests") else (str, type(None))
-            known = slot in ("annotation", "nodeSelector") or key in _KEYS.get(kind, ())
-            return known and key != keys.APPLIED and all(isinstance(value, scalar) for value in before)
-        case ["add", str(slot), None, str(), int()]:
-            return slot in slots.LISTS or slot.partition(":")[0] in slots.TERM_LISTS
-        case ["widen", "antiRequired" | "antiPreferred", None, str(), 0]:
+def _read_edit(item: Any) -> _StoredEdit:
+    match item:
+        case [str(action), str(name), key, str(digest), int(created_parents), *before]:
+            field_name, colon, target = name.partition(":")
+            field = BY_STORED_NAME.get(field_name)
+            if field and bool(colon) != (field.layout.parent is Parent.POD) and _is_allowed(action, field, key, before):
+                return _StoredEdit(
+                    Action(action), field, target if colon else None, key, digest, created_parents, before
+                )
+    raise BadInput("not an edit that Berth makes")
+
+
+def _is_allowed(action: str, field: WritableField, key: Any, before: list[Any]) -> bool:
+    match action, field.layout, key, before:
+        case Action.SET | Action.UNSET, MapField(values=types), str(), [] | [_]:
+            return field.allows_key(key) and all(value is None or isinstance(value, types) for value in before)
+        case Action.ADD, ListField(), None, []:
             return True
-        case ["drop", "nodeRequired", int(index), str(), 0, term]:
-            shapes.check(shapes.NodeTerm, term)
-            return 0 <= index < MAX_BYTES
+        case Action.WIDEN, ListField(), None, []:
+            return field in (WritableField.ANTI_REQUIRED, WritableField.ANTI_PREFERRED)
+        case Action.DROP, ListField(), int(index), [term]:
+            schemas.parse(schemas.NodeTerm, term)
+            return field is WritableField.NODE_REQUIRED and 0 <= index < MAX_BYTES
     return False
 
 
-class _Undoing:
-    def __init__(self, pod: Json) -> None:
-        self.tree = Tree(pod)
+class _Undoer:
+    def __init__(self, pod: schemas.Pod) -> None:
+        self.editor = JsonEditor(pod)
         self._work = 0
+
+    def remove_record(self, created_parents: int) -> None:
+        path = WritableField.ANNOTATION.layout.path
+        del self.editor.open(path)[0][keys.APPLIED]
+        self.editor.remove_empty_parents(path, created_parents)
+
+    def undo(self, edit: _StoredEdit) -> None:
+        self._spend(len(dig(self.editor.root, "spec", "containers") or ()) * _STEP_WORK)
+        if path := edit.field.locate(self.editor.root, edit.target):
+            if isinstance(edit.field.layout, MapField):
+                self._undo_in_map(path, edit)
+            else:
+                self._undo_in_list(path, edit)
+            self.editor.remove_empty_parents(path, edit.created_parents)
+
+    def _undo_in_map(self, path: Path, edit: _StoredEdit) -> None:
+        if self._has_digest(dig(self.editor.root, *path, edit.key), edit.digest):
+            entries, _ = self.editor.open(path)
+            if edit.before:
+                entries[edit.key] = edit.before[0]
+            else:
+                entries.pop(edit.key, None)
+
+    def _undo_in_list(self, path: Path, edit: _StoredEdit) -> None:
+        items = dig(self.editor.root, *path)
+        for index in reversed(range(len(items))) if isinstance(items, list) else ():
+            if self._has_digest(items[index], edit.digest):
+                items, _ = self.editor.open(path, list)
+                if edit.action is Action.ADD:
+                    del items[index]
+                elif edit.action is Action.WIDEN:
+                    items[index] = narrowed(items[index])
+                else:
+                    items.insert(edit.key, edit.before[0])
+                return
+
+    def _has_digest(self, value: Any, digest: str) -> bool:
+        self._spend(len(canonical := _canonical(value)) + _STEP_WORK)
+        return _digest(canonical) == digest
 
     def _spend(self, work: int) -> None:
         self._work += work
         if self._work > _MAX_WORK:
             raise BadInput("too much work")
-
-    def _matches(self, value: Any, digest: str) -> bool:
-        self._spend(len(canonical := _canonical(value)) + _STEP_WORK)
-        return _digest(canonical) == digest
-
-    def locate(self, slot: str) -> Path | None:
-        self._spend(len(containers_of(self.tree.root)) * _STEP_WORK)
-        return slots.locate(self.tree.root, slot)
-
-    def remove_record(self, made: int) -> None:
-        path = slots.MAPS["annotation"]
-        del self.tree.open(path)[0][keys.APPLIED]
-        self.tree.prune(path, made)
-
-    def entry(self, path: Path, key: str, digest: str, before: list[Any]) -> None:
-        if self._matches(dig(self.tree.root, *path, key), digest):
-            entries, _ = self.tree.open(path)
-            if before:
-                entries[key] = before[0]
-            else:
-                entries.pop(key, None)
-
-    def item(self, path: Path, action: str, place: int, digest: str, before: list[Any]) -> None:
-        items = dig(self.tree.root, *path) or []
-        for index in reversed(range(len(items))):
-            if self._matches(items[index], digest):
-                items, _ = self.tree.open(path, list)
-                if action == "add":
-                    del items[index]
-                elif action == "widen":
-                    items[index] = narrowed(items[index])
-                else:
-                    items.insert(place, before[0])
-                return

@@ -6,17 +6,19 @@ from typing import Any, Literal, NamedTuple, Required
 import orjson
 from typing_extensions import TypedDict
 
-from webhook.admission.mutation import mutate_pod, mutate_workload, shape_of
+from webhook.admission.mutate import mutate_pod, mutate_workload, template_of, undo_pod, undo_workload
 from webhook.admission.updates import check_update
 from webhook.admission.verdict import Verdict
-from webhook.cluster.facts import Facts
-from webhook.domain import shapes
+from webhook.cluster.reader import ClusterReader
+from webhook.domain import schemas
 from webhook.domain.errors import printable
-from webhook.domain.tree import Json, dig
+from webhook.domain.objects import Json, dig
 from webhook.expanders.chain import Chain
 
 _MAX_WARNINGS = 16
 _MAX_WARNING_LENGTH = 256
+_POD = "", "Pod"
+_WORKLOADS = {("apps", "StatefulSet"), ("apps.kruise.io", "StatefulSet"), ("workload.fluid.io", "AdvancedStatefulSet")}
 
 
 class _Kind(TypedDict, total=False):
@@ -24,71 +26,91 @@ class _Kind(TypedDict, total=False):
     kind: Required[str]
 
 
-class _Request(TypedDict, total=False):
+class AdmissionRequest(TypedDict, total=False):
     uid: Required[str]
     kind: Required[_Kind]
     operation: Required[Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]]
     namespace: str | None
     subResource: str | None
+    object: Any
+    oldObject: Any
 
 
-class _Review(TypedDict):
-    request: _Request
+class AdmissionReview(TypedDict):
+    request: AdmissionRequest
 
 
-class Request(NamedTuple):
-    """`shape` is None for what is none of Berth's business. `stored` is set for an UPDATE."""
+class PodRequest(NamedTuple):
+    obj: schemas.Pod
+    namespace: str
+    stored: schemas.Pod | None = None  # Set for an UPDATE.
+
+
+class WorkloadRequest(NamedTuple):
+    obj: schemas.Workload
+    namespace: str
+    stored: schemas.Workload | None = None
+
+
+class OtherRequest(NamedTuple):
+    """A kind or an operation that Berth does not handle."""
 
     obj: Json
-    namespace: str
-    shape: type | None
-    stored: Json | None = None
-    uid: str = ""
-
-    @property
-    def kind(self) -> str:
-        """One of a few words, for the log."""
-        return "other" if self.shape is None else "pod" if self.shape is shapes.Pod else "statefulset"
+    namespace: str = ""
 
 
-def read_review(review: Any) -> Request:
-    shapes.check(_Review, review)
-    request = review["request"]
-    shape = shape_of(request["kind"].get("group", ""), request["kind"]["kind"])
-    if shape is None or request.get("subResource") or request["operation"] not in ("CREATE", "UPDATE"):
-        return Request({}, "", None, uid=request["uid"])
-    obj, stored = request.get("object"), None
-    shapes.check(shape, obj, "request.object")
-    if request["operation"] == "UPDATE":
-        shapes.check(shape, stored := request.get("oldObject"), "request.oldObject")
-    if shape is shapes.Workload and "kind" not in obj:
-        obj["kind"] = request["kind"]["kind"]
+Request = PodRequest | WorkloadRequest | OtherRequest
+
+
+def read_review(review: object) -> tuple[str, Request]:
+    """The review's UID, and what it asks."""
+    request = schemas.parse(AdmissionReview, review)["request"]
+    uid, kind = request["uid"], (request["kind"].get("group", ""), request["kind"]["kind"])
+    if request.get("subResource") or request["operation"] not in ("CREATE", "UPDATE"):
+        return uid, OtherRequest({})
+    obj, old, is_update = request.get("object"), request.get("oldObject"), request["operation"] == "UPDATE"
     namespace = request.get("namespace") or dig(obj, "metadata", "namespace") or "default"
-    return Request(obj, namespace, shape, stored, request["uid"])
+    if kind == _POD:
+        pod = schemas.parse(schemas.Pod, obj, "request.object")
+        stored_pod = schemas.parse(schemas.Pod, old, "request.oldObject") if is_update else None
+        return uid, PodRequest(pod, namespace, stored_pod)
+    if kind in _WORKLOADS:
+        workload = schemas.parse(schemas.Workload, obj, "request.object")
+        workload.setdefault("kind", kind[1])
+        stored = schemas.parse(schemas.Workload, old, "request.oldObject") if is_update else None
+        return uid, WorkloadRequest(workload, namespace, stored)
+    return uid, OtherRequest({})
 
 
 def read_manifest(obj: Json, default_namespace: str) -> Request:
     """The request that creating this object would make."""
-    shape = shape_of(obj["apiVersion"].rpartition("/")[0], obj["kind"])
-    if shape is None:
-        return Request(obj, "", None)
-    shapes.check(shape, obj)
-    return Request(obj, dig(obj, "metadata", "namespace") or default_namespace, shape)
+    kind = obj["apiVersion"].rpartition("/")[0], obj["kind"]
+    namespace = dig(obj, "metadata", "namespace") or default_namespace
+    if kind == _POD:
+        return PodRequest(schemas.parse(schemas.Pod, obj), namespace)
+    if kind in _WORKLOADS:
+        return WorkloadRequest(schemas.parse(schemas.Workload, obj), namespace)
+    return OtherRequest(obj)
 
 
-def decide(chain: Chain, request: Request, facts: Facts) -> Verdict:
-    obj, namespace, shape, stored, _ = request
-    if shape is None:
-        return Verdict(obj)
-    if shape is shapes.Workload:
-        verdict = mutate_workload(chain, facts, obj, namespace, stored)
-        if stored and dig(verdict.result, "spec", "template") is dig(stored, "spec", "template"):
-            return verdict  # Also when only observing: to let earlier additions fall off would start a rollout.
-    elif stored is None:
-        verdict = mutate_pod(chain, facts, obj, namespace)
+def decide(chain: Chain, request: Request, reader: ClusterReader) -> Verdict:
+    if isinstance(request, OtherRequest):
+        return Verdict.allowed(request.obj)
+    if isinstance(request, WorkloadRequest):
+        verdict = mutate_workload(chain, reader, request.obj, request.namespace, request.stored)
+        if request.stored and dig(verdict.result, "spec", "template") is template_of(request.stored):
+            return verdict  # Even in observe mode: dropping Berth's earlier edits would start a rollout.
+    elif request.stored is None:
+        verdict = mutate_pod(chain, reader, request.obj, request.namespace)
     else:
-        verdict = check_update(chain.config, facts.view, stored, obj, namespace)
-    return verdict.as_observed(obj) if chain.config.placement.observes(namespace) else verdict
+        verdict = check_update(chain.config, reader.cache, request.stored, request.obj, request.namespace)
+    return verdict.as_observed(request.obj) if chain.config.placement.observes(request.namespace) else verdict
+
+
+def undo(request: Request) -> Verdict:
+    if isinstance(request, OtherRequest):
+        return Verdict.allowed(request.obj)
+    return undo_pod(request.obj) if isinstance(request, PodRequest) else undo_workload(request.obj)
 
 
 def reply(uid: str, verdict: Verdict) -> Json:

@@ -1,18 +1,18 @@
-"""A pod's UPDATE is never patched. It is checked, and only for those of Berth's keys that it changes."""
+"""Checks an update to a pod. It is never patched, and only the labels and annotations that it changes are checked."""
 
 from collections.abc import Callable
 from functools import partial
 
 from webhook.admission.bypass import check_node
 from webhook.admission.verdict import Verdict
+from webhook.cluster.cache import ClusterCache
 from webhook.cluster.records import read_pod
-from webhook.cluster.view import View
 from webhook.config.model import Config
-from webhook.domain import enhancements, keys
-from webhook.domain.datasets import stated_mode
+from webhook.domain import enhancements, keys, schemas
+from webhook.domain.datasets import stated_placement
 from webhook.domain.errors import Refusal, quoted
+from webhook.domain.objects import annotations_of, labels_of
 from webhook.domain.qos import stated_class_id
-from webhook.domain.tree import Json, annotations_of, labels_of
 from webhook.expanders import guards
 
 
@@ -20,7 +20,7 @@ def _changed(old: dict[str, str], new: dict[str, str]) -> set[str]:
     return {key for key in old.keys() | new.keys() if (key in old, old.get(key)) != (key in new, new.get(key))}
 
 
-def check_update(config: Config, view: View, stored: Json, obj: Json, namespace: str) -> Verdict:
+def check_update(config: Config, cache: ClusterCache, stored: schemas.Pod, obj: schemas.Pod, namespace: str) -> Verdict:
     warnings: list[str] = []
     refusals: list[Refusal] = []
     labels, annotations, old = labels_of(obj), annotations_of(obj), annotations_of(stored)
@@ -29,14 +29,14 @@ def check_update(config: Config, view: View, stored: Json, obj: Json, namespace:
     checks: list[Callable[[], object]] = []
 
     if keys.DATASET in labels and _changed(labels_of(stored), labels) & {keys.DATASET, keys.PLACEMENT}:
-        checks.append(partial(stated_mode, labels))
-    if after.demand.mode not in (None, before.demand.mode):
-        refusals += guards.exclusive(config, namespace, after.demand.mode)
+        checks.append(partial(stated_placement, labels))
+    if after.demand.placement not in (None, before.demand.placement):
+        refusals += guards.exclusive(config, namespace, after.demand.placement)
         if after.node:
-            check_node(view, config, obj, warnings, refusals)
+            check_node(cache, config, obj, warnings, refusals)
 
     levels, class_key = config.qos.levels, config.network.net_class_annotation_key
-    gained = set(levels.claimed(annotations)) - set(levels.claimed(old))
+    gained = set(levels.matching(annotations)) - set(levels.matching(old))
     refusals += guards.levels(config, namespace, gained)
     if class_key in changed:
         refusals += guards.class_id(config, namespace, annotations)
@@ -63,4 +63,4 @@ def check_update(config: Config, view: View, stored: Json, obj: Json, namespace:
             check()
         except Refusal as refusal:
             refusals.append(refusal)
-    return Verdict(obj, (), warnings, refusals)
+    return Verdict.denied(obj, refusals, warnings) if refusals else Verdict.allowed(obj, warnings)

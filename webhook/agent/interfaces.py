@@ -15,11 +15,11 @@ from typing import NamedTuple
 
 import psutil
 
-from webhook.domain.errors import BadInput
+from webhook.domain.errors import HostError
 from webhook.domain.inventories import global_addresses
 from webhook.domain.nics import Interface
 
-# By name and not by driver: on a node that is itself a container, eth0 is a veth too.
+# Matched by name, not by driver: on a node that is itself a container, eth0 is a veth too.
 POD_INTERFACES = (
     "lo", "veth*", "cali*", "cilium_*", "lxc*", "flannel*", "cni*", "docker*", "br-*", "virbr*", "tunl*", "vxlan*",
     "genev*", "kube-*", "nodelocaldns", "dummy*", "azv*", "eni*", "gke*", "ovs-*", "ovn-*", "antrea-*", "weave",
@@ -31,7 +31,7 @@ _CLONE_NEWNET = 0x40000000
 _UNKNOWN_SPEED = 65535
 
 
-class Choice(NamedTuple):
+class Selection(NamedTuple):
     """`include`, if given, is the whole list. `exclude` adds to what is left out by default."""
 
     include: Sequence[str] = ()
@@ -44,7 +44,7 @@ def _matches(name: str, patterns: Sequence[str]) -> bool:
 
 
 def _is_bridge(name: str) -> bool:
-    """Asked of the driver, since /sys shows only the namespace in which it was mounted."""
+    """Asks the driver, because /sys shows only the network namespace in which it was mounted."""
     info = array.array("B", struct.pack("I", _ETHTOOL_GDRVINFO).ljust(_DRVINFO_BYTES, b"\0"))
     request = struct.pack("16sP", name.encode(), info.buffer_info()[0]).ljust(40, b"\0")
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
@@ -55,15 +55,17 @@ def _is_bridge(name: str) -> bool:
     return info.tobytes()[4:36].rstrip(b"\0") in (b"bridge", b"openvswitch")
 
 
-def _wanted(name: str, choice: Choice) -> bool:
-    if _matches(name, choice.exclude):
+def _wanted(name: str, selection: Selection) -> bool:
+    if _matches(name, selection.exclude):
         return False
     return (
-        _matches(name, choice.include) if choice.include else not (_matches(name, POD_INTERFACES) or _is_bridge(name))
+        _matches(name, selection.include)
+        if selection.include
+        else not (_matches(name, POD_INTERFACES) or _is_bridge(name))
     )
 
 
-def _read_here(choice: Choice, netns: str = "", path: str = "") -> list[Interface]:
+def _read_here(selection: Selection, netns: str = "", path: str = "") -> list[Interface]:
     addresses: dict[tuple[str, int], list[str]] = {}
     for label, entries in psutil.net_if_addrs().items():
         for entry in entries:
@@ -71,7 +73,7 @@ def _read_here(choice: Choice, netns: str = "", path: str = "") -> list[Interfac
     return [
         Interface(
             name=name,
-            speed=stats.speed if 0 < stats.speed != _UNKNOWN_SPEED else choice.default_speed,
+            speed=stats.speed if 0 < stats.speed != _UNKNOWN_SPEED else selection.default_speed,
             ipv4=global_addresses(addresses.get((name, socket.AF_INET), ()), 4),
             ipv6=global_addresses(addresses.get((name, socket.AF_INET6), ()), 6),
             enabled=stats.isup,
@@ -79,28 +81,28 @@ def _read_here(choice: Choice, netns: str = "", path: str = "") -> list[Interfac
             netns_path=path,
         )
         for name, stats in sorted(psutil.net_if_stats().items())
-        if _wanted(name, choice)
+        if _wanted(name, selection)
     ]
 
 
-def _read_inside(choice: Choice, path: Path) -> list[Interface]:
+def _read_inside(selection: Selection, path: Path) -> list[Interface]:
     with path.open("rb") as handle:
         if ctypes.CDLL(None, use_errno=True).setns(handle.fileno(), _CLONE_NEWNET):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return _read_here(choice, path.name, str(path))
+    return _read_here(selection, path.name, str(path))
 
 
-def read_interfaces(choice: Choice, netns_dir: Path | None) -> list[Interface]:
-    found = _read_here(choice)
+def read_interfaces(selection: Selection, netns_dir: Path | None) -> list[Interface]:
+    found = _read_here(selection)
     paths = sorted(netns_dir.absolute().glob("*")) if netns_dir else []
     if paths := [path for path in paths if not _matches(path.name, _POD_NAMESPACES)]:
-        # In a child, so that this process keeps its own network.
+        # Enter them in a child process, so that this one stays in its own network namespace.
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
             for path in paths:
                 try:
-                    found += child.submit(_read_inside, choice, path).result()
+                    found += child.submit(_read_inside, selection, path).result()
                 except FileNotFoundError:
                     continue
                 except OSError as error:
-                    raise BadInput(f"cannot enter {path}: {error.strerror}; that needs CAP_SYS_ADMIN") from None
+                    raise HostError(f"cannot enter {path}: {error.strerror}; that needs CAP_SYS_ADMIN") from None
     return found

@@ -8,34 +8,33 @@ from contextlib import suppress
 import structlog
 
 from webhook.cluster.api import Api
-from webhook.cluster.errors import ApiError
 from webhook.cluster.kinds import NODE
 from webhook.domain import keys
-from webhook.domain.errors import BadInput
-from webhook.domain.tree import annotations_of
+from webhook.domain.errors import BerthError
+from webhook.domain.objects import annotations_of
 
 log = structlog.get_logger()
 
 
 async def publish(api: Api, node: str, text: str) -> None:
     path = NODE.path(name=node)
-    # Version 0 is answered from the API server's cache, which thousands of agents do not trouble.
+    # resourceVersion=0 is served from the API server's cache, so thousands of agents put no load on etcd.
     if annotations_of(await api.call("GET", path, query={"resourceVersion": "0"})).get(keys.NICS) != text:
         await api.call("PATCH", path, {"metadata": {"annotations": {keys.NICS: text}}})
         log.info("inventory written", node=node)
 
 
 async def run_agent(kubeconfig: str | None, node: str, read: Callable[[], str], interval: float | None) -> None:
-    """With no interval, once."""
+    """Publish every `interval` seconds, or once if it is None."""
     stop = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     async with Api(kubeconfig) as api:
         while not stop.is_set():
             try:
                 await publish(api, node, read())
-            except (ApiError, BadInput) as error:
+            except BerthError as error:
                 if interval is None:
-                    raise BadInput(f"node {node}: {error}") from None
+                    raise BerthError(f"node {node}: {error}") from None
                 log.error("inventory not written", node=node, error=str(error))
             if interval is None:
                 return

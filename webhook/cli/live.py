@@ -1,4 +1,4 @@
-"""Runs a command's work against a live cluster. Imported only then: the HTTP client is slow to load."""
+"""Runs a command's work against a live cluster. It is imported only then, because aiohttp loads slowly."""
 
 import asyncio
 import sys
@@ -6,11 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from webhook.cluster.api import Api
-from webhook.cluster.errors import ApiError
-from webhook.cluster.facts import Facts
 from webhook.cluster.lookups import Lookups
-from webhook.domain.errors import BadInput
-from webhook.reports.survey import Survey
+from webhook.cluster.reader import ClusterReader
+from webhook.reports.cluster_report import ClusterReport
 
 T = TypeVar("T")
 
@@ -22,8 +20,8 @@ def _progress(plural: str, count: int) -> None:
 
 def on_cluster(
     kubeconfig: str | None,
-    survey: Survey,
-    work: Callable[[], Sequence[Callable[[Facts], T]]],
+    report: ClusterReport,
+    work: Callable[[], Sequence[Callable[[ClusterReader], T]]],
     *,
     read_all: bool = True,
     claims_namespace: str | None = None,
@@ -33,16 +31,14 @@ def on_cluster(
     async def run() -> list[T]:
         async with Api(kubeconfig) as api:
             if read_all:
-                await survey.read_cluster(api, claims_namespace, _progress)
+                await report.read_cluster(api, claims_namespace, _progress)
             else:
-                await api.call("GET", "/version")  # So that a cluster that is down is not taken for an empty one.
-            lookups = Lookups(api, survey.view)
-            return [await lookups.settle(job) for job in work()]
+                await api.call("GET", "/version")  # Fail now if the cluster is down; look-ups would hide that.
+            lookups = Lookups(api, report.cache)
+            return [await lookups.run_with_lookups(job) for job in work()]
 
     try:
         return asyncio.run(run())
-    except ApiError as error:
-        raise BadInput(str(error)) from None
     finally:
         if sys.stderr.isatty():
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)

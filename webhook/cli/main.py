@@ -1,62 +1,58 @@
-"""The `berth` command. Each command imports what it needs when it runs, so that `mutate` starts quickly."""
+"""The `berth` command. Only the chosen subcommand's module is imported, so that `mutate` starts quickly."""
 
+import argparse
+import importlib
 import os
 import sys
-from typing import Annotated
-
-import typer
 
 from webhook import __version__
-from webhook.cli import agent, mutate, reports, serve, setup
-from webhook.cli.options import complain, with_config
-from webhook.domain.errors import BadInput
+from webhook.cli.options import complain
+from webhook.domain.errors import BerthError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-certs = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Certificates for development.")
-
-app.command()(with_config(mutate.mutate))
-app.command()(with_config(serve.serve))
-app.command()(with_config(reports.explain))
-app.command()(with_config(reports.status))
-app.command()(with_config(reports.audit))
-app.command()(with_config(agent.agent))
-app.command()(with_config(setup.scheduler_config))
-certs.command()(setup.generate)
-app.add_typer(certs, name="certs")
+# Each is a module of this package with `add_arguments(parser)` and `run(**arguments) -> exit status`.
+_COMMANDS = {
+    "mutate": "Show what the webhook would do to manifests.",
+    "serve": "Run the webhook and the scheduler extender.",
+    "explain": "Say what Berth changes in a pod and why, and which nodes it allows.",
+    "status": "Show Berth's state, and the nodes, NICs and pending pods.",
+    "audit": "Look for shared nodes, oversold NICs and pods that bypassed Berth.",
+    "agent": "Report this node's NICs in its annotation berth.dev/nics.",
+    "scheduler-config": "Print a KubeSchedulerConfiguration that calls Berth.",
+    "certs": "Generate certificates for development.",
+}
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"berth {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def berth(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    """Keeps exclusive datasets apart and NICs within their bandwidth, as a webhook and a scheduler extender.
-
-    Exit status: 0; 1 for a refusal or a finding; 2 for bad input.
-    """
-
-
-def _go_style(argument: str) -> str:
-    """Katalyst's flags are Go's, where a switch may be given as --flag=true."""
-    name, _, value = argument.partition("=")
-    if name == "--skip-network-state-corruption" and value.lower() in ("true", "false"):
-        return name if value.lower() == "true" else f"--no-{name[2:]}"
-    return argument
+def _run() -> int:
+    listing = "".join(f"  {name:<18}{summary}\n" for name, summary in _COMMANDS.items())
+    top = argparse.ArgumentParser(
+        prog="berth",
+        description="Keeps exclusive datasets apart and NICs within their bandwidth.",
+        epilog=f"commands:\n{listing}\nexit status: 0; 1 for a refusal or a finding; 2 for bad input or a failure",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    top.add_argument("--version", action="version", version=f"berth {__version__}")
+    top.add_argument("command", metavar="COMMAND", nargs="?", choices=_COMMANDS, help="One of the commands below.")
+    # Not a subparser: those cannot take files and options in any order.
+    top.add_argument("arguments", nargs=argparse.REMAINDER, help="See berth COMMAND --help.")
+    chosen = top.parse_args()
+    if chosen.command is None:
+        top.print_help()
+        return 2
+    command = importlib.import_module(f"webhook.cli.{chosen.command.replace('-', '_')}")
+    parser = argparse.ArgumentParser(prog=f"berth {chosen.command}", description=command.__doc__, allow_abbrev=False)
+    command.add_arguments(parser)
+    return int(command.run(**vars(parser.parse_intermixed_args(chosen.arguments))))
 
 
 def main() -> None:
     try:
-        app([_go_style(argument) for argument in sys.argv[1:]], prog_name="berth")
-    except BadInput as error:
+        sys.exit(_run())
+    except BerthError as error:
         complain(str(error))
         sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)

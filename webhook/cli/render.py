@@ -13,20 +13,14 @@ from rich.table import Table
 from rich.text import Text
 
 from webhook.domain.errors import printable
-from webhook.domain.tree import Json
+from webhook.domain.objects import Json
+from webhook.expanders.fields import BY_STORED_NAME, MapField
+from webhook.expanders.mutation import Action
 
 _MOST = 10
 _MOST_NODES = 40
 _BAR = 10
 _COLOURS = {"Ready": "green", "Working": "yellow", "Error": "red", "Exclusive": "magenta", "Shared": "cyan"}
-_FIELDS = {
-    "antiRequired": "required anti-affinity",
-    "antiPreferred": "preferred anti-affinity",
-    "nodeRequired": "required node affinity",
-    "nodePreferred": "preferred node affinity",
-    "matchExpressions": "required node affinity",
-    "matchFields": "required node affinity",
-}
 
 
 class _Page:
@@ -82,13 +76,11 @@ def _brief(value: Any) -> str:
 
 
 def _change(change: Json) -> str:
-    field = change["field"].partition(":")[0]
-    if change["action"] == "set":
-        return f"{field} {change['key']} = {change['value']}"
-    if change["action"] == "unset":
-        return f"{field} {change['key']} removed"
-    verb = {"add": "", "widen": " widened", "drop": " dropped"}[change["action"]]
-    return f"{_FIELDS.get(field, field)}{verb}: {_brief(change['value'])}"
+    field = BY_STORED_NAME[change["field"].partition(":")[0]]
+    if isinstance(field.layout, MapField):
+        return f"{field} {change['key']} " + (f"= {change['value']}" if change["action"] == Action.SET else "removed")
+    verb = {Action.ADD: "", Action.WIDEN: " widened", Action.DROP: " dropped"}[change["action"]]
+    return f"{field.layout.title or field}{verb}: {_brief(change['value'])}"
 
 
 def explanations(results: list[Json], show_all: bool) -> None:
@@ -145,7 +137,7 @@ def _node_rows(page: _Page, nodes: Sequence[Json]) -> None:
         )
         for node in nodes
     ]
-    page.table(("NODE", "MODE", "DATASETS", "NICS (Mbps)"), rows)
+    page.table(("NODE", "PLACEMENT", "DATASETS", "NICS (Mbps)"), rows)
 
 
 def _load(node: Json) -> float:
@@ -154,7 +146,10 @@ def _load(node: Json) -> float:
 
 def _summary(page: _Page, nodes: list[Json]) -> None:
     held = Counter((dataset, node["mode"]) for node in nodes for dataset in node["datasets"]).most_common()
-    page.table(("DATASET", "MODE", "NODES"), [(name, mode, str(count)) for (name, mode), count in page.few(held)])
+    page.table(
+        ("DATASET", "PLACEMENT", "NODES"),
+        [(name, placement, str(count)) for (name, placement), count in page.few(held)],
+    )
     page.rest(held)
     if busiest := sorted(filter(_load, nodes), key=_load, reverse=True):
         page.heading("Busiest NICs")
@@ -169,8 +164,10 @@ def status(result: Json, show_all: bool) -> None:
         page.line(f"  {condition}", "red")
     page.rest(result["conditions"])
     nodes, waiting = result["nodes"], result["waiting"]
-    modes = Counter(node["mode"] for node in nodes)
-    page.heading(f"Nodes: {modes['Exclusive']} Exclusive, {modes['Shared']} Shared, {modes[None]} without workers")
+    placements = Counter(node["mode"] for node in nodes)
+    page.heading(
+        f"Nodes: {placements['Exclusive']} Exclusive, {placements['Shared']} Shared, {placements[None]} without workers"
+    )
     if len(nodes) > _MOST_NODES and not show_all:
         _summary(page, nodes)
     elif nodes:

@@ -1,1 +1,1 @@
-"""One view of a cluster, from two sources: live and snapshot."""
+"""Reading a cluster, live or from a snapshot, and writing to it."""

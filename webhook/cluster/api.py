@@ -1,4 +1,4 @@
-"""A thin client for the API server that speaks raw JSON."""
+"""HTTP calls to the API server, with plain JSON bodies."""
 
 import asyncio
 import time
@@ -14,9 +14,9 @@ from webhook.cluster.credentials import Access, Credentials
 from webhook.cluster.errors import ApiError
 from webhook.cluster.pacing import parse_page
 from webhook.domain.errors import BadInput
-from webhook.domain.tree import Json
+from webhook.domain.objects import Json
 
-PAGE_SIZE = 200  # A page is parsed in one go, and reviews wait meanwhile.
+PAGE_SIZE = 200  # Parsing a page blocks the event loop, so pages are small.
 _CREDENTIALS_SECONDS = 60
 _CALL = aiohttp.ClientTimeout(total=30, sock_connect=5)
 
@@ -75,7 +75,7 @@ class Api:
         query: Query | None = None,
         timeout: aiohttp.ClientTimeout = _CALL,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A successful response. Every failure, also while it is being read, becomes an ApiError."""
+        """Yield a successful response. Any failure, including one while the body is read, raises ApiError."""
         access = self._access
         if time.monotonic() - self._loaded > _CREDENTIALS_SECONDS:
             access = await self._renew(access)

@@ -1,4 +1,4 @@
-"""Where the API server is, and how to prove who we are."""
+"""The API server's address, and Berth's credentials for it."""
 
 import asyncio
 import importlib
@@ -39,7 +39,7 @@ def _context(ca: str | None, cert: str | None, key: str | None, verify: bool, _c
 
 
 def _tls(ca: str | None, cert: str | None = None, key: str | None = None, verify: bool = True) -> ssl.SSLContext:
-    """The same context while the files are the same, so that open connections stay in use."""
+    """Returns the same context until the files change, because a new context would close the pooled connections."""
     return _context(ca, cert, key, verify, b"".join(Path(file).read_bytes() for file in (ca, cert) if file))
 
 
@@ -53,10 +53,10 @@ class Credentials:
         self._loader: Any = None
 
     async def load(self) -> Access:
-        """Read them afresh: tokens are replaced while we run."""
+        """Read the credentials again on each call, because tokens are rotated while Berth runs."""
         try:
             return await self._from_kubeconfig(self._path) if self._path else self._from_service_account()
-        except Exception as error:  # The loader lets through whatever a malformed file causes.
+        except Exception as error:  # The library raises many types of exception for a malformed file.
             raise BadInput(printable(f"{self._path or SERVICE_ACCOUNT}: no usable credentials: {error}")) from None
 
     def _from_service_account(self) -> Access:

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from webhook.domain import keys
 from webhook.domain.datasets import RUNTIME_KINDS
-from webhook.domain.tree import Json
+from webhook.domain.objects import Json
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
@@ -30,7 +30,7 @@ def _segment(text: str) -> str:
 POD = Kind("Pod", "v1", "pods")
 NODE = Kind("Node", "v1", "nodes")
 NAMESPACE = Kind("Namespace", "v1", "namespaces")
-VOLUME_CLAIM = Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims")
+PVC = Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims")
 EVENT = Kind("Event", "v1", "events")
 SECRET = Kind("Secret", "v1", "secrets")
 LEASE = Kind("Lease", "coordination.k8s.io/v1", "leases")
@@ -40,7 +40,7 @@ NIC_REPORT = Kind("CustomNodeResource", "node.katalyst.kubewharf.io/v1alpha1", "
 RUNTIMES = {name: Kind(name, DATASET.api_version, f"{name.lower()}s", custom=True) for name in RUNTIME_KINDS.values()}
 
 WATCHED = (NODE, NIC_REPORT, NAMESPACE, DATASET, LEASE, POD)
-LOOKED_UP = (NAMESPACE, DATASET, VOLUME_CLAIM, *RUNTIMES.values())
+LOOKED_UP = (NAMESPACE, DATASET, PVC, *RUNTIMES.values())
 _KNOWN = {(kind.api_version, kind.name): kind for kind in (*WATCHED, *LOOKED_UP)}
 
 

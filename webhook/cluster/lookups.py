@@ -1,14 +1,13 @@
-"""Fetches what the view lacks. Look-ups are bounded in time and number, shared, and remembered briefly."""
+"""Fetches objects that are not in the cache. Requests share look-ups, and results are reused for a short time."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from typing import TypeVar
 
 from webhook.cluster.api import Api
+from webhook.cluster.cache import ClusterCache
 from webhook.cluster.errors import ApiError
-from webhook.cluster.facts import UNKNOWN, Facts, Ref
-from webhook.cluster.view import View
+from webhook.cluster.reader import UNKNOWN, ClusterReader, Ref
 from webhook.domain.errors import BadInput
 
 T = TypeVar("T")
@@ -20,29 +19,29 @@ MAX_REMEMBERED = 4096
 
 
 class Lookups:
-    def __init__(self, api: Api, view: View) -> None:
-        self._api, self._view = api, view
+    def __init__(self, api: Api, cache: ClusterCache) -> None:
+        self._api, self._cache = api, cache
         self._remembered: dict[Ref, tuple[float, object]] = {}
         self._running: dict[Ref, asyncio.Task[object]] = {}
 
-    async def settle(self, work: Callable[[Facts], T]) -> T:
-        """Run `work` until it asks for nothing that has not been looked up."""
+    async def run_with_lookups(self, work: Callable[[ClusterReader], T]) -> T:
+        """Run `work`, fetch the objects that it missed, and repeat until it misses none."""
         fetched: dict[Ref, object] = {}
         deadline = 0.0
         while True:
-            facts = Facts(self._view, fetched)
-            result = work(facts)
-            if not facts.missing:
+            reader = ClusterReader(self._cache, fetched)
+            result = work(reader)
+            if not reader.missing:
                 return result
-            deadline = deadline or time.monotonic() + BUDGET_SECONDS
-            fetched |= await self._find(facts.missing, deadline - time.monotonic())
+            deadline = deadline or self._cache.clock.now() + BUDGET_SECONDS
+            fetched |= await self._find(reader.missing, deadline - self._cache.clock.now())
 
     async def _find(self, refs: set[Ref], seconds: float) -> dict[Ref, object]:
         found: dict[Ref, object] = dict.fromkeys(refs, UNKNOWN)
         tasks = {}
         for ref in refs:
             until, record = self._remembered.get(ref, (0, None))
-            if until > time.monotonic():
+            if until > self._cache.clock.now():
                 found[ref] = record
             elif ref in self._running:
                 tasks[ref] = self._running[ref]
@@ -63,7 +62,7 @@ class Lookups:
         finally:
             del self._running[ref]
         self._remembered.pop(ref, None)
-        self._remembered[ref] = time.monotonic() + MEMORY_SECONDS, record
+        self._remembered[ref] = self._cache.clock.now() + MEMORY_SECONDS, record
         if len(self._remembered) > MAX_REMEMBERED:
             del self._remembered[next(iter(self._remembered))]
         return record
@@ -71,7 +70,9 @@ class Lookups:
     async def _fetch(self, ref: Ref) -> object:
         prefix = f"{ref.namespace}-"
         if ref.by_id and not ref.name.startswith(prefix):  # The id is a UID, so the name is unknown.
-            datasets = (self._view.read(ref.kind, obj) for obj in await self._api.items(ref.kind.path(ref.namespace)))
+            datasets = (
+                self._cache.to_record(ref.kind, obj) for obj in await self._api.items(ref.kind.path(ref.namespace))
+            )
             return next((dataset for dataset in datasets if dataset.id == ref.name), None)
         name = ref.name.removeprefix(prefix) if ref.by_id else ref.name
-        return self._view.read(ref.kind, await self._api.call("GET", ref.kind.path(ref.namespace, name)))
+        return self._cache.to_record(ref.kind, await self._api.call("GET", ref.kind.path(ref.namespace, name)))

@@ -1,4 +1,4 @@
-"""A store in memory with the API server's rules for compare-and-swap. A snapshot's binds live here."""
+"""An in-memory ClusterClient with the API server's compare-and-swap rules, for snapshots and the simulation."""
 
 import itertools
 from collections.abc import Callable
@@ -10,13 +10,13 @@ from webhook.cluster.kinds import LEASE, POD, Kind
 from webhook.cluster.records import is_finished, pod_uid
 from webhook.domain import keys
 from webhook.domain.fit import Occupant
-from webhook.domain.tree import Json, annotations_of, dig
+from webhook.domain.objects import Json, ReadOnlyJson, annotations_of, dig
 
 log = structlog.get_logger()
 
 
-class MemoryStore:
-    """`announce(kind, object, deleted)` hears of every write, as a watch would."""
+class InMemoryClient:
+    """`announce(kind, object, deleted)` is called for every write, like a watch event."""
 
     def __init__(self, announce: Callable[[Kind, Json, bool], None]) -> None:
         self.pods: dict[tuple[str, str], Json] = {}
@@ -24,19 +24,19 @@ class MemoryStore:
         self._announce = announce
         self._counter = itertools.count(1)
 
-    def save_pod(self, pod: Json) -> Json:
+    def save_pod(self, pod: ReadOnlyJson) -> Json:
         meta = pod.get("metadata") or {}
         namespace = meta.get("namespace") or "default"
-        pod = self._stamped(pod, namespace=namespace, uid=pod_uid(meta))
-        self.pods[namespace, meta.get("name") or ""] = pod
-        self._announce(POD, pod, False)
-        return pod
+        stored = self._stamped(pod, namespace=namespace, uid=pod_uid(meta))
+        self.pods[namespace, meta.get("name") or ""] = stored
+        self._announce(POD, stored, False)
+        return stored
 
     def delete_pod(self, namespace: str, name: str) -> None:
         self._announce(POD, self.pods.pop((namespace, name)), True)
 
-    def offer(self, pod: Json) -> None:
-        """Take in a pod that the scheduler shows us, if the snapshot does not have it."""
+    def add_if_missing(self, pod: ReadOnlyJson) -> None:
+        """Add a pod from a filter call if the snapshot does not have it, so that it can be bound afterwards."""
         meta = pod.get("metadata") or {}
         key = meta.get("namespace") or "default", meta.get("name") or ""
         known = self.pods.get(key)
@@ -64,7 +64,7 @@ class MemoryStore:
             raise ApiError(409, "the pod is already bound, or is being deleted")
         self.save_pod({**_annotated(stored, annotations), "spec": {**(stored.get("spec") or {}), "nodeName": node}})
 
-    async def touch(self, pod: Occupant) -> Json:
+    async def bump_version(self, pod: Occupant) -> Json:
         stored = _expect(self.pods.get((pod.namespace, pod.name)), pod.uid, pod.version)
         return self.save_pod(_annotated(stored, {keys.TOUCHED: str(next(self._counter))}))
 
@@ -90,10 +90,10 @@ class MemoryStore:
         _expect(self.leases.get(name), uid, version)
         self._announce(LEASE, self.leases.pop(name), True)
 
-    async def report(self, namespace: str, name: str, uid: str, reason: str, message: str) -> None:
+    async def record_event(self, namespace: str, name: str, uid: str, reason: str, message: str) -> None:
         log.info("event", pod=f"{namespace}/{name}", reason=reason, message=message)
 
-    def _stamped(self, obj: Json, **fields: str) -> Json:
+    def _stamped(self, obj: ReadOnlyJson, **fields: str) -> Json:
         return {
             **obj,
             "metadata": {**(obj.get("metadata") or {}), **fields, "resourceVersion": f"m{next(self._counter)}"},

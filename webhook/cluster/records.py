@@ -1,4 +1,7 @@
-"""The slim records that Berth keeps of pods and nodes."""
+"""The few fields of pods and nodes that the cache keeps.
+
+Strings that many records repeat are interned. With 5,000 nodes and 15,000 workers that saves 7 MiB.
+"""
 
 import sys
 from contextlib import suppress
@@ -7,14 +10,14 @@ from typing import NamedTuple
 import orjson
 
 from webhook.config.model import Config
-from webhook.domain import enhancements, keys, qos
+from webhook.domain import enhancements, keys, qos, schemas
 from webhook.domain.containers import bandwidth, containers_of, main_container
-from webhook.domain.datasets import worker_mode
+from webhook.domain.datasets import Placement, worker_placement
 from webhook.domain.errors import BadInput, Refusal
-from webhook.domain.fit import SIGNATURE, Demand, Occupant
+from webhook.domain.fit import REASON_PREFIX, Demand, Occupant
 from webhook.domain.inventories import malformed, parse_interfaces
 from webhook.domain.nics import Interface, Inventory
-from webhook.domain.tree import Json, annotations_of, dig, labels_of
+from webhook.domain.objects import Json, ReadOnlyJson, annotations_of, dig, labels_of
 
 
 class Pod(NamedTuple):
@@ -29,11 +32,11 @@ class Pod(NamedTuple):
     terminating: bool
     admitted: bool  # It went through the webhook.
     forbidden_level: str
-    # Of a pod that waits:
+    # For a pending pod:
     priority: int = 0
-    refused: bool = False
+    refused: bool = False  # Its PodScheduled condition has one of Berth's reasons.
     nominated: str = ""
-    # Of a pod that asks for bandwidth:
+    # For a pod that requests bandwidth:
     nic: str = ""
     class_id: int = 0
     attributes: tuple[tuple[str, str], ...] = ()
@@ -43,45 +46,57 @@ class Pod(NamedTuple):
         return f"{self.namespace}/{self.name}"
 
     @property
-    def of_interest(self) -> bool:
+    def tracked(self) -> bool:
+        """Whether the cache keeps this pod."""
         return not self.finished and bool(self.demand or self.forbidden_level)
 
+    def enforced_demand(self, config: Config) -> Demand:
+        """The demand that scheduling holds the pod to. In an observed namespace it is empty, so any node fits."""
+        if config.placement.observes(self.namespace):
+            return Demand()
+        forbidden = self.demand.placement is Placement.EXCLUSIVE and not config.placement.allows_exclusive(
+            self.namespace
+        )
+        return self.demand._replace(forbidden=forbidden)
+
     def occupant(self) -> Occupant:
-        return Occupant(self.uid, self.version, self.namespace, self.name, self.demand.mode, self.demand.mbps, self.nic)
+        return Occupant(
+            self.uid, self.version, self.namespace, self.name, self.demand.placement, self.demand.mbps, self.nic
+        )
 
 
-def pod_uid(meta: Json) -> str:
+def pod_uid(meta: ReadOnlyJson) -> str:
     """A pod in a hand-written snapshot may have no UID."""
     return meta.get("uid") or f"{meta.get('namespace') or 'default'}/{meta.get('name') or ''}"
 
 
-def read_pod(obj: Json, config: Config) -> Pod:
-    """Never refuses: the pod exists, whatever is wrong with it."""
+def read_pod(obj: schemas.Pod, config: Config) -> Pod:
+    """Raises no Refusal: the pod exists and takes up room, even if its labels or annotations are invalid."""
     meta, spec, status = obj.get("metadata") or {}, obj.get("spec") or {}, obj.get("status") or {}
     labels, annotations = labels_of(obj), annotations_of(obj)
     namespace = sys.intern(meta.get("namespace") or "default")
-    claimed = config.qos.levels.claimed(annotations) if config.qos.allowed_namespaces else ()
-    forbidden = [level for level in claimed if level != qos.SHARED and not config.qos.allows(level, namespace)]
+    levels = config.qos.levels.matching(annotations) if config.qos.allowed_namespaces else ()
+    forbidden = [level for level in levels if level != qos.SHARED and not config.qos.allows(level, namespace)]
     pod = Pod(
         uid=pod_uid(meta),
         version=meta.get("resourceVersion") or "",
         namespace=namespace,
         name=meta.get("name") or "",
         node=sys.intern(spec.get("nodeName") or ""),
-        demand=Demand(worker_mode(labels)),
+        demand=Demand(worker_placement(labels)),
         dataset=sys.intern(labels.get(keys.DATASET) or ""),
         finished=is_finished(obj),
         terminating=bool(meta.get("deletionTimestamp")),
         admitted=keys.APPLIED in annotations,
         forbidden_level=forbidden[0] if forbidden else "",
         priority=spec.get("priority") or 0,
-        refused=not spec.get("nodeName") and SIGNATURE in waiting_message(obj),
+        refused=not spec.get("nodeName") and REASON_PREFIX in scheduler_message(obj),
         nominated=status.get("nominatedNodeName") or "",
     )
     return _with_network(pod, obj, config)
 
 
-def is_finished(obj: Json) -> bool:
+def is_finished(obj: ReadOnlyJson) -> bool:
     return dig(obj, "status", "phase") in ("Succeeded", "Failed")
 
 
@@ -90,20 +105,20 @@ def is_ready(obj: Json) -> bool:
     return any(item.get("type") == "Ready" and item.get("status") == "True" for item in conditions)
 
 
-def waiting_message(obj: Json) -> str:
-    """What the scheduler last said of the pod."""
-    conditions = dig(obj, "status", "conditions") or ()
+def scheduler_message(obj: schemas.Pod) -> str:
+    """The message of the pod's PodScheduled condition."""
+    conditions = (obj.get("status") or {}).get("conditions") or ()
     return next((item.get("message") or "" for item in conditions if item.get("type") == "PodScheduled"), "")
 
 
-def _mbps(container: Json | None) -> int:
+def _mbps(container: schemas.Container | None) -> int:
     try:
         return bandwidth(container)
     except Refusal:
         return 0
 
 
-def _with_network(pod: Pod, obj: Json, config: Config) -> Pod:
+def _with_network(pod: Pod, obj: schemas.Pod, config: Config) -> Pod:
     most = max(map(_mbps, containers_of(obj)), default=0)
     if not most:
         return pod
@@ -112,14 +127,15 @@ def _with_network(pod: Pod, obj: Json, config: Config) -> Pod:
     if pod.node:
         nic, held = _allocation(annotations)
         nic = nic or annotations.get(network.nic_name_allocation_anno_key) or ""
-        # Naming another main container frees nothing; a forged record holds no more than the pod asked for.
+        # Use the recorded allocation, so that renaming the main container frees no bandwidth. Cap it at the
+        # pod's largest request, so that a forged record cannot block a NIC.
         mbps = max(mbps, min(held, most))
     class_id = network.class_id(config.qos.levels.effective(annotations))
     with suppress(Refusal):
         stated = qos.stated_class_id(annotations, network.net_class_annotation_key)
         class_id = class_id if stated is None else stated
     return pod._replace(
-        demand=Demand(pod.demand.mode, mbps, _namespace_type(annotations, config)),
+        demand=Demand(pod.demand.placement, mbps, _namespace_type(annotations, config)),
         nic=sys.intern(nic),
         class_id=class_id,
         attributes=tuple((key, annotations[key]) for key in network.net_attributes_keys if key in annotations),
@@ -143,8 +159,8 @@ def _namespace_type(annotations: dict[str, str], config: Config) -> str:
     return enhancements.flatten(families).get("namespace_type", "")
 
 
-def reads_alike(one: Config, other: Config) -> bool:
-    """Whether `read_pod` gives the same under both."""
+def reads_pods_alike(one: Config, other: Config) -> bool:
+    """Whether `read_pod` gives the same records under both configs."""
     fields = {"qos": {"level_selectors", "enhancement_aliases", "allowed_namespaces"}, "network": True}
     return one.model_dump(include=fields) == other.model_dump(include=fields)  # type: ignore[arg-type]
 

@@ -1,33 +1,33 @@
-"""The cluster as files, such as `kubectl get -o yaml` writes."""
+"""A cluster snapshot: files such as `kubectl get -o yaml` writes."""
 
 from collections.abc import Iterable, Iterator
 
 from webhook.cluster import kinds
+from webhook.cluster.cache import ClusterCache
 from webhook.cluster.kinds import Kind
-from webhook.cluster.view import View
-from webhook.domain import shapes
+from webhook.domain import schemas
 from webhook.domain.errors import BadInput
-from webhook.domain.tree import Json, dig
+from webhook.domain.objects import Json, dig
 from webhook.files.documents import Document
 
 
-def load_snapshot(view: View, documents: Iterable[Document]) -> list[tuple[Kind, Json]]:
-    """Fill the view, and return the objects that went into it. Other kinds are passed over."""
-    loaded = list(_load(view, documents))
-    view.synced = True
+def load_snapshot(cache: ClusterCache, documents: Iterable[Document]) -> list[tuple[Kind, Json]]:
+    """Fill the cache, and return the objects that went into it. Other kinds are skipped."""
+    loaded = list(_load(cache, documents))
+    cache.mark_synced(*kinds.WATCHED)
     return loaded
 
 
-def _load(view: View, documents: Iterable[Document]) -> Iterator[tuple[Kind, Json]]:
+def _load(cache: ClusterCache, documents: Iterable[Document]) -> Iterator[tuple[Kind, Json]]:
     for where, obj in documents:
         kind = kinds.kind_of(obj)
         if kind is None:
             continue
         try:
-            shapes.check(shapes.Pod if kind is kinds.POD else shapes.Object, obj)
+            schemas.parse(schemas.Pod if kind is kinds.POD else schemas.Object, obj)
             if not dig(obj, "metadata", "name"):
                 raise BadInput("metadata.name is missing")
-            view.add(kind, obj)
+            cache.update(kind, obj)
         except BadInput as error:
             raise BadInput(f"{where}: {kind.name}: {error}") from None
         yield kind, obj

@@ -1,8 +1,6 @@
-"""Keeps one kind of the view up to date: list, then watch, for ever."""
+"""Keeps one kind of object in the cache up to date, by listing it and then watching it."""
 
-import asyncio
 import random
-import time
 from collections.abc import AsyncIterable, AsyncIterator, Hashable
 
 import aiohttp
@@ -11,12 +9,12 @@ import structlog
 
 from webhook.cluster import kinds
 from webhook.cluster.api import Api
+from webhook.cluster.cache import ClusterCache, key_of
 from webhook.cluster.errors import ApiError
 from webhook.cluster.kinds import Kind
 from webhook.cluster.pacing import Pacer
-from webhook.cluster.view import View, key_of
 from webhook.domain.errors import BadInput
-from webhook.domain.tree import Json
+from webhook.domain.objects import Json
 
 log = structlog.get_logger()
 
@@ -58,7 +56,7 @@ def _event(line: bytes | bytearray) -> Json:
             "object": {"metadata": {"resourceVersion": str()}},
         }:
             return event
-    raise ApiError(410, "a watch event cannot be read")  # It may have mattered, so start afresh.
+    raise ApiError(410, "a watch event cannot be read")  # 410 forces a relist, so the event is not lost.
 
 
 def selection(kind: Kind) -> dict[str, str]:
@@ -66,13 +64,12 @@ def selection(kind: Kind) -> dict[str, str]:
 
 
 class Watch:
-    def __init__(self, api: Api, view: View, kind: Kind, namespace: str | None = None) -> None:
+    def __init__(self, api: Api, cache: ClusterCache, kind: Kind, namespace: str | None = None) -> None:
         self.kind = kind
-        self.synced = asyncio.Event()
-        self.heard = time.monotonic()
-        self.trouble = ""
+        self.last_contact = cache.clock.now()
+        self.error = ""
         self.lists = 0
-        self._api, self._view, self._path = api, view, kind.path(namespace)
+        self._api, self._cache, self._path = api, cache, kind.path(namespace)
         self._version = ""
         self._relist = False
         self._response: aiohttp.ClientResponse | None = None
@@ -84,48 +81,52 @@ class Watch:
             self._response.close()
 
     async def run(self) -> None:
+        if self.kind is kinds.POD:
+            # List pods after claims. If a claim was deleted before Berth started, its pods are then all in the list.
+            await self._cache.wait_for_sync(kinds.LEASE)
         backoff = 0.1
         while True:
             try:
                 if self._relist or not self._version:
                     await self._list()
-                began = time.monotonic()
+                began = self._cache.clock.now()
                 await self._watch()
                 backoff = 0.1
-                await asyncio.sleep(began + 0.5 - time.monotonic())  # A server that is going down ends watches at once.
+                # An API server that is shutting down ends each watch at once; do not reconnect in a tight loop.
+                await self._cache.clock.sleep(began + 0.5 - self._cache.clock.now())
             except ApiError as error:
                 if error.status in (404, 410, 504):  # 504: our version is ahead of a restored etcd.
                     self._version = ""
                 if error.status == 404 and self.kind.custom:
                     await self._keep_only(set())
-                    await asyncio.sleep(CRD_POLL_SECONDS)
+                    await self._cache.clock.sleep(CRD_POLL_SECONDS)
                     continue
-                if error.status != 410 and not self._relist and self.trouble != str(error):
-                    self.trouble = str(error)
-                    log.warning("watch failed", kind=self.kind.name, error=self.trouble)
-                await asyncio.sleep(max(error.retry_after, backoff * random.uniform(0.5, 1)))
+                if error.status != 410 and not self._relist and self.error != str(error):
+                    self.error = str(error)
+                    log.warning("watch failed", kind=self.kind.name, error=self.error)
+                await self._cache.clock.sleep(max(error.retry_after, backoff * random.uniform(0.5, 1)))
                 backoff = min(backoff * 2, _MAX_BACKOFF)
 
     async def _list(self) -> None:
-        # Records are replaced in place, so a relist needs no second copy, and errs towards "occupied".
+        # Records are replaced in place, so a relist needs no second copy. Until it ends, deleted pods still count.
         self._relist, self._version = False, ""
         seen: set[Hashable] = set()
-        table = self._view.tables[self.kind]
+        table = self._cache.records(self.kind)
         async for page in self._api.pages(self._path, selection(self.kind)):
             for obj in page.pop("items", None) or ():
                 if (key := self._apply(obj)) in table:
                     seen.add(key)
-                await self._pacer.share()
+                await self._pacer.yield_if_due()
         await self._keep_only(seen)
         self._version = page["metadata"]["resourceVersion"]
         self.lists += 1
 
     async def _keep_only(self, seen: set[Hashable]) -> None:
-        for key in self._view.tables[self.kind].keys() - seen:
-            self._view.put(self.kind, key, None)
-            await self._pacer.share()
+        for key in self._cache.records(self.kind).keys() - seen:
+            self._cache.delete(self.kind, key)
+            await self._pacer.yield_if_due()
         self._alive()
-        self.synced.set()
+        self._cache.mark_synced(self.kind)
 
     async def _watch(self) -> None:
         query = {
@@ -143,22 +144,21 @@ class Watch:
             async for event in events(self._response.content.iter_any()):
                 obj = event["object"]
                 if event["type"] == "DELETED":
-                    self._view.put(self.kind, key_of(self.kind, obj), None)
+                    self._cache.delete(self.kind, key_of(self.kind, obj))
                 elif event["type"] != "BOOKMARK":
                     self._apply(obj)
                 self._version = obj["metadata"]["resourceVersion"]
                 self._alive()
-                await self._pacer.share()
+                await self._pacer.yield_if_due()
 
     def _apply(self, obj: Json) -> Hashable:
         key = key_of(self.kind, obj)
         try:
-            record = self._view.read(self.kind, obj)
+            self._cache.update(self.kind, obj)
         except BadInput as error:
             log.warning("object ignored", kind=self.kind.name, name=obj["metadata"]["name"], error=str(error))
-            record = None
-        self._view.put(self.kind, key, record)
+            self._cache.delete(self.kind, key)
         return key
 
     def _alive(self) -> None:
-        self.heard, self.trouble = time.monotonic(), ""
+        self.last_contact, self.error = self._cache.clock.now(), ""

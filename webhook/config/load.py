@@ -1,4 +1,4 @@
-"""Builds the config from a file, with flags laid over it."""
+"""Builds the config from a file, and from flags that override it."""
 
 import re
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_camel
 from webhook.config.model import Config
 from webhook.config.network import flag_name
 from webhook.domain.errors import BadInput, not_one_of, quoted
-from webhook.domain.shapes import field_name
+from webhook.domain.schemas import field_name
 from webhook.files.documents import Warn, display_name, parse, read_bytes
 
 

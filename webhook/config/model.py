@@ -13,7 +13,7 @@ from webhook.domain.errors import not_one_of
 _Weight = Annotated[int, Field(ge=1, le=100), NUMBER]
 
 
-class Placement(Section):
+class PlacementConfig(Section):
     cross_namespace: bool = Field(True, description="Give anti-affinity terms `namespaceSelector: {}`.")
     route: Literal["schedulerName", "resource", "none"] = Field(
         "schedulerName", description="How workers and bandwidth pods reach the extender."
@@ -32,13 +32,13 @@ class Placement(Section):
     def observes(self, namespace: str) -> bool:
         return self.mode == "observe" or namespace in self.observe_namespaces
 
-    def may_hold(self, namespace: str) -> bool:
+    def allows_exclusive(self, namespace: str) -> bool:
         return self.namespaces is None or namespace in self.namespaces
 
 
 class Tier(Section):
     key: Key = Field(description="A node label.")
-    weight: _Weight = Field(description="Weight of sharing its value with the cache.")
+    weight: _Weight = Field(description="Weight of a node that has the same value for it as the cache's nodes.")
 
 
 class Locality(Section):
@@ -50,14 +50,14 @@ class Locality(Section):
             {"key": "topology.kubernetes.io/region", "weight": 20},
         ],
         validate_default=True,
-        description="Wider circles around the cache.",
+        description="Topology levels, such as the zone, in which to prefer nodes near the cache.",
     )
 
 
 class Config(Section):
     api_version: Literal["berth.dev/v1"] = Field("berth.dev/v1", description="The version of this format.")
     kind: Literal["Config"] = Field("Config", description="Always `Config`.")
-    placement: Placement = Field(default_factory=Placement, description="Workers and routing.")
+    placement: PlacementConfig = Field(default_factory=PlacementConfig, description="Workers and routing.")
     locality: Locality = Field(default_factory=Locality, description="Fluid's application pods.")
     qos: Qos = Field(default_factory=Qos, description="Levels, enhancements and their guards.")
     services: Services = Field(default_factory=Services, description="Per-service placement.")

@@ -95,7 +95,7 @@ class Network(KatalystFlags):
 
     @cached_property
     def result_keys(self) -> tuple[str, ...]:
-        """Every annotation that is Berth's answer, and never a pod's to state."""
+        """The annotations that only Berth may write. A pod's own values for them are dropped."""
         return (
             *self.bind_keys,
             self.class_id_allocation_anno_key,

@@ -13,7 +13,7 @@ MAX_CEL_LENGTH = 4096
 
 
 def _usable(values: dict[str, str]) -> dict[str, str]:
-    if fault := enhancements.fault_in(values):
+    if fault := enhancements.validate(values):
         raise ValueError(fault)
     return values
 
@@ -32,7 +32,7 @@ class Match(Section):
     )
     services: list[str] | None = Field(None, description="It belongs to one of these services.")
     dataset_modes: list[Literal["Exclusive", "Shared"]] | None = Field(
-        None, description="It is a worker in one of these modes."
+        None, description="It is a worker with one of these placements."
     )
     when: str | None = Field(None, max_length=MAX_CEL_LENGTH, description="This CEL expression over `object` is true.")
 

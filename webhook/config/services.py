@@ -1,11 +1,13 @@
 """The `services` section, and the services that Opni defines."""
 
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from webhook.config.base import NUMBER, Key, Labels, LabelValue, Level, ObjectName, Section, form
 from webhook.domain.errors import quoted, suggestion
+from webhook.domain.objects import includes
 
 OPNI_SERVICE = "opni.io/service"
 _OPNI_KINDS = (
@@ -45,7 +47,9 @@ class Toleration(Section):
 
 
 class Image(Section):
-    reference: _ImagePart | None = Field(None, description="A whole image, taken as it is. It beats the next three.")
+    reference: _ImagePart | None = Field(
+        None, description="A complete image reference. It overrides the next three keys."
+    )
     repository: _ImagePart | None = Field(None, description="What comes before the image's name.")
     name: _ImagePart | None = Field(None, description="The image's name. Opni's kinds have theirs built in.")
     version: Annotated[str, form(r"\w[\w.-]{0,127}", "an image tag")] | None = Field(None, description="The tag.")
@@ -59,7 +63,9 @@ class Image(Section):
 
 
 class Settings(Section):
-    node_selector: Labels = Field({}, description="A profile's, if not empty, replaces the global one whole.")
+    node_selector: Labels = Field(
+        {}, description="A profile's selector, unless empty, replaces the global one. They are not merged."
+    )
     tolerations: list[Toleration] = Field([], description="The global ones come first, then the profile's.")
     image: Image | None = Field(None, description="The main container's image. Parts not given stay as they are.")
     level: Level | None = Field(None, description="The QoS level of pods that state none.")
@@ -88,3 +94,17 @@ class Services(Section):
         if self.shared and self.shared.image and (self.shared.image.reference or self.shared.image.name):
             raise ValueError("global.image would give every service one image; set repository and version instead")
         return self
+
+    @cached_property
+    def has_global_settings(self) -> bool:
+        return self.shared not in (None, Settings())
+
+    def service_of(self, labels: dict[str, str]) -> str | None:
+        """The first profile that matches a pod's labels, or else the built-in service that does."""
+        for name, profile in self.profiles.items():
+            if includes(labels, profile.match.labels if profile.match else BUILT_IN[name]):
+                return name
+        for name in (labels.get(OPNI_SERVICE, ""), labels.get("role", "")):
+            if name in BUILT_IN and name not in self.profiles and includes(labels, BUILT_IN[name]):
+                return name
+        return None

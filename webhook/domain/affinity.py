@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from webhook.domain import keys, shapes
-from webhook.domain.tree import Json, dig
+from webhook.domain import keys, schemas
+from webhook.domain.objects import Json, ReadOnlyJson, dig
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -42,8 +42,8 @@ def narrowed(term: Json) -> Json:
     return {key: value for key, value in term.items() if key != "namespaceSelector"}
 
 
-def clean_term(term: Json) -> Json:
-    """A node term as the API server stores it, without empty lists, so that it is known again later."""
+def clean_term(term: ReadOnlyJson) -> Json:
+    """A node term without empty lists, as the API server stores it, so that the stored copy compares equal."""
     return {
         part: [{key: value for key, value in expression.items() if value} for expression in term[part]]
         for part in TERM_PARTS
@@ -51,11 +51,11 @@ def clean_term(term: Json) -> Json:
     }
 
 
-def clean_terms(selector: Json | None, where: str) -> list[Json]:
+def clean_terms(selector: object, where: str) -> list[Json]:
     if selector is None:
         return []
-    shapes.check(shapes.NodeSelector, selector, where)
-    return [clean_term(term) for term in selector.get("nodeSelectorTerms") or ()]
+    terms = schemas.parse(schemas.NodeSelector, selector, where).get("nodeSelectorTerms")
+    return [clean_term(term) for term in terms or ()]
 
 
 def condition(part: str, expression: Json) -> Condition:
@@ -68,12 +68,12 @@ def condition(part: str, expression: Json) -> Condition:
 
 
 def conditions(term: Json) -> frozenset[Condition]:
-    """What a node term demands, whatever the order."""
+    """The expressions of a node term, in a form that ignores their order."""
     return frozenset(condition(part, expression) for part in TERM_PARTS for expression in term.get(part) or ())
 
 
-def lacking(term: Json, wanted: Json) -> Iterator[tuple[str, Json]]:
-    """The expressions of `wanted` that `term` does not have, each with its part."""
+def missing_expressions(term: Json, wanted: Json) -> Iterator[tuple[str, Json]]:
+    """The expressions of `wanted` that `term` does not have, each with the name of the list that it is in."""
     present = conditions(term)
     for part in TERM_PARTS:
         for expression in wanted.get(part) or ():
@@ -81,7 +81,7 @@ def lacking(term: Json, wanted: Json) -> Iterator[tuple[str, Json]]:
                 yield part, expression
 
 
-def node_keys(spec: Json) -> set[str]:
+def node_keys(spec: schemas.PodSpec) -> set[str]:
     """Every node label that a pod's selector or node affinity mentions."""
     affinity = dig(spec, "affinity", "nodeAffinity") or {}
     terms = list(dig(affinity, REQUIRED, "nodeSelectorTerms") or ())

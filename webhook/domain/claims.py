@@ -1,4 +1,4 @@
-"""A node's claim, and how it is stored in a Lease."""
+"""A node's claim, which lists the pods that have reserved room there, and how it is stored in a Lease."""
 
 import hashlib
 from collections.abc import Iterable
@@ -8,11 +8,11 @@ import orjson
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from webhook.domain import keys, shapes
-from webhook.domain.datasets import Mode
+from webhook.domain import keys, schemas
+from webhook.domain.datasets import Placement
 from webhook.domain.errors import BadInput
 from webhook.domain.fit import Occupant
-from webhook.domain.tree import Json, annotations_of, dig
+from webhook.domain.objects import Json, annotations_of, dig
 
 FORMAT = 1
 _PREFIX = "berth-node-"
@@ -21,14 +21,14 @@ _MAX_NAME = 253
 
 
 class Claim(NamedTuple):
-    """With a `fault` the entries are unknown, and the node is closed."""
+    """If `fault` is set, the Lease could not be read: its entries are unknown, so no pod is bound to the node."""
 
     node: str
     uid: str
     version: str
     entries: tuple[Occupant, ...] = ()
     fault: str = ""
-    newer: bool = False
+    newer: bool = False  # The fault is that a newer Berth wrote it.
 
 
 class _Entry(TypedDict, total=False):
@@ -43,7 +43,7 @@ class _Entry(TypedDict, total=False):
 
 class _Stored(TypedDict):
     v: Literal[1]
-    pods: list[_Entry]
+    pods: schemas.List[_Entry]
 
 
 def lease_name(node: str) -> str:
@@ -69,31 +69,34 @@ def read_claim(node: str, lease: Json) -> Claim:
         version = dig(stored, "v")
         if type(version) is int and version > FORMAT:
             return claim._replace(fault=f"it has format {version}, from a newer Berth", newer=True)
-        shapes.check(_Stored, stored)
+        items = schemas.parse(_Stored, stored)["pods"]
     except (orjson.JSONDecodeError, BadInput) as error:
         return claim._replace(fault=f"annotation {keys.CLAIMS}: {error}")
-    return claim._replace(entries=tuple(map(_read_entry, stored["pods"])))
+    return claim._replace(entries=tuple(map(_read_entry, items)))
 
 
-def _read_entry(item: Json) -> Occupant:
-    mode = Mode(item["mode"]) if "mode" in item else None
+def _read_entry(item: _Entry) -> Occupant:
+    placement = Placement(item["mode"]) if "mode" in item else None
     return Occupant(
         item["uid"],
         item["version"],
         item["namespace"],
         item["name"],
-        mode,
+        placement,
         item.get("mbps", 0),
         item.get("nic", ""),
     )
 
 
+def _write_entry(entry: Occupant) -> Json:
+    identity = {"uid": entry.uid, "version": entry.version, "namespace": entry.namespace, "name": entry.name}
+    optional = {"mode": entry.placement, "mbps": entry.mbps, "nic": entry.nic}
+    return identity | {key: value for key, value in optional.items() if value}
+
+
 def to_lease(node: str, entries: Iterable[Occupant], previous: Claim | None) -> Json:
-    """The Lease to write in place of `previous`. It has no owner, since bound pods outlive their Node."""
-    pods = [
-        {field: value for field, value in entry._asdict().items() if value or field in _Entry.__required_keys__}
-        for entry in entries
-    ]
+    """The Lease to write in place of `previous`. It has no owner reference: bound pods outlive their Node."""
+    pods = [_write_entry(entry) for entry in entries]
     metadata: Json = {
         "name": lease_name(node),
         "labels": {keys.CLAIMS: "true"},

@@ -1,19 +1,23 @@
-"""A pod's main container, and the bandwidth that it asks for."""
+"""Which container is a pod's main one, and how much bandwidth a container requests."""
 
 from collections.abc import Container
 
-from webhook.domain import keys
+from webhook.domain import keys, schemas
 from webhook.domain.errors import Refusal, quoted
+from webhook.domain.objects import annotations_of
 from webhook.domain.quantity import parse_quantity
-from webhook.domain.tree import Json, annotations_of
 
 
-def containers_of(pod: Json, field: str = "containers") -> list[Json]:
-    return (pod.get("spec") or {}).get(field) or []
+def containers_of(pod: schemas.Pod) -> list[schemas.Container]:
+    return (pod.get("spec") or {}).get("containers") or []
 
 
-def main_container(pod: Json, sidecars: Container[str] = ()) -> Json | None:
-    """The container that the pod names, or else its first that is no sidecar."""
+def init_containers_of(pod: schemas.Pod) -> list[schemas.Container]:
+    return (pod.get("spec") or {}).get("initContainers") or []
+
+
+def main_container(pod: schemas.Pod, sidecars: Container[str] = ()) -> schemas.Container | None:
+    """The container that the pod's annotation names. Without the annotation, the first that is not a sidecar."""
     containers = containers_of(pod)
     if name := annotations_of(pod).get(keys.MAIN_CONTAINER):
         return next((container for container in containers if container.get("name") == name), None)
@@ -23,21 +27,21 @@ def main_container(pod: Json, sidecars: Container[str] = ()) -> Json | None:
     return containers[0] if containers else None
 
 
-def bandwidth_asked(container: Json) -> object:
-    """The raw request. The API server copies a lone limit to the request, so that counts too."""
+def bandwidth_quantity(container: schemas.Container) -> object:
+    """The request as written, or None. A limit with no request counts, because the API server copies it there."""
     resources = container.get("resources")
     if not resources:
         return None
-    asked = (resources.get("requests") or {}).get(keys.BANDWIDTH)
-    return (resources.get("limits") or {}).get(keys.BANDWIDTH) if asked is None else asked
+    requested = (resources.get("requests") or {}).get(keys.BANDWIDTH)
+    return (resources.get("limits") or {}).get(keys.BANDWIDTH) if requested is None else requested
 
 
-def bandwidth(container: Json | None) -> int:
+def bandwidth(container: schemas.Container | None) -> int:
     """The container's request in Mbps, or 0."""
-    if container is None or (asked := bandwidth_asked(container)) is None:
+    if container is None or (quantity := bandwidth_quantity(container)) is None:
         return 0
     try:
-        return parse_quantity(asked)
+        return parse_quantity(quantity)
     except ValueError as error:
         where = f"container {quoted(container.get('name'))}, {keys.BANDWIDTH}"
         raise Refusal("invalid_bandwidth", f"{where}: {error}") from None

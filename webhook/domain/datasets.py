@@ -1,4 +1,4 @@
-"""Fluid's Datasets, their runtimes and volume claims, and the names that Fluid derives from them."""
+"""Fluid's Datasets, their runtimes and PVCs, and the names that Fluid derives from them."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from webhook.domain import keys
 from webhook.domain.affinity import clean_terms
 from webhook.domain.errors import Refusal, not_one_of
-from webhook.domain.tree import Json, dig, labels_of
+from webhook.domain.objects import Json, dig, labels_of
 
 RUNTIME_KINDS = {
     "alluxio": "AlluxioRuntime",
@@ -26,32 +26,32 @@ _KEY_LIMIT = 52
 Name = tuple[str, str]
 
 
-class Mode(StrEnum):
+class Placement(StrEnum):
     EXCLUSIVE = "Exclusive"
     SHARED = "Shared"
 
 
-_MODES = {mode.lower(): mode for mode in Mode}
+_PLACEMENTS = {placement.lower(): placement for placement in Placement}
 
 
-def stated_mode(labels: dict[str, str]) -> Mode | None:
+def stated_placement(labels: dict[str, str]) -> Placement | None:
     value = labels.get(keys.PLACEMENT)
     if value is None:
         return None
-    if value.lower() not in _MODES:
-        raise Refusal("invalid_placement", f"label {keys.PLACEMENT} is {not_one_of(value, Mode)}")
-    return _MODES[value.lower()]
+    if value.lower() not in _PLACEMENTS:
+        raise Refusal("invalid_placement", f"label {keys.PLACEMENT} is {not_one_of(value, Placement)}")
+    return _PLACEMENTS[value.lower()]
 
 
-def worker_mode(labels: dict[str, str]) -> Mode | None:
-    """The mode by which a pod is scheduled: None unless it is a worker, and Exclusive when in doubt."""
+def worker_placement(labels: dict[str, str]) -> Placement | None:
+    """None unless the pod is a worker. A worker whose placement label is missing or invalid counts as Exclusive."""
     if keys.DATASET not in labels:
         return None
-    return _MODES.get((labels.get(keys.PLACEMENT) or "").lower(), Mode.EXCLUSIVE)
+    return _PLACEMENTS.get((labels.get(keys.PLACEMENT) or "").lower(), Placement.EXCLUSIVE)
 
 
 def node_label(prefix: str, dataset_id: str, uid: str = "") -> str | None:
-    """A Dataset's cache or FUSE label, or None if that takes a UID and there is none."""
+    """A Dataset's cache or FUSE label, or None if the label needs the Dataset's UID and `uid` is empty."""
     stem = dataset_id if len(dataset_id) < _KEY_LIMIT else uid
     return prefix + stem if stem else None
 
@@ -60,7 +60,7 @@ class Dataset(NamedTuple):
     namespace: str
     name: str
     uid: str
-    mode: Mode
+    placement: Placement
     node_terms: list[Json]
     refers_to: Name | None
     bound: bool
@@ -78,7 +78,7 @@ def read_dataset(obj: Json) -> Dataset:
         namespace=meta.get("namespace") or "default",
         name=meta["name"],
         uid=meta.get("uid") or "",
-        mode=_MODES.get(str(dig(obj, "spec", "placement")).lower(), Mode.EXCLUSIVE),
+        placement=_PLACEMENTS.get(str(dig(obj, "spec", "placement")).lower(), Placement.EXCLUSIVE),
         node_terms=clean_terms(dig(obj, "spec", "nodeAffinity", "required"), "spec.nodeAffinity.required"),
         refers_to=_reference(dig(obj, "spec", "mounts")),
         bound=dig(obj, "status", "phase") not in (None, "", "NotBound"),
@@ -109,18 +109,18 @@ def read_runtime(obj: Json) -> Runtime:
     )
 
 
-class VolumeClaim(NamedTuple):
-    """A PersistentVolumeClaim. `dataset` is None for an ordinary one."""
+class Pvc(NamedTuple):
+    """A PersistentVolumeClaim. `dataset` is None if it does not belong to a Dataset."""
 
     dataset: str | None
     refers_to: Name | None
 
 
-def read_volume_claim(obj: Json) -> VolumeClaim:
+def read_pvc(obj: Json) -> Pvc:
     labels = labels_of(obj)
     dataset = labels.get("fluid.io/managed-by") or labels.get("fluid.io/wrapped-by")
     if not dataset and any(key.startswith(CACHE_PREFIX) for key in labels):
         dataset = obj["metadata"]["name"]
     namespace = labels.get("fluid.io/dataset.referring-namespace")
     name = labels.get("fluid.io/dataset.referring-name")
-    return VolumeClaim(dataset or None, (namespace, name) if namespace and name else None)
+    return Pvc(dataset or None, (namespace, name) if namespace and name else None)

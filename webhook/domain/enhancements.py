@@ -81,12 +81,13 @@ def parse(key: str, text: str) -> Values:
             "invalid_enhancement",
             f'annotation {key} is {quoted(text)}; allowed: a JSON object of strings, such as {{"key": "value"}}',
         )
-    if fault := fault_in(values):
+    if fault := validate(values):
         raise Refusal("invalid_enhancement", f"annotation {key}: {fault}")
     return values
 
 
-def fault_in(values: Mapping[str, object]) -> str | None:
+def validate(values: Mapping[str, object]) -> str | None:
+    """The first error in one family's values, or None."""
     if len(values) > MAX_KEYS:
         return f"it has {len(values)} keys; allowed: {MAX_KEYS}"
     for name, value in values.items():
@@ -110,8 +111,8 @@ def oom_priority(level: str, memory: Values) -> int:
     return asked if asked == _OOM_TOP else max(low, min(high, asked))
 
 
-def doubts(level: str, family: str, values: Values) -> Iterator[str]:
-    """What Katalyst would accept, but not do as its author expects."""
+def warnings(level: str, family: str, values: Values) -> Iterator[str]:
+    """Warnings about values that Katalyst accepts, but would not apply as written."""
     for name, value in values.items():
         known = _KEYS.get(name)
         if known is None:

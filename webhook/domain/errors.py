@@ -1,4 +1,4 @@
-"""The two ways in which Berth says no, and how users' text appears in a message."""
+"""Berth's errors, and how a user's text is shown in their messages."""
 
 import difflib
 import json
@@ -7,8 +7,20 @@ from collections.abc import Iterable
 _QUOTE_LIMIT = 80
 
 
-class BadInput(Exception):
+class BerthError(Exception):
+    """An expected failure. Its message is shown to the user, without a traceback."""
+
+
+class BadInput(BerthError):
     """A file, flag or request that cannot be understood."""
+
+
+class HostError(BerthError):
+    """The operating system refused something, such as listening on a port or entering a network namespace."""
+
+
+class CertificateError(BerthError):
+    """Certificates or keys are missing or unusable."""
 
 
 class Refusal(Exception):
@@ -20,7 +32,7 @@ class Refusal(Exception):
 
 
 def quoted(value: object) -> str:
-    """Show a user's value on one line, cut short, with no character that a terminal would obey."""
+    """A user's value as one short line, with control characters escaped."""
     text = json.dumps(value, default=str)
     return text if len(text) <= _QUOTE_LIMIT else text[:_QUOTE_LIMIT] + "..."
 
@@ -30,7 +42,7 @@ def printable(text: str) -> str:
 
 
 def suggestion(word: str, options: Iterable[str]) -> str:
-    """A clause that offers the nearest right spelling, or nothing."""
+    """The text " (did you mean X?)" for the closest option, or an empty string if none is close."""
     by_lower = {option.lower(): option for option in options}
     close = difflib.get_close_matches(word[:_QUOTE_LIMIT].strip().lower(), by_lower, n=1)
     return f" (did you mean {by_lower[close[0]]}?)" if close else ""

@@ -1,91 +1,99 @@
-"""What fits on a node. Filter, bind, preemption, admission and the reports all ask here."""
+"""Whether a pod fits on a node. Filter, bind, preemption, admission and the reports all call `check_fit`."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
-from webhook.domain.datasets import Mode
+from webhook.domain.datasets import Placement
 from webhook.domain.nics import Inventory, Nic, candidates
 
-# Marks Berth's reasons in a pod's PodScheduled condition, where they outlive a restart.
-SIGNATURE = "berth: "
+# Starts each of Berth's reasons. It shows in a pod's PodScheduled condition, so it survives a restart of Berth.
+REASON_PREFIX = "berth: "
 
 
 class Demand(NamedTuple):
-    mode: Mode | None = None
+    """What a pod needs from a node. It is false for a pod that is not a worker and requests no bandwidth."""
+
+    placement: Placement | None = None
     mbps: int = 0
     namespace_type: str = ""
+    forbidden: bool = False  # It is Exclusive, and the config does not allow that in its namespace.
 
     def __bool__(self) -> bool:
-        return self.mode is not None or self.mbps > 0
+        return self.placement is not None or self.mbps > 0
 
 
 class Occupant(NamedTuple):
-    """A pod's hold on a node: an entry in the node's claim, or a pod seen bound there."""
+    """A pod that takes up room on a node: an entry in the node's claim, or a pod that the watch shows bound there."""
 
     uid: str
     version: str
     namespace: str
     name: str
-    mode: Mode | None
+    placement: Placement | None
     mbps: int
     nic: str
 
 
-class Misfit(NamedTuple):
-    """Why a node is refused. The scheduler counts nodes by identical text, so a reason names no node."""
+class Unschedulable(NamedTuple):
+    """Why a pod does not fit. The scheduler groups nodes by identical text, so a reason never names a node."""
 
     code: str
-    reason: str
-    permanent: bool = False
+    message: str
+    unresolvable: bool = False  # Evicting pods would not help.
+
+    @property
+    def reason(self) -> str:
+        return REASON_PREFIX + self.message
 
 
-def _misfit(code: str, text: str, permanent: bool = False) -> Misfit:
-    return Misfit(code, SIGNATURE + text, permanent)
-
-
-HELD = _misfit("held", "node held by an Exclusive dataset")
-OCCUPIED = _misfit("occupied", "Exclusive, but node has workers")
-NO_ROOM = _misfit("no_nic_fits", "no NIC has room (no_nic_fits)")
-TOO_SMALL = _misfit("no_nic_fits", "no NIC could ever fit this request (no_nic_fits)", True)
-NO_INVENTORY = _misfit("no_inventory", "no NIC inventory; run the agent or set network.inventories", True)
-NO_SPEED = _misfit("unknown_speed", "NIC speed is unknown; set network.defaultSpeed", True)
-UNREADABLE = _misfit("unreadable_claim", "node's claim cannot be read; see berth status", True)
-CROWDED = _misfit("crowded", "node's claim is full")
-FORBIDDEN = _misfit("exclusive_forbidden", "placement.namespaces keeps this namespace from holding nodes", True)
+HELD = Unschedulable("held", "node held by an Exclusive dataset")
+OCCUPIED = Unschedulable("occupied", "Exclusive, but node has workers")
+NO_ROOM = Unschedulable("no_nic_fits", "no NIC has room (no_nic_fits)")
+TOO_SMALL = Unschedulable("no_nic_fits", "no NIC could ever fit this request (no_nic_fits)", True)
+NO_INVENTORY = Unschedulable("no_inventory", "no NIC inventory; run the agent or set network.inventories", True)
+NO_SPEED = Unschedulable("unknown_speed", "NIC speed is unknown; set network.defaultSpeed", True)
+UNREADABLE = Unschedulable("unreadable_claim", "node's claim cannot be read; see berth status", True)
+CROWDED = Unschedulable("crowded", "node's claim is full")
+FORBIDDEN = Unschedulable("exclusive_forbidden", "placement.namespaces keeps this namespace from holding nodes", True)
 _INVENTORY_FAULTS = {
     fault.code: fault
     for fault in (
-        _misfit("malformed_inventory", "NIC inventory is malformed; see berth status", True),
-        _misfit("reservation_too_large", "reserved-bandwidth leaves no room (reservation_too_large)", True),
+        Unschedulable("malformed_inventory", "NIC inventory is malformed; see berth status", True),
+        Unschedulable("reservation_too_large", "reserved-bandwidth leaves no room (reservation_too_large)", True),
     )
 }
 
 
-class Site(NamedTuple):
-    """A node as far as placement goes."""
+class NodeInfo(NamedTuple):
+    """A node's NICs, and the pods that take up room on it."""
 
     inventory: Inventory
     occupants: tuple[Occupant, ...]
-    unreadable: bool = False
+    unreadable: bool = False  # Its claim cannot be read, so there may be more occupants.
 
-    def without(self, *uids: str) -> "Site":
+    def without(self, uids: Collection[str]) -> "NodeInfo":
         allocations = tuple(held for held in self.inventory.allocations if held.uid not in uids)
         occupants = tuple(occupant for occupant in self.occupants if occupant.uid not in uids)
-        return Site(self.inventory._replace(allocations=allocations), occupants, self.unreadable)
+        return NodeInfo(self.inventory._replace(allocations=allocations), occupants, self.unreadable)
 
-    def rivals(self, mode: Mode | None) -> list[Occupant]:
-        """The occupants with which a worker of this mode may not share the node."""
-        return [other for other in self.occupants if mode and other.mode and Mode.EXCLUSIVE in (mode, other.mode)]
+    def conflicting_workers(self, placement: Placement | None) -> list[Occupant]:
+        """The occupants with which a worker of this placement may not share the node."""
+        return [
+            other
+            for other in self.occupants
+            if placement and other.placement and Placement.EXCLUSIVE in (placement, other.placement)
+        ]
 
-    def conflict(self, mode: Mode | None) -> Misfit | None:
-        rivals = self.rivals(mode)
-        if not rivals:
+    def placement_conflict(self, placement: Placement | None) -> Unschedulable | None:
+        others = self.conflicting_workers(placement)
+        if not others:
             return None
-        return HELD if any(rival.mode is Mode.EXCLUSIVE for rival in rivals) else OCCUPIED
+        return HELD if any(other.placement is Placement.EXCLUSIVE for other in others) else OCCUPIED
 
     def usage(self, *, certain: bool = False) -> dict[str, dict[str, int]]:
-        """Mbps by NIC and pod UID. A pod counts once a NIC, at the most that any source says.
+        """Mbps by NIC, then by pod UID. Where sources disagree about a pod on a NIC, the largest figure counts.
 
-        A pod whose NIC is unknown counts on every NIC, unless only the `certain` is wanted.
+        A pod whose NIC is unknown counts on every NIC. With `certain`, it counts only if the node has a single NIC.
         """
         nics = self.inventory.nics
         usage: dict[str, dict[str, int]] = {nic.id: {} for nic in nics}
@@ -97,7 +105,7 @@ class Site(NamedTuple):
         for occupant in self.occupants:
             if not occupant.mbps:
                 continue
-            if occupant.uid in reported:  # Katalyst chose for itself; ours was a forecast.
+            if occupant.uid in reported:  # Katalyst's agent picks the NIC itself, so its report overrides Berth's.
                 charged = reported[occupant.uid]
             elif occupant.nic in usage:
                 charged = [occupant.nic]
@@ -110,11 +118,12 @@ class Site(NamedTuple):
         return usage
 
     def free(self) -> dict[str, int]:
+        """Free Mbps by NIC."""
         usage = self.usage()
         return {nic.id: max(0, nic.allocatable - sum(usage[nic.id].values())) for nic in self.inventory.nics}
 
-    def nic_fault(self) -> Misfit | None:
-        """What closes the node to every request for bandwidth."""
+    def nic_fault(self) -> Unschedulable | None:
+        """Why the node can serve no bandwidth request of any size, or None."""
         inventory = self.inventory
         if inventory.fault:
             return _INVENTORY_FAULTS[inventory.fault]
@@ -124,19 +133,25 @@ class Site(NamedTuple):
             return NO_SPEED
         return None
 
-    def judge(self, demand: Demand) -> Misfit | list[Nic]:
-        """Why the demand does not fit; or else the NICs that can serve it, best first (none if it needs none)."""
-        if not demand:
-            return []
-        if self.unreadable:
-            return UNREADABLE
-        if not demand.mbps:
-            return self.conflict(demand.mode) or []
-        if fault := self.nic_fault():
-            return fault
-        nics = self.inventory.nics
-        if not any(nic.allocatable >= demand.mbps and nic.suits(demand.namespace_type) for nic in nics):
-            return TOO_SMALL
-        return (
-            self.conflict(demand.mode) or candidates(nics, self.free(), demand.mbps, demand.namespace_type) or NO_ROOM
-        )
+
+def check_fit(node: NodeInfo, demand: Demand, ignoring: Collection[str] = ()) -> Unschedulable | list[Nic]:
+    """Why the demand does not fit. If it does fit: the NICs that can serve it, best first, or [] if it needs none.
+
+    `ignoring` has the UIDs of pods to leave out: the pod itself, and the victims of a preemption.
+    """
+    if not demand:
+        return []
+    if demand.forbidden:
+        return FORBIDDEN
+    if node.unreadable:
+        return UNREADABLE
+    node = node.without(ignoring)
+    conflict = node.placement_conflict(demand.placement)
+    if not demand.mbps:
+        return conflict or []
+    if fault := node.nic_fault():
+        return fault
+    nics = node.inventory.nics
+    if not any(nic.allocatable >= demand.mbps and nic.suits(demand.namespace_type) for nic in nics):
+        return TOO_SMALL
+    return conflict or candidates(nics, node.free(), demand.mbps, demand.namespace_type) or NO_ROOM

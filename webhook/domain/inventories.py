@@ -8,11 +8,11 @@ import orjson
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from webhook.domain import keys, shapes
+from webhook.domain import keys, schemas
 from webhook.domain.errors import BadInput, quoted
 from webhook.domain.nics import Allocation, Interface, Inventory, Nic, nic_id
+from webhook.domain.objects import Json, dig
 from webhook.domain.quantity import parse_quantity
-from webhook.domain.tree import Json, dig
 
 MAX_NICS = 256
 MAX_SPEED = 2**31 - 1
@@ -24,8 +24,8 @@ _Name = Annotated[str, Field(pattern=r"^[^/\s]+$", max_length=255)]
 class _Reported(TypedDict, total=False):
     name: Required[_Name]
     speed: Annotated[int, Field(ge=-1, le=MAX_SPEED)]
-    ipv4: list[str] | None
-    ipv6: list[str] | None
+    ipv4: schemas.List[str] | None
+    ipv6: schemas.List[str] | None
     enabled: bool
     netns: Annotated[str, Field(max_length=255)]
     netnsPath: Annotated[str, Field(max_length=4096)]
@@ -43,8 +43,8 @@ class _Allocation(TypedDict, total=False):
 
 class _Zone(TypedDict, total=False):
     name: Required[_Name]
-    attributes: list[_Attribute] | None
-    allocations: list[_Allocation] | None
+    attributes: schemas.List[_Attribute] | None
+    allocations: schemas.List[_Allocation] | None
 
 
 def global_addresses(texts: Iterable[str], version: int) -> tuple[str, ...]:
@@ -69,7 +69,6 @@ def parse_interfaces(text: str) -> tuple[Interface, ...]:
         items = orjson.loads(text)
     except orjson.JSONDecodeError as error:
         raise BadInput(f"not JSON: {error}") from None
-    shapes.check(list[_Reported], items)
     interfaces = tuple(
         Interface(
             name=item["name"],
@@ -80,7 +79,7 @@ def parse_interfaces(text: str) -> tuple[Interface, ...]:
             netns=item.get("netns", ""),
             netns_path=item.get("netnsPath", ""),
         )
-        for item in items
+        for item in schemas.parse(list[_Reported], items)
     )
     check_distinct([nic_id(interface.netns, interface.name) for interface in interfaces])
     return interfaces
@@ -104,12 +103,11 @@ def malformed(source: str, error: Exception) -> Inventory:
 
 
 def read_report(obj: Json) -> Inventory | None:
-    """The NICs of a CustomNodeResource, or None if it lists none. Its figures have the rates applied."""
+    """The NICs of a CustomNodeResource, or None if it lists none. Katalyst has applied the rates already."""
     nics: list[Nic] = []
     allocations: list[Allocation] = []
     try:
         for zone in _nic_zones(dig(obj, "status", "topologyZone")):
-            shapes.check(_Zone, zone, "NIC zone")
             nics.append(nic := _read_zone(zone))
             for held in zone.get("allocations") or ():
                 pod, _, uid = held["consumer"].rpartition("/")
@@ -120,18 +118,17 @@ def read_report(obj: Json) -> Inventory | None:
     return Inventory(tuple(nics), tuple(allocations), REPORT) if nics else None
 
 
-def _nic_zones(top: Any) -> Iterator[Json]:
+def _nic_zones(top: Any) -> Iterator[_Zone]:
     # The CRD's schema does not check `children`, so anything may be there.
     pending = [top]
     for zones in pending:
-        shapes.check(list[dict[str, Any]], zones or [], "topology zones")
-        for zone in zones or ():
+        for zone in schemas.parse(list[dict[str, Any]], zones or [], "topology zones"):
             pending.append(zone.get("children"))
             if zone.get("type") == "NIC":
-                yield zone
+                yield schemas.parse(_Zone, zone, "NIC zone")
 
 
-def _read_zone(zone: Json) -> Nic:
+def _read_zone(zone: _Zone) -> Nic:
     attributes = {item.get("name"): item.get("value", "") for item in zone.get("attributes") or ()}
     netns = attributes.get(keys.KATALYST + "netns_name", "")
     name = zone["name"].removeprefix(f"{netns}-") if netns else zone["name"]
@@ -140,7 +137,7 @@ def _read_zone(zone: Json) -> Nic:
     return Nic(nic_id(netns, name), Interface(name, total, netns=netns), total, allocatable)
 
 
-def _mbps(obj: Json, *path: str) -> int:
+def _mbps(obj: object, *path: str) -> int:
     value = dig(obj, *path, keys.BANDWIDTH)
     return 0 if value is None else parse_quantity(value)
 

@@ -12,6 +12,7 @@ DATASET = "fluid.io/dataset"
 PLACEMENT = "fluid.io/dataset-placement"
 DATASET_COUNT = "fluid.io/dataset-num"
 DATASETS_IN_USE = "fluid.io/datasets-in-use"
+FLUID_APPLICATION = "fuse.serverful.fluid.io/inject"
 FLUID_GROUP = "data.fluid.io"
 
 KATALYST = "katalyst.kubewharf.io/"

@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from typing import NamedTuple
 
 ANYWHERE, HOST_ONLY, NOT_HOST = "", "host_ns", "anti_host_ns"
@@ -45,7 +44,7 @@ class Nic(NamedTuple):
 
 
 class Allocation(NamedTuple):
-    """What Katalyst says that a pod holds."""
+    """Bandwidth that Katalyst reports as allocated to a pod."""
 
     uid: str
     pod: str
@@ -54,7 +53,7 @@ class Allocation(NamedTuple):
 
 
 class Inventory(NamedTuple):
-    """A node's NICs. With a `fault` there are none, and `detail` says where the fault lies."""
+    """A node's NICs. If `fault` is set there are none, and `detail` describes the error."""
 
     nics: tuple[Nic, ...] = ()
     allocations: tuple[Allocation, ...] = ()
@@ -74,9 +73,8 @@ def _float32(number: float) -> float:
     return float(struct.unpack("f", struct.pack("f", number))[0])
 
 
-@lru_cache(maxsize=256)
 def capacity(speed: int, rate: float) -> int:
-    """Katalyst multiplies in single precision, and each of the three roundings shows in some result."""
+    """Katalyst multiplies in single precision. Leaving out any of the three roundings changes some results."""
     return int(_float32(_float32(max(speed, 0)) * _float32(rate)))
 
 

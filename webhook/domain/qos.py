@@ -20,8 +20,8 @@ class Levels:
         self._pairs = {level: {**selectors.get(level, {}), keys.LEVEL: level} for level in LEVELS}
         self.keys = frozenset(key for pairs in self._pairs.values() for key in pairs)
 
-    def claimed(self, annotations: Mapping[str, str]) -> list[str]:
-        """Every level that Katalyst might give the pod. With more than one, its choice is random."""
+    def matching(self, annotations: Mapping[str, str]) -> list[str]:
+        """Every level that Katalyst might give the pod. If several match, Katalyst picks one at random."""
         if self.keys.isdisjoint(annotations):
             return []
         return [level for level in LEVELS if self._agreeing(level, annotations)]
@@ -30,14 +30,14 @@ class Levels:
         """The level that the pod states, or None. Raises Refusal if it is unknown or ambiguous."""
         if self.keys.isdisjoint(annotations):
             return None
-        claimed = self.claimed(annotations)
-        if not claimed:
+        matching = self.matching(annotations)
+        if not matching:
             for key in self._disagreeing(SHARED, annotations):
                 allowed = LEVELS if key == keys.LEVEL else [self._pairs[SHARED][key]]
                 raise Refusal("unknown_level", f"annotation {key} is {not_one_of(annotations[key], allowed)}")
             return None
-        level = claimed[0]
-        for other in self.obstacles(level, annotations):
+        level = matching[0]
+        for other in self.conflicts(level, annotations):
             first = self._agreeing(level, annotations)[0]
             raise Refusal(
                 "level_conflict",
@@ -47,11 +47,11 @@ class Levels:
         return level
 
     def effective(self, annotations: Mapping[str, str]) -> str:
-        """The level of a pod that can no longer be refused."""
-        claimed = self.claimed(annotations)
-        return claimed[0] if len(claimed) == 1 else SHARED
+        """The level of a pod that exists already, and so cannot be refused. An ambiguous one gets the default."""
+        matching = self.matching(annotations)
+        return matching[0] if len(matching) == 1 else SHARED
 
-    def obstacles(self, level: str, annotations: Mapping[str, str]) -> list[str]:
+    def conflicts(self, level: str, annotations: Mapping[str, str]) -> list[str]:
         """The annotations that would conflict with `level`."""
         if self.keys.isdisjoint(annotations):
             return []

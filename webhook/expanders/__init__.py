@@ -1,1 +1,1 @@
-"""The chain that mutates a pod, and one file a stage."""
+"""The chain of stages that mutates a pod. Each stage has a file of its own."""

@@ -1,26 +1,27 @@
-"""The expander chain. It is built whole from one config, and never changes."""
+"""The expander chain. A chain belongs to one config; a reload builds a new chain."""
 
 from typing import Protocol
 
-from webhook.cluster.facts import Facts
+from webhook.cluster.reader import ClusterReader
 from webhook.config.load import Source
 from webhook.config.model import Config
 from webhook.domain.errors import BadInput, Refusal
-from webhook.expanders.draft import Draft, Subject
 from webhook.expanders.enhancement import EnhancementStage
 from webhook.expanders.level import LevelStage
 from webhook.expanders.locality import LocalityStage
+from webhook.expanders.mutation import PodMutation, Subject
 from webhook.expanders.network import NetworkStage
 from webhook.expanders.placement import PlacementStage
 from webhook.expanders.plugins import load_plugins
 from webhook.expanders.route import RouteStage
+from webhook.expanders.scope import ScopeStage
 from webhook.expanders.service import ServiceStage
 
 
 class Stage(Protocol):
     name: str
 
-    def __call__(self, draft: Draft, facts: Facts) -> None: ...
+    def __call__(self, mutation: PodMutation, reader: ClusterReader) -> None: ...
 
 
 class Chain:
@@ -32,22 +33,23 @@ class Chain:
             ServiceStage(config),
             PlacementStage(config),
             LocalityStage(config),
+            ScopeStage(config),
             LevelStage(config, plugins),
             EnhancementStage(config, plugins),
             NetworkStage(config),
             RouteStage(config),
         )
 
-    def run(self, subject: Subject, facts: Facts) -> Draft:
-        """A refusal ends only its own stage, so that the user hears of every fault at once."""
-        draft = Draft(subject)
+    def run(self, subject: Subject, reader: ClusterReader) -> PodMutation:
+        """Later stages still run after a refusal, so that the user sees all errors at once."""
+        mutation = PodMutation(subject)
         for stage in self._stages:
-            draft.stage = stage.name
+            mutation.stage = stage.name
             try:
-                stage(draft, facts)
+                stage(mutation, reader)
             except Refusal as refusal:
-                draft.refusals.append(refusal)
-        return draft
+                mutation.refusals.append(refusal)
+        return mutation
 
 
 def load_chain(source: Source, data: bytes | None = None) -> Chain:

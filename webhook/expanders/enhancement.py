@@ -4,66 +4,68 @@ from collections.abc import Mapping
 
 import orjson
 
-from webhook.cluster.facts import Facts
+from webhook.cluster.reader import ClusterReader
 from webhook.config.model import Config
 from webhook.domain import enhancements
 from webhook.domain.enhancements import ANNOTATIONS, FAMILIES, Values
 from webhook.domain.qos import DEDICATED
 from webhook.expanders.api import EnhancementExpander
-from webhook.expanders.draft import Draft
-from webhook.expanders.plugins import Loaded
+from webhook.expanders.mutation import PodMutation
+from webhook.expanders.plugins import LoadedPlugin
 
 
-def _fault_in(values: object) -> str | None:
-    return enhancements.fault_in(values) if isinstance(values, Mapping) else "it gave no map"
+def _validate(values: object) -> str | None:
+    return enhancements.validate(values) if isinstance(values, Mapping) else "it gave no map"
 
 
 class EnhancementStage:
     name = "qos-enhancements"
 
-    def __init__(self, config: Config, plugins: list[Loaded]) -> None:
+    def __init__(self, config: Config, plugins: list[LoadedPlugin]) -> None:
         self._aliases = config.qos.aliases
         self._defaults = config.qos.enhancement_defaults
         self._plugins = [plugin for plugin in plugins if isinstance(plugin.expander, EnhancementExpander)]
         self._keys = frozenset([*ANNOTATIONS.values(), *(key for keys in self._aliases.values() for key in keys)])
 
-    def __call__(self, draft: Draft, facts: Facts) -> None:
-        if not draft.ours or draft.opted_out:
+    def __call__(self, mutation: PodMutation, reader: ClusterReader) -> None:
+        if not mutation.in_scope or mutation.opted_out:
             return
         effective: Values = {}
-        ruled = draft.rules and any(matched.rule.enhancements for matched in draft.rules)
-        if ruled or self._plugins or self._defaults or not self._keys.isdisjoint(draft.annotations):
-            effective = self._expand(draft)
-        if draft.level == DEDICATED and effective.get("numa_binding") != "true":
-            draft.warn(f'{DEDICATED} needs numa_binding "true" in {ANNOTATIONS["memory"]}, or Katalyst fails the pod')
+        has_rules = mutation.rules and any(matched.rule.enhancements for matched in mutation.rules)
+        if has_rules or self._plugins or self._defaults or not self._keys.isdisjoint(mutation.annotations):
+            effective = self._expand(mutation)
+        if mutation.level == DEDICATED and effective.get("numa_binding") != "true":
+            mutation.warn(
+                f'{DEDICATED} needs numa_binding "true" in {ANNOTATIONS["memory"]}, or Katalyst fails the pod'
+            )
 
-    def _expand(self, draft: Draft) -> Values:
-        stated = {family: self._stated(draft, family) for family in FAMILIES}
+    def _expand(self, mutation: PodMutation) -> Values:
+        stated = {family: self._stated(mutation, family) for family in FAMILIES}
         result = {family: dict(values) for family, values in stated.items()}
         sources: dict[str, list[str]] = {family: [] for family in FAMILIES}
         own = enhancements.flatten(stated)
-        for matched in draft.rules:
+        for matched in mutation.rules:
             for family, values in matched.rule.enhancements.items():
                 wanted = {name: value for name, value in values.items() if matched.rule.force or name not in own}
                 result[family] |= wanted
                 sources[family] += [matched.title] * bool(wanted)
         for name in FAMILIES:
             for plugin in self._plugins:
-                if (new := plugin.override(draft, (name, dict(result[name])), _fault_in)) is not None:
+                if (new := plugin.override(mutation, (name, dict(result[name])), _validate)) is not None:
                     result[name] = dict(new)
                     sources[name].append(plugin.title)
-            draft.warnings += enhancements.doubts(draft.level, name, result[name])
+            mutation.warnings += enhancements.warnings(mutation.level, name, result[name])
         present = enhancements.flatten(result)
         for family, values in self._defaults.items():
             absent = {name: value for name, value in values.items() if name not in present}
             result[family] |= absent
             sources[family] += ["the defaults"] * bool(absent)
         for name in FAMILIES:
-            if result[name] != stated[name]:  # Otherwise the annotation keeps its bytes.
+            if result[name] != stated[name]:  # An annotation that needs no change is not reformatted.
                 text = orjson.dumps(result[name], option=orjson.OPT_SORT_KEYS | orjson.OPT_NON_STR_KEYS).decode()
-                draft.set("annotation", ANNOTATIONS[name], text, ", ".join(sources[name]))
+                mutation.annotate(ANNOTATIONS[name], text, ", ".join(sources[name]))
         return enhancements.flatten(result)
 
-    def _stated(self, draft: Draft, family: str) -> Values:
-        key = enhancements.source(draft.annotations, family, self._aliases[family])
-        return enhancements.parse(key, draft.annotations[key]) if key else {}
+    def _stated(self, mutation: PodMutation, family: str) -> Values:
+        key = enhancements.source(mutation.annotations, family, self._aliases[family])
+        return enhancements.parse(key, mutation.annotations[key]) if key else {}

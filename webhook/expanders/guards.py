@@ -1,10 +1,10 @@
-"""What a namespace may not grant itself. Guards hold for new pods and for updates, opted out or not."""
+"""Restrictions by namespace. They apply to new pods and to updates, and a pod cannot opt out of them."""
 
 from collections.abc import Iterable, Iterator
 
 from webhook.config.model import Config
 from webhook.domain import keys
-from webhook.domain.datasets import Mode
+from webhook.domain.datasets import Placement
 from webhook.domain.errors import Refusal, quoted
 
 
@@ -12,8 +12,8 @@ def _only(namespaces: Iterable[str]) -> str:
     return ", ".join(namespaces) or "none"
 
 
-def exclusive(config: Config, namespace: str, mode: Mode | None) -> Iterator[Refusal]:
-    if mode is Mode.EXCLUSIVE and not config.placement.may_hold(namespace):
+def exclusive(config: Config, namespace: str, placement: Placement | None) -> Iterator[Refusal]:
+    if placement is Placement.EXCLUSIVE and not config.placement.allows_exclusive(namespace):
         yield Refusal(
             "exclusive_forbidden",
             f"{keys.PLACEMENT} is Exclusive, which namespace {quoted(namespace)} may not use; make it Shared. "
@@ -21,9 +21,9 @@ def exclusive(config: Config, namespace: str, mode: Mode | None) -> Iterator[Ref
         )
 
 
-def levels(config: Config, namespace: str, claimed: Iterable[str]) -> Iterator[Refusal]:
+def levels(config: Config, namespace: str, wanted: Iterable[str]) -> Iterator[Refusal]:
     for level, allowed in config.qos.allowed_namespaces.items():
-        if level in claimed and namespace not in allowed:
+        if level in wanted and namespace not in allowed:
             yield Refusal(
                 "level_forbidden",
                 f"{keys.LEVEL} {level} may not be used in namespace {quoted(namespace)}; allowed in: {_only(allowed)}",

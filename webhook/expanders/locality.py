@@ -2,16 +2,18 @@
 
 from typing import NamedTuple
 
-from webhook.cluster.facts import Facts, Unknown
+from webhook.cluster.reader import ClusterReader, Unknown
 from webhook.config.model import Config
 from webhook.domain import affinity, keys
-from webhook.domain.datasets import CACHE_PREFIX, Dataset, Runtime, VolumeClaim, node_label
+from webhook.domain.datasets import CACHE_PREFIX, Dataset, Pvc, Runtime, node_label
 from webhook.domain.errors import Refusal, quoted
-from webhook.domain.tree import Json, dig
-from webhook.expanders.draft import Draft
+from webhook.domain.objects import Json
+from webhook.expanders.fields import WritableField
+from webhook.expanders.mutation import PodMutation
+from webhook.expanders.scope import is_fluid_application
 from webhook.expanders.terms import MAX_EXPRESSIONS, MAX_TERMS, require_all
 
-MAX_CLAIMS = 256
+MAX_PVCS = 256
 _NO_CACHE = affinity.node_preference(100, {"key": keys.DATASET_COUNT, "operator": "DoesNotExist"})
 
 
@@ -23,107 +25,109 @@ class _Mount(NamedTuple):
     cache_terms: list[Json]
 
 
-def _is_application(labels: dict[str, str]) -> bool:
-    return (
-        labels.get("fuse.serverful.fluid.io/inject") == "true"
-        and labels.get("fluid.io/enable-injection") != "false"
-        and labels.get("done.sidecar.fluid.io/inject") != "true"
-        and labels.get("serverless.fluid.io/inject") != "true"
-    )
-
-
 class LocalityStage:
     name = "locality"
 
     def __init__(self, config: Config) -> None:
-        self._settings = config.locality
+        self._config, self._settings = config, config.locality
 
-    def __call__(self, draft: Draft, facts: Facts) -> None:
-        if not _is_application(draft.labels) or draft.opted_out or not self._settings.enabled:
+    def __call__(self, mutation: PodMutation, reader: ClusterReader) -> None:
+        if mutation.opted_out or not is_fluid_application(self._config, mutation.labels):
             return
-        draft.ours = True
-        mounts = _mounts(draft, facts)
+        mounts = _mounts(mutation, reader)
         if not mounts:
-            draft.add_once("nodePreferred", _NO_CACHE, "it mounts no Dataset, so leave cache nodes to others")
+            mutation.add_once(
+                WritableField.NODE_PREFERRED, _NO_CACHE, "it mounts no Dataset, so leave cache nodes to others"
+            )
             return
-        has_own_topology = not affinity.node_keys(draft.spec).isdisjoint(tier.key for tier in self._settings.tiers)
+        has_own_topology = not affinity.node_keys(mutation.spec).isdisjoint(tier.key for tier in self._settings.tiers)
         required: dict[tuple[str, str], None] = {}
         for mount in mounts:
             required |= dict.fromkeys(sorted(mount.client_selector.items()))
             if mount.required and mount.cache_key:
                 required[mount.cache_key, "true"] = None
             elif not has_own_topology:
-                self._prefer(draft, mount)
+                self._prefer(mutation, mount)
         if required:
-            require_all(draft, [affinity.is_in(*pair) for pair in required], "required by a mounted Dataset")
-        names = {name.strip() for name in (draft.annotations.get(keys.DATASETS_IN_USE) or "").split(",")}
+            require_all(mutation, [affinity.is_in(*pair) for pair in required], "required by a mounted Dataset")
+        names = {name.strip() for name in (mutation.annotations.get(keys.DATASETS_IN_USE) or "").split(",")}
         in_use = ",".join(sorted(names - {""} | {mount.dataset for mount in mounts}))
-        draft.set("annotation", keys.DATASETS_IN_USE, in_use, "the Datasets that it mounts")
+        mutation.annotate(keys.DATASETS_IN_USE, in_use, "the Datasets that it mounts")
 
-    def _prefer(self, draft: Draft, mount: _Mount) -> None:
+    def _prefer(self, mutation: PodMutation, mount: _Mount) -> None:
         why = f"near the cache of Dataset {mount.dataset}"
-        wishes = [(self._settings.cache_weight, affinity.is_in(mount.cache_key, "true"))] if mount.cache_key else []
+        preferences = (
+            [(self._settings.cache_weight, affinity.is_in(mount.cache_key, "true"))] if mount.cache_key else []
+        )
         expressions = [item for term in mount.cache_terms for item in term.get("matchExpressions", ())]
-        wishes += [(t.weight, item) for t in self._settings.tiers for item in expressions if item.get("key") == t.key]
-        if len(wishes) > MAX_EXPRESSIONS or len(draft.items("nodePreferred")) + len(wishes) > MAX_TERMS:
-            draft.warn(f"Dataset {quoted(mount.dataset)} would add too many preferences, and adds none")
+        preferences += [
+            (t.weight, item) for t in self._settings.tiers for item in expressions if item.get("key") == t.key
+        ]
+        if (
+            len(preferences) > MAX_EXPRESSIONS
+            or len(mutation.items(WritableField.NODE_PREFERRED)) + len(preferences) > MAX_TERMS
+        ):
+            mutation.warn(f"Dataset {quoted(mount.dataset)} would add too many preferences, and adds none")
             return
-        for weight, expression in wishes:
-            draft.add_once("nodePreferred", affinity.node_preference(weight, expression), why)
+        for weight, expression in preferences:
+            mutation.add_once(WritableField.NODE_PREFERRED, affinity.node_preference(weight, expression), why)
 
 
-def _mounts(draft: Draft, facts: Facts) -> list[_Mount]:
-    names = {dig(volume, "persistentVolumeClaim", "claimName") for volume in draft.spec.get("volumes") or ()}
-    if len(names := names - {None, ""}) > MAX_CLAIMS:
-        raise Refusal("too_many_claims", f"spec.volumes names {len(names)} claims; allowed: {MAX_CLAIMS}")
+def _mounts(mutation: PodMutation, reader: ClusterReader) -> list[_Mount]:
+    sources = (volume.get("persistentVolumeClaim") or {} for volume in mutation.spec.get("volumes") or ())
+    names = {name for source in sources if (name := source.get("claimName"))}
+    if len(names) > MAX_PVCS:
+        raise Refusal("too_many_claims", f"spec.volumes names {len(names)} PVCs; allowed: {MAX_PVCS}")
     mounts: dict[str, _Mount] = {}
     for name in sorted(names):
         label = f"fluid.io/dataset.{name}.sched"
-        required = draft.labels.get(label) == "required"
-        claim = facts.volume_claim(draft.namespace, name)
-        if isinstance(claim, Unknown):
+        required = mutation.labels.get(label) == "required"
+        pvc = reader.pvc(mutation.namespace, name)
+        if isinstance(pvc, Unknown):
             if required:
                 raise Refusal(
-                    "locality_unknown", f"label {label} is required, but the claim could not be read; try again"
+                    "locality_unknown", f"label {label} is required, but the PVC could not be read; try again"
                 )
-            draft.warn(f"claim {quoted(name)} could not be read, and counts as no Dataset")
-        elif claim and claim.dataset:
-            mount = _mount(draft, facts, claim, claim.dataset, required)
+            mutation.warn(f"PVC {quoted(name)} could not be read, so it is treated as an ordinary volume")
+        elif pvc and pvc.dataset:
+            mount = _mount(mutation, reader, pvc, pvc.dataset, required)
             if required and not mount.cache_key:
                 raise Refusal(
                     "locality_unknown",
-                    f"label {label} is required, but the node label of Dataset {quoted(claim.dataset)} needs its UID; "
+                    f"label {label} is required, but the node label of Dataset {quoted(pvc.dataset)} needs its UID; "
                     "create the Dataset first, or drop the label",
                 )
-            if required or claim.dataset not in mounts:
-                mounts[claim.dataset] = mount
+            if required or pvc.dataset not in mounts:
+                mounts[pvc.dataset] = mount
         elif required:
-            draft.warn(f"label {label} has no effect: the claim {'is no Dataset' if claim else 'does not exist yet'}")
+            state = "does not belong to a Dataset" if pvc else "does not exist yet"
+            mutation.warn(f"label {label} has no effect: the PVC {state}")
     return [mounts[name] for name in sorted(mounts)]
 
 
-def _mount(draft: Draft, facts: Facts, claim: VolumeClaim, name: str, required: bool) -> _Mount:
-    dataset = facts.dataset(draft.namespace, name)
+def _mount(mutation: PodMutation, reader: ClusterReader, pvc: Pvc, name: str, required: bool) -> _Mount:
+    dataset = reader.dataset(mutation.namespace, name)
     if dataset is None or not dataset.bound:
-        draft.warn(f"Dataset {quoted(name)} {'is not bound yet' if dataset else 'not found'}; locality may be partial")
-    runtime = _runtime(facts, dataset)
+        state = "is not bound yet" if dataset else "not found"
+        mutation.warn(f"Dataset {quoted(name)} {state}; some affinity may be missing")
+    runtime = _runtime(reader, dataset)
     # A reference has no workers: the cache is that of the Dataset to which it refers.
-    source = (dataset.refers_to if dataset else None) or claim.refers_to
-    owner = facts.dataset(*source) if source else dataset
-    owner_runtime = _runtime(facts, owner) if source else runtime
+    source = (dataset.refers_to if dataset else None) or pvc.refers_to
+    owner = reader.dataset(*source) if source else dataset
+    owner_runtime = _runtime(reader, owner) if source else runtime
     if required and owner and owner.runtime_kind == "ThinRuntime":
-        draft.warn(f"Dataset {quoted(name)} is required, but Fluid labels no node for a ThinRuntime")
+        mutation.warn(f"Dataset {quoted(name)} is required, but Fluid labels no node for a ThinRuntime")
     cache = owner_runtime or runtime
     return _Mount(
         dataset=name,
         required=required,
-        cache_key=node_label(CACHE_PREFIX, "-".join(source or (draft.namespace, name)), owner.uid if owner else ""),
+        cache_key=node_label(CACHE_PREFIX, "-".join(source or (mutation.namespace, name)), owner.uid if owner else ""),
         client_selector=runtime.client_selector if runtime else {},
         cache_terms=cache.cache_terms if cache else owner.node_terms if owner else [],
     )
 
 
-def _runtime(facts: Facts, dataset: Dataset | None) -> Runtime | None:
+def _runtime(reader: ClusterReader, dataset: Dataset | None) -> Runtime | None:
     if dataset is None or dataset.runtime_kind is None:
         return None
-    return facts.runtime(dataset.runtime_kind, dataset.namespace, dataset.name)
+    return reader.runtime(dataset.runtime_kind, dataset.namespace, dataset.name)

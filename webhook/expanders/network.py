@@ -2,15 +2,15 @@
 
 from contextlib import suppress
 
-from webhook.cluster.facts import Facts
+from webhook.cluster.reader import ClusterReader
 from webhook.config.model import Config
 from webhook.domain import keys
-from webhook.domain.containers import bandwidth, bandwidth_asked, containers_of
+from webhook.domain.containers import bandwidth, bandwidth_quantity, containers_of, init_containers_of
 from webhook.domain.errors import quoted
 from webhook.domain.qos import LEVELS, stated_class_id
 from webhook.domain.quantity import parse_quantity
 from webhook.expanders import guards
-from webhook.expanders.draft import Draft
+from webhook.expanders.mutation import PodMutation
 
 
 class NetworkStage:
@@ -21,60 +21,64 @@ class NetworkStage:
         self._network = config.network
         self._class_key = config.network.net_class_annotation_key
         self._classes = {level: (str(config.network.class_id(level)), f"the class of {level}") for level in LEVELS}
-        self._result_keys = frozenset(config.network.result_keys)
+        self._result_keys = sorted(config.network.result_keys)
 
-    def __call__(self, draft: Draft, facts: Facts) -> None:
-        if not draft.ours:
+    def __call__(self, mutation: PodMutation, reader: ClusterReader) -> None:
+        if not mutation.in_scope:
             return
         network = self._network
-        if self._class_key in draft.annotations:
-            draft.refusals += guards.class_id(self._config, draft.namespace, draft.annotations)
-        draft.mbps = bandwidth(draft.main)
+        if self._class_key in mutation.annotations:
+            mutation.refusals += guards.class_id(self._config, mutation.namespace, mutation.annotations)
+        mutation.mbps = bandwidth(mutation.main)
         results = {}
-        if draft.mbps or not draft.opted_out:
-            self._name_main_container(draft)
-            results[network.class_id_allocation_anno_key] = self._class_id(draft)
-        if draft.mbps:
-            results[network.bandwidth_allocation_anno_key] = str(draft.mbps), "the main container's request"
-        if not self._result_keys.isdisjoint(draft.annotations):
-            for key in sorted(self._result_keys.intersection(draft.annotations).difference(results)):
-                draft.remove_annotation(key, "an allocation is a result, not input")
+        if mutation.mbps or not mutation.opted_out:
+            self._name_main_container(mutation)
+            results[network.class_id_allocation_anno_key] = self._class_id(mutation)
+        if mutation.mbps:
+            results[network.bandwidth_allocation_anno_key] = str(mutation.mbps), "the main container's request"
+        for key in self._result_keys:
+            if key in mutation.annotations and key not in results:
+                mutation.remove_annotation(key, "only Berth writes the allocation keys")
         for key, (value, why) in results.items():
-            draft.set("annotation", key, value, why)
-        if draft.mbps and network.shape:
-            self._shape(draft)
+            mutation.annotate(key, value, why)
+        if mutation.mbps and network.shape:
+            self._shape(mutation)
 
-    def _name_main_container(self, draft: Draft) -> None:
-        containers, main = containers_of(draft.pod), draft.main
+    def _name_main_container(self, mutation: PodMutation) -> None:
+        containers, main = containers_of(mutation.pod), mutation.main
         if main is None:
             if containers:
-                name = quoted(draft.annotations.get(keys.MAIN_CONTAINER))
-                draft.warn(f"{keys.MAIN_CONTAINER} is {name}, but no container is; no bandwidth is allocated")
+                name = quoted(mutation.annotations.get(keys.MAIN_CONTAINER))
+                mutation.warn(
+                    f"{keys.MAIN_CONTAINER} is {name}, but no container has that name; no bandwidth is allocated"
+                )
             return
         name = main.get("name", "")
-        for other in containers + containers_of(draft.pod, "initContainers"):
-            if other is not main and bandwidth_asked(other) is not None and other.get("name", "") != name:
-                draft.warn(f"container {quoted(other.get('name'))} asks for bandwidth, but only {quoted(name)} gets it")
-        draft.main_matters = draft.main_matters or draft.mbps > 0
-        if name and (draft.main_matters or containers[0].get("name") != name):
-            draft.set("annotation", keys.MAIN_CONTAINER, name, "Katalyst would take whichever container is first")
+        for other in containers + init_containers_of(mutation.pod):
+            if other is not main and bandwidth_quantity(other) is not None and other.get("name", "") != name:
+                mutation.warn(
+                    f"container {quoted(other.get('name'))} asks for bandwidth, but only {quoted(name)} gets it"
+                )
+        mutation.depends_on_main = mutation.depends_on_main or mutation.mbps > 0
+        if name and (mutation.depends_on_main or containers[0].get("name") != name):
+            mutation.annotate(keys.MAIN_CONTAINER, name, "Katalyst would take whichever container is first")
 
-    def _class_id(self, draft: Draft) -> tuple[str, str]:
+    def _class_id(self, mutation: PodMutation) -> tuple[str, str]:
         key = self._class_key
-        stated = stated_class_id(draft.annotations, key)
-        for matched in reversed(draft.rules):
+        stated = stated_class_id(mutation.annotations, key)
+        for matched in reversed(mutation.rules):
             class_id = matched.rule.class_id
             if class_id is not None and (matched.rule.force or stated is None):
                 if class_id != stated:
-                    draft.set("annotation", key, str(class_id), matched.title)  # Where Katalyst reads it.
+                    mutation.annotate(key, str(class_id), matched.title)  # Where Katalyst reads it.
                 return str(class_id), matched.title
         if stated is not None:
             return str(stated), "the pod's own class id"
-        return self._classes[draft.level]
+        return self._classes[mutation.level]
 
-    def _shape(self, draft: Draft) -> None:
+    def _shape(self, mutation: PodMutation) -> None:
         for key in keys.SHAPING:
             with suppress(ValueError):
-                if 0 < parse_quantity(draft.annotations.get(key)) <= draft.mbps * 10**6:
+                if 0 < parse_quantity(mutation.annotations.get(key)) <= mutation.mbps * 10**6:
                     continue  # The pod may limit itself further.
-            draft.set("annotation", key, f"{draft.mbps}M", "for the CNI plug-in to enforce")
+            mutation.annotate(key, f"{mutation.mbps}M", "for the CNI plug-in to enforce")

@@ -1,25 +1,22 @@
-"""Stage: a worker's mode, and the affinity that keeps Exclusive datasets apart."""
+"""Stage: a worker's placement, and the affinity that keeps Exclusive datasets apart."""
 
-from webhook.cluster.facts import Facts
+from webhook.cluster.reader import ClusterReader
 from webhook.config.model import Config
 from webhook.domain import affinity, keys
-from webhook.domain.datasets import FUSE_PREFIX, Dataset, Mode, node_label, stated_mode
+from webhook.domain.datasets import FUSE_PREFIX, Dataset, Placement, node_label, stated_placement
 from webhook.domain.errors import quoted
-from webhook.domain.tree import Json
 from webhook.expanders import guards
-from webhook.expanders.draft import Draft
+from webhook.expanders.fields import WritableField
+from webhook.expanders.mutation import PodMutation
+from webhook.expanders.scope import is_worker
 from webhook.expanders.terms import require_any
 
-
-def _rule(slot: str, term: Json, why: str) -> tuple[str, Json, Json, str]:
-    return slot, term, affinity.widened(term), why
-
-
-_RULES = {
-    Mode.EXCLUSIVE: [_rule("antiRequired", affinity.AVOID_WORKERS, "Exclusive: apart from every worker")],
-    Mode.SHARED: [
-        _rule("antiRequired", affinity.AVOID_EXCLUSIVE, "Shared: apart from Exclusive workers"),
-        _rule("antiPreferred", affinity.SPREAD_WORKERS, "Shared: spread out where possible"),
+_REQUIRED, _PREFERRED = WritableField.ANTI_REQUIRED, WritableField.ANTI_PREFERRED
+_ANTI_AFFINITY = {
+    Placement.EXCLUSIVE: [(_REQUIRED, affinity.AVOID_WORKERS, "Exclusive: apart from every worker")],
+    Placement.SHARED: [
+        (_REQUIRED, affinity.AVOID_EXCLUSIVE, "Shared: apart from Exclusive workers"),
+        (_PREFERRED, affinity.SPREAD_WORKERS, "Shared: spread out where possible"),
     ],
 }
 
@@ -29,69 +26,69 @@ class PlacementStage:
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._cross_namespace = config.placement.cross_namespace
-        self._guarded = config.placement.namespaces is not None
 
-    def __call__(self, draft: Draft, facts: Facts) -> None:
-        arrived = draft.subject.labels
-        if draft.inject is not None:
-            draft.set("label", keys.INJECT, draft.inject, "the StatefulSet's label holds for its pods")
-        if keys.DATASET not in arrived:
+    def __call__(self, mutation: PodMutation, reader: ClusterReader) -> None:
+        arrived = mutation.subject.labels
+        if not is_worker(arrived):
             if arrived.get(keys.PLACEMENT) is not None:
-                draft.set("label", keys.PLACEMENT, arrived[keys.PLACEMENT], "a label that is there stays")
+                mutation.set(
+                    WritableField.LABEL, keys.PLACEMENT, arrived[keys.PLACEMENT], "an existing label is never removed"
+                )
             return
-        draft.ours = True
         dataset_id = arrived[keys.DATASET] or ""
-        dataset = facts.dataset_by_id(draft.namespace, dataset_id)
-        mode = draft.mode = self._mode(draft, dataset)
-        if self._guarded:
-            draft.refusals += guards.exclusive(self._config, draft.namespace, mode)
+        dataset = reader.dataset_by_id(mutation.namespace, dataset_id)
+        placement = mutation.placement = self._placement(mutation, dataset)
+        mutation.refusals += guards.exclusive(self._config, mutation.namespace, placement)
         if dataset is None:
-            if _fluid_will_add_rules(draft):
-                draft.warn(f"Dataset {quoted(dataset_id)} not found; the rules go on the pods, not the template")
+            if _fluid_will_add_rules(mutation):
+                mutation.warn(f"Dataset {quoted(dataset_id)} not found; the rules go on the pods, not the template")
                 return
-            draft.warn(f"Dataset {quoted(dataset_id)} not found; its node affinity, if any, is left out")
-        self._keep_apart(draft, mode)
+            mutation.warn(f"Dataset {quoted(dataset_id)} not found; its node affinity, if any, is left out")
+        self._keep_apart(mutation, placement)
         if fuse := node_label(FUSE_PREFIX, dataset_id, dataset.uid if dataset else "") if dataset_id else None:
             preference = affinity.node_preference(100, affinity.is_in(fuse, "true"))
-            draft.add_once("nodePreferred", preference, "near the Dataset's FUSE clients")
+            mutation.add_once(WritableField.NODE_PREFERRED, preference, "near the Dataset's FUSE clients")
         if dataset and dataset.node_terms:
-            require_any(draft, dataset.node_terms, "the Dataset's node affinity")
+            require_any(mutation, dataset.node_terms, "the Dataset's node affinity")
 
-    def _mode(self, draft: Draft, dataset: Dataset | None) -> Mode:
-        arrived = draft.subject.labels
-        stated = stated_mode(arrived)
-        mode = stated or (dataset.mode if dataset else Mode.EXCLUSIVE)
-        if dataset and dataset.mode is not mode:
-            draft.warn(f"label {keys.PLACEMENT} says {mode}, but the Dataset is {dataset.mode}; the label holds")
-        if draft.labels.get(keys.PLACEMENT) is None:
+    def _placement(self, mutation: PodMutation, dataset: Dataset | None) -> Placement:
+        arrived = mutation.subject.labels
+        stated = stated_placement(arrived)
+        placement = stated or (dataset.placement if dataset else Placement.EXCLUSIVE)
+        if dataset and dataset.placement is not placement:
+            mutation.warn(
+                f"label {keys.PLACEMENT} says {placement}, but the Dataset is {dataset.placement}; the label is used"
+            )
+        if mutation.labels.get(keys.PLACEMENT) is None:
             why = "the Dataset's placement" if dataset else "the default placement"
-            draft.set("label", keys.PLACEMENT, arrived[keys.PLACEMENT] if stated else mode.value, why)
-        return mode
+            mutation.set(
+                WritableField.LABEL, keys.PLACEMENT, arrived[keys.PLACEMENT] if stated else placement.value, why
+            )
+        return placement
 
-    def _keep_apart(self, draft: Draft, mode: Mode) -> None:
-        for slot, term, wide, why in _RULES[mode]:
-            present = draft.items(slot)
-            if wide in present or (term is affinity.SPREAD_WORKERS and _is_efc(draft)):
+    def _keep_apart(self, mutation: PodMutation, placement: Placement) -> None:
+        for field, term, why in _ANTI_AFFINITY[placement]:
+            present, wide = mutation.items(field), affinity.widened(term)
+            if wide in present or (term is affinity.SPREAD_WORKERS and _is_efc(mutation)):
                 continue
-            if not self._cross_namespace:
-                draft.add_once(slot, term, why)
+            if not self._config.placement.cross_namespace:
+                mutation.add_once(field, term, why)
             elif term in present:
-                draft.widen(slot, term, f"{why}, in any namespace")
+                mutation.widen(field, term, f"{why}, in any namespace")
             else:
-                draft.add(slot, wide, why)
+                mutation.add(field, wide, why)
 
 
-def _is_efc(draft: Draft) -> bool:
-    owners = draft.subject.owners
-    return draft.labels.get("role") == "efc-worker" or any(owner.get("kind") == "EFCRuntime" for owner in owners)
+def _is_efc(mutation: PodMutation) -> bool:
+    owners = mutation.subject.owners
+    return mutation.labels.get("role") == "efc-worker" or any(owner.get("kind") == "EFCRuntime" for owner in owners)
 
 
-def _fluid_will_add_rules(draft: Draft) -> bool:
-    """Fluid fills in a template that has no affinity at all, so some of the rules would cost it the rest."""
-    owners = draft.subject.owners
+def _fluid_will_add_rules(mutation: PodMutation) -> bool:
+    """Fluid skips a template that has any affinity, so add none: Fluid will add all of it, the Dataset's included."""
+    owners = mutation.subject.owners
     return (
-        draft.is_template
-        and draft.spec.get("affinity") is None
+        mutation.is_template
+        and mutation.spec.get("affinity") is None
         and any(owner.get("apiVersion", "").startswith(f"{keys.FLUID_GROUP}/") for owner in owners)
     )

@@ -1,4 +1,4 @@
-"""Loads plug-ins, and runs them so that a faulty one harms as little as the config asks."""
+"""Loads and runs plug-ins. One that fails is skipped or refuses the pod, as its `onError` says."""
 
 import importlib
 from collections.abc import Callable
@@ -8,55 +8,55 @@ import orjson
 
 from webhook.config.qos import Plugin
 from webhook.domain.errors import BadInput, Refusal, printable, quoted, suggestion
-from webhook.domain.tree import annotations_of, labels_of
+from webhook.domain.objects import annotations_of, labels_of
 from webhook.expanders.api import EnhancementExpander, LevelExpander, PodContext
-from webhook.expanders.draft import Draft
+from webhook.expanders.mutation import PodMutation
 
 GROUP = "berth.expanders"
 
 
-class Loaded(NamedTuple):
+class LoadedPlugin(NamedTuple):
     title: str
     expander: Any
     refuses: bool
 
-    def override(self, draft: Draft, arguments: tuple[Any, ...], fault_in: Callable[[Any], str | None]) -> Any:
-        """The plug-in's valid new value, or None."""
-        pod = orjson.loads(orjson.dumps(draft.pod))
+    def override(self, mutation: PodMutation, arguments: tuple[Any, ...], validate: Callable[[Any], str | None]) -> Any:
+        """The plug-in's new value, or None if it changes nothing or was skipped."""
+        pod = orjson.loads(orjson.dumps(mutation.pod))
         context = PodContext(
             pod=pod,
-            namespace=draft.namespace,
+            namespace=mutation.namespace,
             labels=labels_of(pod),
             annotations=annotations_of(pod),
-            level=draft.level,
-            service=draft.service,
-            dataset_mode=draft.mode.value if draft.mode else None,
+            level=mutation.level,
+            service=mutation.service,
+            dataset_mode=mutation.placement.value if mutation.placement else None,
         )
         try:
             value, changed = self.expander.override(*arguments, context)
-            fault = fault_in(value) if changed else None
+            fault = validate(value) if changed else None
         except (Exception, SystemExit) as error:
             fault = f"it raised {type(error).__name__}: {quoted(str(error))}"
         if fault is None:
             return value if changed else None
         if self.refuses:
             raise Refusal("expander_failed", f"{self.title}: {fault}")
-        draft.warn(f"{self.title} was skipped: {fault}")
+        mutation.warn(f"{self.title} was skipped: {fault}")
         return None
 
 
-def load_plugins(plugins: list[Plugin]) -> list[Loaded]:
+def load_plugins(plugins: list[Plugin]) -> list[LoadedPlugin]:
     return [_load(index, plugin) for index, plugin in enumerate(plugins)]
 
 
-def _load(index: int, plugin: Plugin) -> Loaded:
+def _load(index: int, plugin: Plugin) -> LoadedPlugin:
     try:
         expander = _find(plugin.name)(**plugin.options)
         if isinstance(expander, LevelExpander) == isinstance(expander, EnhancementExpander):
             raise TypeError("it must be either a LevelExpander or an EnhancementExpander")
     except (Exception, SystemExit) as error:
         raise BadInput(printable(f"qos.expanders[{index}] ({plugin.name}): {error}")) from None
-    return Loaded(f"plug-in {plugin.name}", expander, plugin.on_error == "refuse")
+    return LoadedPlugin(f"plug-in {plugin.name}", expander, plugin.on_error == "refuse")
 
 
 def _find(name: str) -> Any:

@@ -1,11 +1,12 @@
-"""Stage: sends workers and bandwidth pods to the extender. Pods only, so that a template outlives Berth."""
+"""Stage: routes workers and bandwidth pods to the extender. Templates are not routed, so they work without Berth."""
 
-from webhook.cluster.facts import Facts
+from webhook.cluster.reader import ClusterReader
 from webhook.config.model import Config
 from webhook.domain import keys
 from webhook.domain.containers import containers_of
 from webhook.domain.errors import quoted
-from webhook.expanders.draft import Draft
+from webhook.expanders.fields import WritableField
+from webhook.expanders.mutation import PodMutation
 
 
 class RouteStage:
@@ -15,21 +16,23 @@ class RouteStage:
         self._route = config.placement.route
         self._scheduler = config.placement.scheduler_name
 
-    def __call__(self, draft: Draft, facts: Facts) -> None:
-        if not (draft.mode or draft.mbps) or self._route == "none" or draft.spec.get("nodeName"):
+    def __call__(self, mutation: PodMutation, reader: ClusterReader) -> None:
+        if not (mutation.placement or mutation.mbps) or self._route == "none" or mutation.spec.get("nodeName"):
             return
-        scheduler = draft.spec.get("schedulerName") or keys.DEFAULT_SCHEDULER
+        scheduler = mutation.spec.get("schedulerName") or keys.DEFAULT_SCHEDULER
         if scheduler not in (keys.DEFAULT_SCHEDULER, self._scheduler):
-            draft.warn(f"schedulerName is {quoted(scheduler)}; unless it calls Berth, nodes and NICs are not guarded")
-        if draft.is_template:
+            mutation.warn(
+                f"schedulerName is {quoted(scheduler)}; unless it calls Berth, nodes and NICs are not guarded"
+            )
+        if mutation.is_template:
             return
         why = "so that Berth's extender places it"
         if self._route == "schedulerName":
             if scheduler == keys.DEFAULT_SCHEDULER:
-                draft.set("spec", "schedulerName", self._scheduler, why)
-        elif containers := containers_of(draft.pod):
-            name = (draft.main or containers[0]).get("name", "")
-            draft.main_matters = True
-            # The API server would copy the limit to the request, and a second pass must know both as ours.
-            for part in ("limits", "requests"):
-                draft.set(f"{part}:{name}", keys.ROUTE_RESOURCE, "1", why)
+                mutation.set(WritableField.SPEC, "schedulerName", self._scheduler, why)
+        elif containers := containers_of(mutation.pod):
+            name = (mutation.main or containers[0]).get("name", "")
+            mutation.depends_on_main = True
+            # Set the request too. If the API server copied it from the limit, a second pass could not undo it.
+            for field in (WritableField.LIMITS, WritableField.REQUESTS):
+                mutation.set(field, keys.ROUTE_RESOURCE, "1", why, name)

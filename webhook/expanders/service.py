@@ -2,13 +2,16 @@
 
 from typing import NamedTuple
 
-from webhook.cluster.facts import Facts
+from webhook.cluster.reader import ClusterReader
 from webhook.config.model import Config
-from webhook.config.services import BUILT_IN, OPNI_IMAGES, OPNI_SERVICE, Image, Settings
+from webhook.config.services import BUILT_IN, OPNI_IMAGES, Image, Settings
+from webhook.domain import schemas
 from webhook.domain.containers import containers_of, main_container
 from webhook.domain.errors import quoted
-from webhook.domain.tree import Json, includes
-from webhook.expanders.draft import Draft
+from webhook.domain.objects import Json, includes
+from webhook.expanders.fields import WritableField
+from webhook.expanders.mutation import PodMutation
+from webhook.expanders.scope import has_service_settings
 
 
 class _Service(NamedTuple):
@@ -23,7 +26,7 @@ class _Service(NamedTuple):
 def _merge(name: str, shared: Settings, own: Settings) -> _Service:
     image = shared.image.model_dump(by_alias=True, exclude_defaults=True) if shared.image else {}
     if name not in OPNI_IMAGES and own.image is None:
-        # Opni's version says nothing about OpenSearch's, or a stranger's.
+        # The global repository and version are those of Opni's own images.
         image = {key: value for key, value in image.items() if key not in ("repository", "version")}
     if own.image:
         secrets = [*image.get("pullSecrets", ()), *own.image.pull_secrets]
@@ -44,13 +47,13 @@ def _reference(current: str, image: Image) -> str:
     untagged, at, digest = current.partition("@")
     repository, _, last = untagged.rpartition("/")
     name, colon, tag = last.partition(":")
-    # A digest would win over a new tag, and means nothing under another name.
+    # Drop the digest if the tag or name changes: it would override a new tag, and is invalid under a new name.
     pinned = at + digest if not image.version and image.name in (None, name) else ""
     path = "/".join(filter(None, [(image.repository or repository).rstrip("/"), image.name or name]))
     return path + (f":{image.version}" if image.version else colon + tag) + pinned
 
 
-def _meaning(toleration: Json) -> Json:
+def _normalized(toleration: Json) -> Json:
     return {"operator": "Equal"} | {key: value for key, value in toleration.items() if value not in ("", None)}
 
 
@@ -58,68 +61,58 @@ class ServiceStage:
     name = "service"
 
     def __init__(self, config: Config) -> None:
+        self._config = config
         services = config.services
         shared = services.shared or Settings()
         self._sidecars = frozenset(services.sidecars)
-        self._matches = {name: p.match.labels if p.match else BUILT_IN[name] for name, p in services.profiles.items()}
-        self._matches |= {name: labels for name, labels in BUILT_IN.items() if name not in self._matches}
-        # One label of each service's, by which most pods are ruled out at a glance.
-        self._telltales: dict[str, set[str]] = {}
-        for labels in self._matches.values():
-            key, value = next(iter(labels.items()))
-            self._telltales.setdefault(key, set()).add(value)
-        self._services = {name: _merge(name, shared, profile) for name, profile in services.profiles.items()}
-        self._unknown_kind = None
-        if shared != Settings():
-            self._services = {name: _merge(name, shared, Settings()) for name in BUILT_IN} | self._services
-            self._unknown_kind = _merge("", shared, Settings())
+        # By service. None is for a value of opni.io/service that is not built in.
+        self._settings = {
+            name: _merge(name or "", shared, services.profiles.get(name or "", Settings()))
+            for name in (None, *BUILT_IN, *services.profiles)
+        }
 
-    def __call__(self, draft: Draft, facts: Facts) -> None:
-        draft.main = self._main(draft)
-        labels = draft.labels
-        if draft.opted_out:
+    def __call__(self, mutation: PodMutation, reader: ClusterReader) -> None:
+        mutation.main = self._main(mutation)
+        mutation.service = self._config.services.service_of(mutation.labels)
+        if mutation.opted_out or not has_service_settings(self._config, mutation):
             return
-        for key, values in self._telltales.items():
-            if labels.get(key) in values:
-                draft.service = next((name for name, wanted in self._matches.items() if includes(labels, wanted)), None)
-                break
-        service = self._services.get(draft.service) if draft.service else OPNI_SERVICE in labels and self._unknown_kind
-        if not service:
-            return
-        draft.ours, draft.service_level = True, service.level
-        if not draft.is_template:
-            why = f"profile {draft.service or 'global'}"
-            self._place(draft, service, why)
+        service = self._settings[mutation.service]
+        mutation.service_level = service.level
+        if not mutation.is_template:
+            why = f"profile {mutation.service or 'global'}"
+            self._place(mutation, service, why)
             if service.image:
-                self._set_image(draft, service.image, why)
+                self._set_image(mutation, service.image, why)
 
-    def _main(self, draft: Draft) -> Json | None:
+    def _main(self, mutation: PodMutation) -> schemas.Container | None:
         sidecars = self._sidecars
-        if first := draft.subject.first_container:
-            # Whatever was put in front since Berth last saw the pod is a sidecar too.
-            names = [container.get("name", "") for container in containers_of(draft.pod)]
+        if first := mutation.subject.first_container:
+            # A container that another webhook inserted in front since Berth's last pass is also a sidecar.
+            names = [container.get("name", "") for container in containers_of(mutation.pod)]
             sidecars |= set(names[: names.index(first)] if first in names else ())
-        return main_container(draft.pod, sidecars)
+        return main_container(mutation.pod, sidecars)
 
-    def _place(self, draft: Draft, service: _Service, why: str) -> None:
-        own = draft.spec.get("nodeSelector") or {}
+    def _place(self, mutation: PodMutation, service: _Service, why: str) -> None:
+        own = mutation.spec.get("nodeSelector") or {}
         for key, value in service.node_selector.items():
             if key not in own:
-                draft.set("nodeSelector", key, value, why)
+                mutation.set(WritableField.NODE_SELECTOR, key, value, why)
             elif not includes(own, {key: value}):
-                draft.warn(f"nodeSelector {key} is {quoted(own[key])}, but {why} has {quoted(value)}; the pod's stays")
+                mutation.warn(
+                    f"nodeSelector {key} is {quoted(own[key])}, but {why} has {quoted(value)}; the pod's stays"
+                )
         for toleration in service.tolerations:
-            if _meaning(toleration) not in map(_meaning, draft.items("toleration")):
-                draft.add("toleration", toleration, why)
+            if _normalized(toleration) not in map(_normalized, mutation.items(WritableField.TOLERATION)):
+                mutation.add(WritableField.TOLERATION, toleration, why)
 
-    def _set_image(self, draft: Draft, image: Image, why: str) -> None:
+    def _set_image(self, mutation: PodMutation, image: Image, why: str) -> None:
         for secret in image.pull_secrets:
-            draft.add_once("pullSecret", {"name": secret}, why)
-        if draft.main is None:
+            mutation.add_once(WritableField.PULL_SECRET, {"name": secret}, why)
+        if mutation.main is None:
             return
-        slot = f"container:{draft.main.get('name', '')}"
-        if reference := _reference(draft.main.get("image") or "", image):
-            draft.set(slot, "image", reference, why)
+        name, edits_before = mutation.main.get("name", ""), len(mutation.edits)
+        if reference := _reference(mutation.main.get("image") or "", image):
+            mutation.set(WritableField.CONTAINER, "image", reference, why, name)
         if image.pull_policy:
-            draft.set(slot, "imagePullPolicy", image.pull_policy, why)
-        draft.main_matters = any(edit.slot == slot for edit in draft.edits)
+            mutation.set(WritableField.CONTAINER, "imagePullPolicy", image.pull_policy, why, name)
+        mutation.depends_on_main = len(mutation.edits) > edits_before

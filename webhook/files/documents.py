@@ -1,11 +1,10 @@
 """The one place that turns a file into documents, and documents back into text."""
 
-import codecs
 import json
 import math
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,18 +12,12 @@ import orjson
 import yaml
 
 from webhook.domain.errors import BadInput, printable, quoted
-from webhook.domain.tree import Json
+from webhook.domain.objects import Json, ReadOnlyJson
 from webhook.files.scalars import resolve, whole
 from webhook.files.yaml_reader import MAX_DEPTH, SyntaxFault, YamlReader
 
 Warn = Callable[[str], None]
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
@@ -45,7 +38,7 @@ def read_bytes(path: str) -> bytes:
 
 
 def parse(data: bytes, name: str, warn: Warn | None = None) -> list[Document]:
-    """The documents in a file, less the empty ones."""
+    """The documents in a file, without the empty ones."""
     try:
         found = _parse_text(_decode(data), warn and (lambda text: warn(f"{name}: {text}")))
     except SyntaxFault as fault:
@@ -54,16 +47,11 @@ def parse(data: bytes, name: str, warn: Warn | None = None) -> list[Document]:
 
 
 def _decode(data: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and len(data) > 1 and 0 in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
     try:
-        text = data.decode(encoding)
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data[: error.start].count(b"\n") + 1
-        raise SyntaxFault(line, f"not valid {encoding.upper()}; save the file as UTF-8") from None
-    # Files joined with cat keep each one's byte-order mark; old Windows tools end a file with Ctrl-Z.
-    return text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
+        raise SyntaxFault(line, f"not valid {error.encoding.upper()}; save the file as UTF-8") from None
 
 
 def _parse_text(text: str, warn: Warn | None) -> list[tuple[int, Any]]:
@@ -71,7 +59,7 @@ def _parse_text(text: str, warn: Warn | None) -> list[tuple[int, Any]]:
         return list(YamlReader(text, warn).documents())
     try:
         return list(_json_documents(text, warn))
-    except json.JSONDecodeError as error:
+    except json.JSONDecodeError as error:  # YAML in flow style also starts with a bracket, and kubectl reads it.
         try:
             return list(YamlReader(text, warn).documents())
         except SyntaxFault:
@@ -109,7 +97,7 @@ def _json_documents(text: str, warn: Warn | None) -> Iterator[tuple[int, Any]]:
         except RecursionError:
             raise SyntaxFault(line, f"nested deeper than {MAX_DEPTH} levels") from None
         except orjson.JSONEncodeError:
-            raise SyntaxFault(line, "a \\u escape stands for half a character") from None
+            raise SyntaxFault(line, "a \\u escape stands for half a character (an unpaired surrogate)") from None
         yield line, value
 
 
@@ -122,7 +110,7 @@ def _check_depth(value: Any) -> None:
     raise RecursionError
 
 
-class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+class _Dumper(yaml.CSafeDumper):
     def ignore_aliases(self, data: object) -> bool:
         return True
 
@@ -139,7 +127,7 @@ def to_yaml(*values: Any) -> str:
     return str(yaml.dump_all(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**6))
 
 
-def one_or_list(objects: list[Json]) -> Json:
+def one_or_list(objects: Sequence[ReadOnlyJson]) -> ReadOnlyJson:
     return objects[0] if len(objects) == 1 else {"apiVersion": "v1", "kind": "List", "items": objects}
 
 

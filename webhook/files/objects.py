@@ -26,7 +26,7 @@ _API_VERSION = re.compile(r"([a-z0-9.-]+/)?[a-z0-9-]+")
 
 
 def read_objects(paths: Iterable[str], warn: Warn | None = None) -> list[Document]:
-    """The Kubernetes objects in the files, with lists opened."""
+    """The Kubernetes objects in the files, with each List replaced by its items."""
     objects: list[Document] = []
     for path in paths:
         documents = parse(read_bytes(path), display_name(path), warn)
@@ -51,8 +51,8 @@ def _objects(document: Document) -> Iterator[Document]:
         return
     for field in ("apiVersion", "kind"):
         if not isinstance(value.get(field), str) or not value[field]:
-            raise BadInput(f"{where}: {field} is missing or not text, so this is no Kubernetes object")
-    # Passed over as "another kind", a misspelt one would go unmutated or uncounted, and nobody would know.
+            raise BadInput(f"{where}: {field} is missing or not text, so this is not a Kubernetes object")
+    # Other kinds are skipped, so a misspelt one would silently be neither mutated nor counted.
     plain = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", value["kind"]))).lower()
     ours = "/" not in value["apiVersion"] or value["apiVersion"].startswith(_GROUPS)
     if ours and (meant := _SPELLINGS.get(plain, kind)) != kind:

@@ -15,13 +15,13 @@ MAX_ALIASED = 10_000_000
 _TAG = "tag:yaml.org,2002:"
 _TYPED = {_TAG + name for name in ("int", "float", "bool", "null")}
 _TEXT = {"!", _TAG + "str", _TAG + "timestamp"}
-_SUSPECTS = (
+_COMMON_CAUSES = (
     (r"^ *\t", "a tab is in the indentation; indent with spaces, not tabs"),
     (r"^```", "a Markdown fence (```) is in the file; remove it"),
     (r"(^ *|:)\xa0", "a no-break space (U+00A0) stands where a plain space belongs"),
+    (r"^\ufeff", "a byte-order mark is in the middle of the file, as when files are joined; pass them separately"),
     (r"^\s*//", "// does not start a comment in JSON or YAML"),
 )
-_Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class SyntaxFault(Exception):
@@ -33,14 +33,14 @@ def _line(event: Any) -> int:
     return int(event.start_mark.line) + 1
 
 
-def _usual_suspect(text: str, line: int) -> str | None:
-    """What an editor or a web page has most likely done to the lines that lead up to an error."""
+def _common_cause(text: str, line: int) -> str | None:
+    """A mistake that editors and web pages often cause, if there is one in the lines just before an error."""
     near = "\n".join(text.split("\n", line)[max(line - 3, 0) : line])
-    return next((cause for pattern, cause in _SUSPECTS if re.search(pattern, near, re.MULTILINE)), None)
+    return next((cause for pattern, cause in _COMMON_CAUSES if re.search(pattern, near, re.MULTILINE)), None)
 
 
 class YamlReader:
-    """`warn` hears of a repeated key, and the last then wins, as in kubectl. Without `warn` that is an error."""
+    """A repeated key is passed to `warn`, and its last value is used, as in kubectl. Without `warn` it is an error."""
 
     def __init__(self, text: str, warn: Callable[[str], None] | None) -> None:
         self._text = text
@@ -51,7 +51,7 @@ class YamlReader:
 
     def documents(self) -> Iterator[tuple[int, Any]]:
         try:
-            self._next = _Parser(self._text).get_event
+            self._next = yaml.CSafeLoader(self._text).get_event
             while not isinstance(event := self._next(), yaml.StreamEndEvent):
                 if isinstance(event, yaml.DocumentStartEvent):
                     self._anchors.clear()
@@ -60,7 +60,7 @@ class YamlReader:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             since = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
-            raise SyntaxFault(line, f"{_usual_suspect(self._text, line) or error.problem}{since}") from None
+            raise SyntaxFault(line, f"{_common_cause(self._text, line) or error.problem}{since}") from None
         except yaml.reader.ReaderError as error:
             line = self._text.encode()[: error.position].count(b"\n") + 1
             raise SyntaxFault(line, str(error.reason)) from None

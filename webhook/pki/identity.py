@@ -8,15 +8,15 @@ from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
-from webhook.domain.errors import BadInput
-from webhook.pki.issue import certificates
+from webhook.domain.errors import CertificateError
+from webhook.pki.issue import certificates, to_pem
 
 SERVING_FILES = ("ca.crt", "tls.crt", "tls.key")
 
 
 @contextmanager
 def _as_file(data: bytes) -> Iterator[str]:
-    """The ssl module loads keys only from a path, and the file system may be read-only."""
+    """The ssl module loads keys only from a path, and the container's file system is read-only. macOS has no memfd."""
     if hasattr(os, "memfd_create"):
         with open(os.memfd_create("tls"), "wb", buffering=0) as memory:
             memory.write(data)
@@ -36,7 +36,7 @@ def _context(files: Mapping[str, bytes], *, verify_clients: bool) -> ssl.SSLCont
         context.load_cert_chain(path, password="")
     if verify_clients:
         context.verify_mode = ssl.CERT_REQUIRED
-        context.load_verify_locations(cadata=files["ca.crt"].decode("ascii", "ignore"))
+        context.load_verify_locations(cadata=to_pem(certificates(files["ca.crt"])).decode())
     return context
 
 
@@ -44,7 +44,9 @@ def read_directory(directory: Path) -> dict[str, bytes]:
     try:
         return {name: (directory / name).read_bytes() for name in SERVING_FILES}
     except OSError as error:
-        raise BadInput(f"{error.filename}: {error.strerror}; `berth certs generate` makes these files") from None
+        raise CertificateError(
+            f"{error.filename}: {error.strerror}; `berth certs generate` makes these files"
+        ) from None
 
 
 class Identity:
@@ -53,18 +55,18 @@ class Identity:
         self.expiry: dict[str, datetime] = {}
         self._contexts: dict[bool, ssl.SSLContext] = {}
 
-    def adopt(self, files: Mapping[str, bytes]) -> bool:
-        """Serve these from now on; returns whether they are new. Unusable ones raise BadInput and change nothing."""
+    def load(self, files: Mapping[str, bytes]) -> bool:
+        """Serve these files from now on, and return whether they are new. Unusable ones raise and change nothing."""
         if files == self.files:
             return False
         chains = {name: certificates(pem) for name, pem in files.items() if name in ("ca.crt", "tls.crt", "client.crt")}
         for name in ("ca.crt", "tls.crt"):
             if not chains.get(name):
-                raise BadInput(f"{name} holds no PEM certificate")
+                raise CertificateError(f"{name} holds no PEM certificate")
         try:
             self._contexts = {verify: _context(files, verify_clients=verify) for verify in (False, True)}
         except ssl.SSLError as error:
-            raise BadInput(f"tls.key is not the key of tls.crt ({error.reason or 'unreadable'})") from None
+            raise CertificateError(f"tls.key is not the key of tls.crt ({error.reason or 'unreadable'})") from None
         self.files = dict(files)
         self.expiry = {
             name.removesuffix(".crt"): max(

@@ -1,7 +1,7 @@
 """Issues and renews Berth's certificates, as a map of file names to PEM. No I/O.
 
-A new CA is cross-signed by the one before, and each certificate is sent with those links. A peer that trusts
-either CA then accepts it, so a renewal is one write, and nobody has to learn of it in any order.
+A new CA is cross-signed by the previous one, and each certificate is sent with those cross-signatures (links.crt). A
+peer that trusts either CA accepts it. A renewal is therefore a single write, and peers can pick it up in any order.
 """
 
 import ipaddress
@@ -35,7 +35,7 @@ def certificates(pem: bytes) -> list[x509.Certificate]:
         return []
 
 
-def _pem(certs: Iterable[x509.Certificate]) -> bytes:
+def to_pem(certs: Iterable[x509.Certificate]) -> bytes:
     return b"".join(cert.public_bytes(serialization.Encoding.PEM) for cert in certs)
 
 
@@ -88,12 +88,12 @@ def _new(common: str) -> _Authority:
 
 
 def _is_due(cert: x509.Certificate, now: datetime) -> bool:
-    """With a third of its life left."""
+    """A certificate is renewed when a third of its lifetime is left."""
     return (cert.not_valid_after_utc - now) * 3 < cert.not_valid_after_utc - cert.not_valid_before_utc
 
 
 def renew(files: Mapping[str, bytes], hosts: Sequence[str], now: datetime, *, new_ca: bool = False) -> Files:
-    """The files with whatever is missing, damaged or due made anew. Sound files come back as they are."""
+    """Reissue whatever is missing, damaged or due for renewal. Other files are returned unchanged."""
     roots, links = (
         [cert for cert in certificates(files.get(name, b"")) if cert.not_valid_after_utc > now]
         for name in ("ca.crt", "links.crt")
@@ -105,7 +105,7 @@ def renew(files: Mapping[str, bytes], hosts: Sequence[str], now: datetime, *, ne
         links = [_sign(successor, authority, now, roots[0].not_valid_after_utc), *links] if authority else []
         roots.insert(0, _sign(successor, successor, now, now + CA_LIFE))
         authority = successor
-    result = {"ca.crt": _pem(roots), "ca.key": _key_pem(authority.key), "links.crt": _pem(links)}
+    result = {"ca.crt": to_pem(roots), "ca.key": _key_pem(authority.key), "links.crt": to_pem(links)}
     leaves: dict[str, tuple[str, list[x509.ExtensionType]]] = {
         "tls": ("berth", [x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), _alternative_names(hosts)]),
         "client": (CLIENT_NAME, [x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])]),
@@ -114,10 +114,10 @@ def renew(files: Mapping[str, bytes], hosts: Sequence[str], now: datetime, *, ne
         cert = next(iter(certificates(files.get(f"{stem}.crt", b""))), None)
         key = _key_of(cert, files.get(f"{stem}.key", b"")) if cert else None
         if not (cert and key and cert.issuer == authority.name and not _is_due(cert, now) and _has(cert, extensions)):
-            # The key is kept: a peer that reads the two files a moment apart then cannot get a mismatched pair.
+            # Keep the key, so that a peer that reads the two files a moment apart cannot get a mismatched pair.
             subject = _Authority(_name(common), key) if key else _new(common)
             cert, key = _sign(subject, authority, now, now + LEAF_LIFE, extensions), subject.key
-        result |= {f"{stem}.crt": _pem([cert, *links]), f"{stem}.key": _key_pem(key)}
+        result |= {f"{stem}.crt": to_pem([cert, *links]), f"{stem}.key": _key_pem(key)}
     return result
 
 

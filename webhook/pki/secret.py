@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from webhook.cluster.api import Api
-from webhook.cluster.errors import ApiError
+from webhook.cluster.clock import Clock
 from webhook.cluster.kinds import SECRET
-from webhook.domain.errors import BadInput, quoted
-from webhook.domain.tree import annotations_of
+from webhook.cluster.retry import retry
+from webhook.domain.errors import CertificateError, quoted
+from webhook.domain.objects import annotations_of
 from webhook.pki.issue import Files, renew
 
 FORMAT_KEY = "berth.dev/format"
@@ -17,30 +18,29 @@ RENEW_KEY = "berth.dev/renew"
 
 
 async def reconcile_secret(
-    api: Api, namespace: str, name: str, hosts: Sequence[str], held: Mapping[str, bytes]
+    api: Api, clock: Clock, namespace: str, name: str, hosts: Sequence[str], in_use: Mapping[str, bytes]
 ) -> Files:
-    """The Secret's files, after renewing what is due. An emptied Secret is refilled from what we hold."""
+    """The Secret's files, after renewing what is due. An emptied Secret is refilled from the files `in_use`."""
     path = SECRET.path(namespace, name)
-    while True:
+
+    async def attempt(_: bool) -> Files:
         secret = await api.find(path) or {"metadata": {"name": name}}
         stored = {key: base64.b64decode(value) for key, value in (secret.get("data") or {}).items()}
         annotations = annotations_of(secret)
         if annotations.get(FORMAT_KEY, FORMAT) != FORMAT:
-            return stored  # A newer Berth's: serve it, and leave it alone.
+            return stored  # A newer Berth wrote it: serve it, and do not change it.
         if "tls.key" in stored and "ca.key" not in stored and FORMAT_KEY not in annotations:
-            raise BadInput(f"Secret {quoted(name)} was not made by Berth; mount it and give --cert-dir")
-        files = renew(stored or held, hosts, datetime.now(UTC), new_ca=RENEW_KEY in annotations)
+            raise CertificateError(f"Secret {quoted(name)} was not made by Berth; mount it and give --cert-dir")
+        files = renew(stored or in_use, hosts, datetime.now(UTC), new_ca=RENEW_KEY in annotations)
         if all(stored.get(key, b"") == value for key, value in files.items()) and FORMAT_KEY in annotations:
             return files
         annotations = {key: value for key, value in annotations.items() if key != RENEW_KEY} | {FORMAT_KEY: FORMAT}
         secret["metadata"]["annotations"] = annotations
         secret["data"] = {key: base64.b64encode(value).decode() for key, value in (stored | files).items()}
-        try:
-            if "uid" in secret["metadata"]:
-                await api.call("PUT", path, secret)
-            else:
-                await api.call("POST", SECRET.path(namespace), secret)
-            return files
-        except ApiError as error:
-            if error.status != 409:
-                raise
+        if "uid" in secret["metadata"]:
+            await api.call("PUT", path, secret)
+        else:
+            await api.call("POST", SECRET.path(namespace), secret)
+        return files
+
+    return await retry(attempt, clock, lambda error: error.status == 409)

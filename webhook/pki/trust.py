@@ -1,4 +1,4 @@
-"""Gets the CA to those who must trust it: the API server, and the chart's scheduler."""
+"""Makes the API server and the chart's scheduler trust the current CA."""
 
 import base64
 from datetime import UTC, datetime
@@ -9,7 +9,7 @@ from webhook.cluster.api import Api
 from webhook.cluster.errors import ApiError
 from webhook.cluster.kinds import POD, WEBHOOK
 from webhook.cluster.records import is_ready
-from webhook.domain.tree import dig
+from webhook.domain.objects import dig
 from webhook.pki.issue import BACKDATE, certificates
 
 log = structlog.get_logger()
@@ -61,5 +61,5 @@ async def restart_stale_scheduler(api: Api, namespace: str, selector: str, bundl
             await api.call("POST", POD.path(namespace, meta["name"]) + "/eviction", eviction)
             log.info("scheduler evicted, to read the new CA", pod=meta["name"])
         except ApiError as error:
-            if error.status not in (404, 409, 429):  # 429: its disruption budget says not yet.
+            if error.status not in (404, 409, 429):  # 429: its PodDisruptionBudget does not allow it yet.
                 raise

@@ -3,19 +3,19 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from webhook.cluster.cache import ClusterCache
 from webhook.cluster.records import Pod
-from webhook.cluster.view import View
 from webhook.domain import keys
-from webhook.domain.datasets import Mode
-from webhook.domain.fit import Site
+from webhook.domain.datasets import Placement
+from webhook.domain.fit import Demand, NodeInfo, Unschedulable, check_fit
 
 ADVICE = {
     "shared_node": "Delete all but one of the workers, so that they are scheduled again through Berth.",
     "oversold_nic": "Delete or move pods until the NIC has room. Berth evicts nobody, and places no more there.",
-    "missed_webhook": "Delete the pod when its cache can be spared; its replacement is mutated and routed.",
+    "missed_webhook": "Delete the pod when you can afford to lose its cache; its replacement is mutated and routed.",
     "unallocated_bandwidth": "Create the pod again without spec.nodeName, for a scheduler that calls Berth.",
     "forbidden_level": "Change the pod's level, or add its namespace to qos.allowedNamespaces.",
-    "label_mismatch": "Correct the Dataset, or the label in the StatefulSet's template. The label is what holds.",
+    "label_mismatch": "Correct the Dataset, or the label in the StatefulSet's template. Berth schedules by the label.",
     "stale_claim": "A running Berth frees it within 15 s. If Berth was removed, delete the Lease.",
     "unreadable_claim": "Upgrade Berth if the format is newer. Else delete the Lease, and it is rebuilt from the pods.",
     "broken_inventory": "Correct the node's inventory or the reservation. Until then it takes no bandwidth pods.",
@@ -32,19 +32,20 @@ def _names(titles: list[str], most: int = 6) -> str:
     return ", ".join(sorted(titles)[:most]) + f" and {len(titles) - most} more" * (len(titles) > most)
 
 
-def audited_nodes(view: View) -> list[str]:
-    return sorted({*view.nodes, *view.bound, *view.claims})
+def audited_nodes(cache: ClusterCache) -> list[str]:
+    return sorted({*cache.nodes, *cache.bound, *cache.claims})
 
 
-def node_findings(view: View, node: str, unrelated: Mapping[str, str]) -> Iterator[Finding]:
-    pods = view.bound.get(node, {})
-    workers = [pod for pod in pods.values() if pod.demand.mode]
-    if len(workers) > 1 and any(pod.demand.mode is Mode.EXCLUSIVE for pod in workers):
-        yield Finding("shared_node", node, _names([f"{pod.title} ({pod.demand.mode})" for pod in workers]))
-    inventory = view.inventory(node)
+def node_findings(cache: ClusterCache, node: str, unrelated: Mapping[str, str]) -> Iterator[Finding]:
+    pods = cache.bound.get(node, {})
+    workers = [pod for pod in pods.values() if pod.demand.placement]
+    inventory = cache.inventory(node)
+    running = NodeInfo(inventory, tuple(pod.occupant() for pod in pods.values()))
+    if any(isinstance(check_fit(running, Demand(pod.demand.placement), [pod.uid]), Unschedulable) for pod in workers):
+        yield Finding("shared_node", node, _names([f"{pod.title} ({pod.demand.placement})" for pod in workers]))
     if inventory.fault:
         yield Finding("broken_inventory", node, f"{inventory.fault}: {inventory.detail}")
-    usage = Site(inventory, tuple(pod.occupant() for pod in pods.values())).usage(certain=True)
+    usage = running.usage(certain=True)
     for nic in inventory.nics:
         if (used := sum(usage[nic.id].values())) > nic.allocatable:
             yield Finding("oversold_nic", node, f"{nic.id} has {nic.allocatable} Mbps, and {used} are allocated")
@@ -52,31 +53,31 @@ def node_findings(view: View, node: str, unrelated: Mapping[str, str]) -> Iterat
     for pod in pods.values():
         if pod.demand.mbps and not pod.nic and pod.uid not in reported:
             yield Finding("unallocated_bandwidth", pod.title, f"asks for {pod.demand.mbps} Mbps on {node}, with no NIC")
-    if claim := view.claims.get(node):
+    if claim := cache.claims.get(node):
         if claim.fault:
             yield Finding("unreadable_claim", node, claim.fault)
         for entry in claim.entries:
-            waiting = view.waiting.get(entry.uid)
+            waiting = cache.pending.get(entry.uid)
             if entry.uid not in pods and unrelated.get(entry.uid) != node:
                 state = "is not bound (or its bind is in flight)" if waiting else "is not on the node"
                 yield Finding("stale_claim", node, f"{entry.namespace}/{entry.name} {state}")
 
 
-def pod_findings(view: View, pod: Pod) -> Iterator[Finding]:
+def pod_findings(cache: ClusterCache, pod: Pod) -> Iterator[Finding]:
     if pod.forbidden_level:
         yield Finding("forbidden_level", pod.title, f"{pod.forbidden_level} is not allowed in its namespace")
-    if pod.demand.mode is None:
+    if pod.demand.placement is None:
         return
     if not pod.admitted:
         yield Finding("missed_webhook", pod.title, f"a worker without the annotation {keys.APPLIED}")
-    dataset = view.datasets_by_id.get((pod.namespace, pod.dataset))
-    if dataset and dataset.mode is not pod.demand.mode:
-        detail = f"scheduled as {pod.demand.mode}, but Dataset {dataset.name} is {dataset.mode}"
+    dataset = cache.datasets_by_id.get((pod.namespace, pod.dataset))
+    if dataset and dataset.placement is not pod.demand.placement:
+        detail = f"scheduled as {pod.demand.placement}, but Dataset {dataset.name} is {dataset.placement}"
         yield Finding("label_mismatch", pod.title, detail)
 
 
 class Shortfall(NamedTuple):
-    """What it would take for the bound workers to be Exclusive where they say so."""
+    """What it would take to give each bound Exclusive worker a node of its own."""
 
     to_move: int
     free_nodes: int
@@ -86,17 +87,17 @@ class Shortfall(NamedTuple):
         return max(0, self.to_move - self.free_nodes)
 
 
-def shortfall(view: View) -> Shortfall:
+def shortfall(cache: ClusterCache) -> Shortfall:
     """Shared workers stay where they are, and each Exclusive one gets a node to itself."""
     to_move, used = 0, set()
-    for node, pods in view.bound.items():
-        if modes := [pod.demand.mode for pod in pods.values() if pod.demand.mode]:
+    for node, pods in cache.bound.items():
+        if placements := [pod.demand.placement for pod in pods.values() if pod.demand.placement]:
             used.add(node)
-            to_move += modes.count(Mode.EXCLUSIVE) - (Mode.SHARED not in modes)
-    return Shortfall(to_move, len(view.nodes.keys() - used))
+            to_move += placements.count(Placement.EXCLUSIVE) - (Placement.SHARED not in placements)
+    return Shortfall(to_move, len(cache.nodes.keys() - used))
 
 
-def audit(view: View, unrelated: Mapping[str, str]) -> list[Finding]:
-    findings = [finding for node in audited_nodes(view) for finding in node_findings(view, node, unrelated)]
-    findings += [finding for pod in view.pods.values() for finding in pod_findings(view, pod)]
+def audit(cache: ClusterCache, unrelated: Mapping[str, str]) -> list[Finding]:
+    findings = [finding for node in audited_nodes(cache) for finding in node_findings(cache, node, unrelated)]
+    findings += [finding for pod in cache.pods.values() for finding in pod_findings(cache, pod)]
     return sorted(findings, key=lambda finding: (list(ADVICE).index(finding.kind), finding))

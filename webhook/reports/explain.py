@@ -1,17 +1,17 @@
 """What Berth does to a pod and why, and where it would let the pod go."""
 
-from webhook.admission.record import strip
-from webhook.admission.review import decide, read_manifest
+from webhook.admission.record import undo_edits
+from webhook.admission.review import PodRequest, decide
 from webhook.admission.verdict import Verdict
-from webhook.cluster.facts import Facts
-from webhook.cluster.records import Pod, read_pod, waiting_message
-from webhook.cluster.view import View
-from webhook.domain import fit, keys, shapes
-from webhook.domain.fit import SIGNATURE, Misfit, Occupant
-from webhook.domain.tree import Json, annotations_of, dig
+from webhook.cluster.cache import ClusterCache
+from webhook.cluster.reader import ClusterReader
+from webhook.cluster.records import Pod, read_pod, scheduler_message
+from webhook.domain import fit, keys, schemas
+from webhook.domain.fit import Occupant, Unschedulable, check_fit
+from webhook.domain.objects import Json, annotations_of, dig
 from webhook.expanders.chain import Chain
+from webhook.expanders.fields import stored_name
 from webhook.reports.status import dataset_name
-from webhook.scheduling.filter import misfit_on
 
 _TEMPLATES = (("spec", "template"), ("spec", "jobTemplate", "spec", "template"), ("template",))
 _POD_OWNERS = {"Deployment": "ReplicaSet", "CronJob": "Job"}
@@ -19,14 +19,14 @@ _POD_OWNERS = {"Deployment": "ReplicaSet", "CronJob": "Job"}
 
 def pod_of(obj: Json, namespace: str) -> Json | None:
     """The pod that an object is or would make, or None if it has no template."""
-    shapes.check(shapes.Object, obj)
+    schemas.parse(schemas.Object, obj)
     namespace = dig(obj, "metadata", "namespace") or namespace
     if obj["kind"] == "Pod":
-        shapes.check(shapes.Pod, obj)
+        schemas.parse(schemas.Pod, obj)
         return {**obj, "metadata": {**(obj.get("metadata") or {}), "namespace": namespace}}
     for path in _TEMPLATES:
         if dig(obj, *path, "spec", "containers") is not None:
-            shapes.check(shapes.Pod, template := dig(obj, *path), ".".join(path))
+            schemas.parse(schemas.Pod, template := dig(obj, *path), ".".join(path))
             owner = {"apiVersion": obj["apiVersion"], "kind": _POD_OWNERS.get(obj["kind"], obj["kind"])}
             metadata = {"name": dig(obj, "metadata", "name"), "namespace": namespace, "ownerReferences": [owner]}
             return {
@@ -38,70 +38,76 @@ def pod_of(obj: Json, namespace: str) -> Json | None:
     return None
 
 
-def _replay(chain: Chain, pod: Json, exists: bool, facts: Facts) -> Verdict:
-    """Admit the pod as its author wrote it."""
+def _replay(chain: Chain, pod: Json, exists: bool, reader: ClusterReader) -> Verdict:
+    """Run admission on the pod as its author wrote it."""
     if exists and dig(pod, "spec", "nodeName"):
         written = {*chain.config.network.bind_keys, keys.ALLOCATION}
         annotations = {key: value for key, value in annotations_of(pod).items() if key not in written}
         spec = {key: value for key, value in pod["spec"].items() if key != "nodeName"}
         pod = {**pod, "metadata": {**pod["metadata"], "annotations": annotations}, "spec": spec}
-    return decide(chain, read_manifest(strip(pod).pod if exists else pod, "default"), facts)
+    typed = schemas.parse(schemas.Pod, pod)
+    request = PodRequest(undo_edits(typed).pod if exists else typed, dig(pod, "metadata", "namespace") or "default")
+    return decide(chain, request, reader)
 
 
-def _holder(view: View, occupant: Occupant) -> str:
-    pod = view.pods.get(occupant.uid)
+def _holder(cache: ClusterCache, occupant: Occupant) -> str:
+    pod = cache.pods.get(occupant.uid)
     title = f"{occupant.namespace}/{occupant.name}"
-    if pod and pod.demand.mode:
-        return f"Dataset {dataset_name(view, pod.namespace, pod.dataset)} (pod {title})"
+    if pod and pod.demand.placement:
+        return f"Dataset {dataset_name(cache, pod.namespace, pod.dataset)} (pod {title})"
     return f"pod {title}"
 
 
-def _holders(view: View, pod: Pod, node: str, misfit: Misfit) -> list[str]:
-    site = view.site(node).without(pod.uid)
-    if misfit is fit.NO_ROOM:
-        held = {f"pod {o.namespace}/{o.name}" for o in site.occupants if o.mbps}
-        return sorted(held | {f"pod {allocation.pod}" for allocation in site.inventory.allocations})
-    rivals = site.rivals(pod.demand.mode) if misfit in (fit.HELD, fit.OCCUPIED) else []
-    return sorted({_holder(view, rival) for rival in rivals})
+def _holders(cache: ClusterCache, pod: Pod, node: str, unschedulable: Unschedulable) -> list[str]:
+    info = cache.node_info(node).without([pod.uid])
+    if unschedulable is fit.NO_ROOM:
+        held = {f"pod {o.namespace}/{o.name}" for o in info.occupants if o.mbps}
+        return sorted(held | {f"pod {allocation.pod}" for allocation in info.inventory.allocations})
+    workers = info.conflicting_workers(pod.demand.placement) if unschedulable in (fit.HELD, fit.OCCUPIED) else []
+    return sorted({_holder(cache, worker) for worker in workers})
 
 
-def _conclusion(view: View, pod: Pod, obj: Json, exists: bool, allowed: list[str]) -> str:
-    placement = view.config.placement
-    scheduler = dig(obj, "spec", "schedulerName") or keys.DEFAULT_SCHEDULER
-    said = waiting_message(obj)
+def _conclusion(cache: ClusterCache, pod: Pod, obj: schemas.Pod, exists: bool, allowed: list[str]) -> str:
+    placement = cache.config.placement
+    spec = obj.get("spec") or {}
+    scheduler = spec.get("schedulerName") or keys.DEFAULT_SCHEDULER
+    said = scheduler_message(obj)
     not_ours = "so the cause is not Berth's." + (f" The scheduler says: {said}" if said else "")
     if pod.node:
         return (
-            f"The pod is bound to {pod.node}." if exists else f"The pod names node {pod.node}, and meets no scheduler."
+            f"The pod is bound to {pod.node}." if exists else f"The pod names node {pod.node}, so no scheduler sees it."
         )
     if not pod.demand:
-        return "The pod is no worker and asks for no bandwidth, " + (
+        return "The pod is not a worker and asks for no bandwidth, " + (
             not_ours if exists else "so Berth allows any node."
         )
     if placement.observes(pod.namespace):
         return f"Berth only observes this namespace, and refuses no node{', ' + not_ours if exists else '.'}"
-    if exists and dig(obj, "spec", "schedulingGates"):
+    if exists and spec.get("schedulingGates"):
         return f"The pod has scheduling gates, {not_ours}"
-    if not view.nodes:
+    if not cache.nodes:
         return "No nodes are known."
     if not allowed:
         return "Berth allows no node, so the pod " + ("waits" if exists else "would wait") + " until room appears."
-    allows = f"Berth allows {len(allowed)} of {len(view.nodes)} nodes"
+    allows = f"Berth allows {len(allowed)} of {len(cache.nodes)} nodes"
     if exists and not said:
         return f"{allows}, but no scheduler has tried the pod. Is {scheduler} running?"
     return f"{allows}, {not_ours}" if exists else f"{allows}. The scheduler's own rules then apply."
 
 
-def explain(chain: Chain, obj: Json, exists: bool, facts: Facts) -> Json:
-    """A pod that exists is judged as it is, since that is what the extender reads."""
-    view, verdict = facts.view, _replay(chain, obj, exists, facts)
-    final = obj if exists else verdict.result
-    pod, network = read_pod(final, view.config), view.config.network
+def explain(chain: Chain, obj: Json, exists: bool, reader: ClusterReader) -> Json:
+    """A pod that exists is checked as it is stored, since that is what the extender reads."""
+    cache, verdict = reader.cache, _replay(chain, obj, exists, reader)
+    final = schemas.parse(schemas.Pod, obj if exists else verdict.result)
+    pod, network = read_pod(final, cache.config), cache.config.network
     allowed: list[str] = []
-    refused: dict[Misfit, list[Json]] = {}
-    for node in () if verdict.refusals and not exists else sorted(view.nodes):
-        if misfit := misfit_on(view, pod, node):
-            refused.setdefault(misfit, []).append({"name": node, "heldBy": _holders(view, pod, node, misfit)})
+    refused: dict[Unschedulable, list[Json]] = {}
+    for node in () if verdict.refusals and not exists else sorted(cache.nodes):
+        unschedulable = check_fit(cache.node_info(node), pod.enforced_demand(cache.config), [pod.uid])
+        if isinstance(unschedulable, Unschedulable):
+            refused.setdefault(unschedulable, []).append(
+                {"name": node, "heldBy": _holders(cache, pod, node, unschedulable)}
+            )
         else:
             allowed.append(node)
     annotations = annotations_of(final)
@@ -112,7 +118,14 @@ def explain(chain: Chain, obj: Json, exists: bool, facts: Facts) -> Json:
         "exists": exists,
         "mutated": pod.admitted if exists else bool(verdict.patch),
         "changes": [
-            {"stage": e.stage, "why": e.why, "action": e.action, "field": e.slot, "key": e.key, "value": e.value}
+            {
+                "stage": e.stage,
+                "why": e.why,
+                "action": e.action,
+                "field": stored_name(e.field, e.target),
+                "key": e.key,
+                "value": e.value,
+            }
             for e in verdict.edits
             if e.value != {}
         ],
@@ -122,10 +135,8 @@ def explain(chain: Chain, obj: Json, exists: bool, facts: Facts) -> Json:
         if pod.demand.mbps
         else {},
         "allowed": allowed,
-        "refused": [
-            {"reason": misfit.reason.removeprefix(SIGNATURE), "nodes": nodes} for misfit, nodes in refused.items()
-        ],
+        "refused": [{"reason": unschedulable.message, "nodes": nodes} for unschedulable, nodes in refused.items()],
         "conclusion": "Berth would refuse the pod."
         if verdict.refusals and not exists
-        else _conclusion(view, pod, final, exists, allowed),
+        else _conclusion(cache, pod, final, exists, allowed),
     }

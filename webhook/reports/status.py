@@ -1,17 +1,16 @@
-"""The state of Berth, and a map of who holds what."""
+"""Berth's state, and what runs or waits on each node."""
 
 import re
 from collections.abc import Callable, Sequence
 
+from webhook.cluster.cache import ClusterCache
 from webhook.cluster.records import Pod
-from webhook.cluster.view import View
 from webhook.domain.errors import BadInput, quoted
-from webhook.domain.fit import SIGNATURE
-from webhook.domain.tree import Json
+from webhook.domain.fit import REASON_PREFIX
+from webhook.domain.objects import Json
 from webhook.reports.audit import Finding, audit, audited_nodes
-from webhook.reports.survey import Survey
-from webhook.scheduling.board import Board
-from webhook.scheduling.filter import filter_nodes
+from webhook.reports.cluster_report import ClusterReport
+from webhook.scheduling.node_index import NodeIndex
 
 _ERRORS = ("shared_node", "oversold_nic", "unreadable_claim", "broken_inventory")
 _WORD = r"[\w./-]"
@@ -51,24 +50,24 @@ def parse_selector(text: str) -> Selector:
     )
 
 
-def dataset_name(view: View, namespace: str, dataset_id: str) -> str:
+def dataset_name(cache: ClusterCache, namespace: str, dataset_id: str) -> str:
     """An id is not unique, so a Dataset is always shown with its namespace."""
-    dataset = view.datasets_by_id.get((namespace, dataset_id))
+    dataset = cache.datasets_by_id.get((namespace, dataset_id))
     return f"{namespace}/{dataset.name if dataset else dataset_id.removeprefix(f'{namespace}-')}"
 
 
-def _node(view: View, name: str) -> Json:
-    site = view.site(name)
-    pods = view.bound.get(name, {}).values()
-    modes = {pod.demand.mode.value for pod in pods if pod.demand.mode}
-    usage = site.usage()
+def _node(cache: ClusterCache, name: str) -> Json:
+    info = cache.node_info(name)
+    pods = cache.bound.get(name, {}).values()
+    placements = {pod.demand.placement.value for pod in pods if pod.demand.placement}
+    usage = info.usage()
     return {
         "name": name,
-        "mode": min(modes, default=None),
-        "datasets": sorted({dataset_name(view, pod.namespace, pod.dataset) for pod in pods if pod.demand.mode}),
+        "mode": min(placements, default=None),
+        "datasets": sorted({dataset_name(cache, pod.namespace, pod.dataset) for pod in pods if pod.demand.placement}),
         "nics": [
             {"name": nic.id, "allocatable": nic.allocatable, "used": sum(usage[nic.id].values())}
-            for nic in site.inventory.nics
+            for nic in info.inventory.nics
         ],
         "allocations": [
             {"pod": pod.title, "nic": pod.nic or None, "mbps": pod.demand.mbps, "attributes": dict(pod.attributes)}
@@ -78,35 +77,35 @@ def _node(view: View, name: str) -> Json:
     }
 
 
-def _waiting(view: View, pods: list[Pod]) -> list[Json]:
-    board, names = Board(view), list(view.nodes)
+def _waiting(cache: ClusterCache, pods: list[Pod]) -> list[Json]:
+    index, names = NodeIndex(cache), list(cache.nodes)
     reasons: dict[object, str] = {}
     rows = []
     for pod in sorted(pods, key=lambda pod: pod.title):
-        alike = pod.namespace, pod.demand, pod.uid in view.claimed_by and pod.uid
+        alike = pod.namespace, pod.demand, pod.uid in cache.reserved_nodes and pod.uid
         if alike not in reasons:
-            passed, failed, unresolvable = filter_nodes(board, pod, names)
-            distinct = sorted({reason.removeprefix(SIGNATURE) for reason in (failed | unresolvable).values()})
+            passed, failed, unresolvable = index.filter(pod.enforced_demand(cache.config), pod.uid, names)
+            distinct = sorted({reason.removeprefix(REASON_PREFIX) for reason in (failed | unresolvable).values()})
             reasons[alike] = f"Berth allows {len(passed)} of the nodes" if passed else "; ".join(distinct) or "no nodes"
-        rows.append({"pod": pod.title, "mode": pod.demand.mode, "mbps": pod.demand.mbps, "reason": reasons[alike]})
+        rows.append({"pod": pod.title, "mode": pod.demand.placement, "mbps": pod.demand.mbps, "reason": reasons[alike]})
     return rows
 
 
-def status(survey: Survey, namespace: str | None, selector: Selector) -> Json:
+def status(report: ClusterReport, namespace: str | None, selector: Selector) -> Json:
     """The state is the whole cluster's; `namespace` and `selector` (on node labels) narrow the map."""
-    view = survey.view
-    findings = audit(view, survey.unrelated)
+    cache = report.cache
+    findings = audit(cache, report.unrelated)
     conditions = conditions_of(findings)
-    if survey.servers and not any(survey.servers):
-        conditions.insert(0, f"none of Berth's {len(survey.servers)} pods is ready")
+    if report.servers and not any(report.servers):
+        conditions.insert(0, f"none of Berth's {len(report.servers)} pods is ready")
     names = [
         name
-        for name in audited_nodes(view)
-        if selector(view.nodes[name].labels if name in view.nodes else {})
-        and (namespace is None or any(pod.namespace == namespace for pod in view.bound.get(name, {}).values()))
+        for name in audited_nodes(cache)
+        if selector(cache.nodes[name].labels if name in cache.nodes else {})
+        and (namespace is None or any(pod.namespace == namespace for pod in cache.bound.get(name, {}).values()))
     ]
     return {
-        **state(conditions, not all(survey.servers) or any(finding.kind == "stale_claim" for finding in findings)),
-        "nodes": [_node(view, name) for name in names],
-        "waiting": _waiting(view, [pod for pod in view.waiting.values() if namespace in (None, pod.namespace)]),
+        **state(conditions, not all(report.servers) or any(finding.kind == "stale_claim" for finding in findings)),
+        "nodes": [_node(cache, name) for name in names],
+        "waiting": _waiting(cache, [pod for pod in cache.pending.values() if namespace in (None, pod.namespace)]),
     }

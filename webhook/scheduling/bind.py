@@ -1,16 +1,14 @@
-"""Bind: claim the node, then post a Binding that holds only for the version of the pod that was claimed."""
+"""The extender's bind: reserve room, then post a Binding that is valid only for the reserved version of the pod."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
+from webhook.claims.release import is_obsolete, release
+from webhook.claims.reserve import reserve
+from webhook.claims.store import ClaimStore
 from webhook.cluster.errors import ApiError
 from webhook.cluster.records import Pod
+from webhook.cluster.retry import retry
 from webhook.domain.fit import Occupant
-from webhook.scheduling.allocation import allocation_keys
-from webhook.scheduling.filter import misfit_on
-from webhook.scheduling.ledger import MAX_ATTEMPTS, Ledger, NoRoom
-from webhook.scheduling.policy import barred, demand_of
-from webhook.scheduling.release import catch_up, is_dead, release
 
 
 class BindRequest(NamedTuple):
@@ -20,51 +18,27 @@ class BindRequest(NamedTuple):
     node: str
 
 
-class Unbindable(Exception):
-    """The pod is past being bound to this node."""
-
-
-async def bind(ledger: Ledger, request: BindRequest, known: Pod | None) -> None:
-    """Raises NoRoom, Unbindable or ApiError. `known` may be stale; the preconditions catch that."""
-    node, pod, entry = request.node, known, None
-    claim = ledger.view.claims.get(node)
+async def bind(store: ClaimStore, request: BindRequest, cached: Pod | None) -> None:
+    """Raises DoesNotFit, Unbindable or ApiError."""
+    node, pod = request.node, cached
+    entry: Occupant | None = None
+    claim = store.cache.claims.get(node)
     if earlier := [other for other in (claim.entries if claim else ()) if other.uid == request.uid]:
-        await release(ledger, node, earlier)
-    must_read = pod is None or bool(earlier)
-    for attempt in range(MAX_ATTEMPTS):
-        try:
-            if must_read:
-                pod = await ledger.read_pod(request.namespace, request.name, request.uid)
-                if entry and is_dead(entry, node, pod):
-                    await ledger.drop(node, [entry])
-            if pod and pod.node == node:
-                return None  # A repeated call, or our own Binding, whose answer was lost.
-            pod = _bindable(pod)
-            entry = await _claim(ledger, pod, node)
-            annotations = allocation_keys(ledger.view, pod, node, entry.nic) if entry and entry.mbps else {}
-            return await ledger.store.bind(entry or pod.occupant(), node, annotations)
-        except ApiError as error:
-            if not (error.passing or (error.status == 404 and not attempt)) or attempt == MAX_ATTEMPTS - 1:
-                raise
-            must_read = True
-            await ledger.pause(attempt, error)
+        await release(store, node, earlier)
 
+    async def attempt(is_retry: bool) -> None:
+        nonlocal pod, entry
+        if is_retry or earlier or pod is None:
+            pod = await store.read_pod(request.namespace, request.name, request.uid)
+            if entry and is_obsolete(entry, node, pod):
+                await store.remove_entries(node, [entry])
+        if pod and pod.node == node:
+            return  # The scheduler repeated its call, or the response to Berth's own Binding was lost.
+        entry, annotations = await reserve(store, pod, node)
+        await store.client.bind(entry, node, annotations)
 
-def _bindable(pod: Pod | None) -> Pod:
-    if pod is None or pod.finished or pod.terminating:
-        raise Unbindable("the pod is gone, or going")
-    if pod.node:
-        raise Unbindable(f"the pod is already bound to {pod.node}")
-    return pod
+    def should_retry(error: ApiError) -> bool:
+        # After a 404 for a cached pod, the live read shows that the pod is gone, and its entry is removed.
+        return error.retryable or (error.status == 404 and pod is cached)
 
-
-async def _claim(ledger: Ledger, pod: Pod, node: str) -> Occupant | None:
-    config = ledger.view.config
-    if misfit := barred(pod, config):
-        raise NoRoom(misfit)
-    if not demand_of(pod, config):
-        return None
-    if pod.nominated == node and misfit_on(ledger.view, pod, node):
-        with suppress(NoRoom):
-            await catch_up(ledger, node)
-    return await ledger.reserve(pod, node)
+    await retry(attempt, store.cache.clock, should_retry)

@@ -1,148 +1,127 @@
-"""The extender's four verbs, from kube-scheduler's JSON to its JSON."""
+"""The scheduler extender's four verbs. Filter, prioritize and preempt advise from the cache; only bind decides."""
 
 import asyncio
-import time
-from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import structlog
 
+from webhook.claims.release import forget_deleted_pods
+from webhook.claims.reserve import Unbindable
+from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cluster.errors import ApiError
+from webhook.cluster.events import EventRecorder
+from webhook.cluster.memory import InMemoryClient
 from webhook.cluster.records import Pod, read_pod
-from webhook.cluster.store import Store
-from webhook.cluster.view import View
-from webhook.domain import shapes
+from webhook.domain import schemas
 from webhook.domain.errors import BadInput
-from webhook.domain.fit import SIGNATURE
-from webhook.domain.tree import Json, dig
+from webhook.domain.fit import REASON_PREFIX, Unschedulable, check_fit
+from webhook.domain.objects import Json
 from webhook.scheduling import wire
-from webhook.scheduling.bind import BindRequest, Unbindable, bind
-from webhook.scheduling.board import Board
-from webhook.scheduling.filter import filter_nodes, misfit_on
-from webhook.scheduling.ledger import Ledger, NoRoom
-from webhook.scheduling.policy import demand_of
-from webhook.scheduling.reaper import Reaper
-from webhook.scheduling.release import catch_up
-from webhook.scheduling.waker import Waker
+from webhook.scheduling.bind import BindRequest, bind
+from webhook.scheduling.node_index import NodeIndex
+from webhook.scheduling.requeuer import PodRequeuer
 
 log = structlog.get_logger()
 
-BIND_SECONDS = 4.5  # The scheduler gives up at 5.
-_UNSYNCED = SIGNATURE + "not synced with the cluster yet"
+BIND_SECONDS = 4.5  # The scheduler gives up after 5.
+_NOT_SYNCED = REASON_PREFIX + "not synced with the cluster yet"
 _MAX_RECENT = 2048
 
-
-Answer = tuple[Any, str]  # The reply, and a word for the metrics.
+Answer = tuple[Any, str]  # The response body, and the outcome label for the metrics.
 
 
 class Extender:
-    def __init__(self, view: View, store: Store, on_offer: Callable[[Json], None] | None = None) -> None:
-        self.view = view
-        self.board = Board(view)
-        self.ledger = Ledger(view, store)
-        self.reaper = Reaper(self.ledger)
-        self.waker = Waker(self.board, self.ledger)
-        self._on_offer = on_offer
-        self._recent: dict[str, Pod] = {}  # Pods just filtered, which the watch may not show yet.
-        view.on_departure.append(self._forget)
-        self._troubles: deque[tuple[BindRequest, str, str]] = deque(maxlen=256)
+    def __init__(self, store: ClaimStore, events: EventRecorder) -> None:
+        self._store, self._cache, self._events = store, store.cache, events
+        self._index = NodeIndex(store.cache)
+        self.requeuer = PodRequeuer(store.cache, store.client, self._index)
+        self._recent: dict[str, Pod] = {}  # Pods from filter calls that the watch has not shown yet. Saves bind a read.
+        store.cache.on_pod_removed(self._forget)
 
     def _forget(self, pod: Pod) -> None:
         self._recent.pop(pod.uid, None)
 
-    def _offer(self, args: Any) -> tuple[Pod, list[str]]:
-        shapes.check(wire.Offer, args)
-        names = args.get("NodeNames")
-        if names is None:
-            if args.get("Nodes") is None:
-                raise BadInput("NodeNames or Nodes is missing")
-            names = [node["metadata"]["name"] for node in args["Nodes"].get("items") or ()]
-        return read_pod(args["Pod"], self.view.config), names
-
-    async def filter(self, args: Any) -> Answer:
-        pod, names = self._offer(args)
-        if not self.view.synced:
-            return {"Error": _UNSYNCED}, "error"
-        if self._on_offer:
-            self._on_offer(args["Pod"])
-        elif pod.version and pod.uid not in self.view.pods:
+    def _remember(self, pod: Pod, obj: schemas.Pod) -> None:
+        if isinstance(self._store.client, InMemoryClient):
+            self._store.client.add_if_missing(obj)
+        elif pod.version and pod.uid not in self._cache.pods:
             self._recent[pod.uid] = pod
             if len(self._recent) > _MAX_RECENT:
                 del self._recent[next(iter(self._recent))]
-        if names == [pod.nominated] and misfit_on(self.view, pod, pod.nominated):
-            with suppress(ApiError, NoRoom, TimeoutError):
+
+    async def filter(self, body: object) -> Answer:
+        args = schemas.parse(wire.FilterArgs, body)
+        pod, names = read_pod(args["Pod"], self._cache.config), wire.node_names(args)
+        if not self._cache.synced:
+            return {"Error": _NOT_SYNCED}, "error"
+        self._remember(pod, args["Pod"])
+        demand = pod.enforced_demand(self._cache.config)
+        passed, failed, unresolvable = self._index.filter(demand, pod.uid, names)
+        if names == [pod.nominated] and not passed:
+            with suppress(ApiError, DoesNotFit, TimeoutError):
                 async with asyncio.timeout(1):
-                    await catch_up(self.ledger, pod.nominated)
-        passed, failed, unresolvable = filter_nodes(self.board, pod, names)
+                    await forget_deleted_pods(self._store, pod.nominated)
+            passed, failed, unresolvable = self._index.filter(demand, pod.uid, names)
         if passed:
-            self.waker.forget(pod.uid)
+            self.requeuer.forget(pod.uid)
         else:
-            self.waker.refused(pod.uid)
+            self.requeuer.note_rejected(pod.uid)
         reply: Json = {"FailedNodes": failed, "FailedAndUnresolvableNodes": unresolvable, "Error": ""}
         if args.get("NodeNames") is None:
             kept = set(passed)
-            reply["Nodes"] = {"items": [n for n in args["Nodes"].get("items") or () if n["metadata"]["name"] in kept]}
+            reply["Nodes"] = {"items": [node for node in wire.nodes(args) if node["metadata"]["name"] in kept]}
         else:
             reply["NodeNames"] = passed
         return reply, "passed" if passed else "refused"
 
-    async def prioritize(self, args: Any) -> Answer:
-        pod, names = self._offer(args)
-        demand = demand_of(pod, self.view.config)
-        scores = self.board.score(demand, names) if demand.mbps else [0] * len(names)
+    async def prioritize(self, body: object) -> Answer:
+        args, config = schemas.parse(wire.FilterArgs, body), self._cache.config
+        demand, names = read_pod(args["Pod"], config).enforced_demand(config), wire.node_names(args)
+        scores = self._index.score(demand, names) if demand.mbps else [0] * len(names)
         return [{"Host": name, "Score": score} for name, score in zip(names, scores, strict=True)], "scored"
 
-    async def preempt(self, args: Any) -> Answer:
-        shapes.check(wire.Preemption, args)
-        pod = read_pod(args["Pod"], self.view.config)
-        offered = args.get("NodeNameToMetaVictims") or args.get("NodeNameToVictims") or {}
+    async def preempt(self, body: object) -> Answer:
+        """Keep the candidate nodes on which the pod would fit once the victims are gone."""
+        args, cache = schemas.parse(wire.PreemptionArgs, body), self._cache
+        pod = read_pod(args["Pod"], cache.config)
+        demand = pod.enforced_demand(cache.config)
         kept = {}
-        for node, victims in offered.items() if self.view.synced else ():
-            uids = [str(victim.get("UID") or dig(victim, "metadata", "uid")) for victim in victims.get("Pods") or ()]
-            if not misfit_on(self.view, pod, node, uids):
+        for node, victims in wire.victims(args).items() if cache.synced else ():
+            uids = [victim["UID"] for victim in victims.get("Pods") or ()]
+            if not isinstance(check_fit(cache.node_info(node), demand, [pod.uid, *uids]), Unschedulable):
                 violations = victims.get("NumPDBViolations", 0)
                 kept[node] = {"Pods": [{"UID": uid} for uid in uids], "NumPDBViolations": violations}
         return {"NodeNameToMetaVictims": kept}, "passed" if kept else "refused"
 
-    async def bind(self, args: Any) -> Answer:
-        shapes.check(wire.Bind, args)
+    async def bind(self, body: object) -> Answer:
+        args = schemas.parse(wire.BindArgs, body)
         request = BindRequest(args["PodNamespace"], args["PodName"], args.get("PodUID", ""), args["Node"])
-        for field in ("PodNamespace", "PodName", "Node"):
-            if not args[field]:
+        for field, value in (("PodNamespace", request.namespace), ("PodName", request.name), ("Node", request.node)):
+            if not value:
                 raise BadInput(f"{field} is empty")
-        if not self.view.synced:
-            return {"Error": _UNSYNCED}, "error"
+        if not self._cache.synced:
+            return {"Error": _NOT_SYNCED}, "error"
         recent = self._recent.pop(request.uid, None)
-        known = self.view.pods.get(request.uid) or recent
-        if known and (known.namespace, known.name) != (request.namespace, request.name):
-            known = None
-        started = time.monotonic()
+        cached = self._cache.pods.get(request.uid) or recent
+        if cached and (cached.namespace, cached.name) != (request.namespace, request.name):
+            cached = None
+        started = self._cache.clock.now()
         try:
             async with asyncio.timeout(BIND_SECONDS):
-                await bind(self.ledger, request, known)
+                await bind(self._store, request, cached)
             return {"Error": ""}, "bound"
-        except NoRoom as error:
-            outcome, reason, cause = "refused", "BindRefused", str(error).removeprefix(SIGNATURE)
+        except DoesNotFit as error:
+            outcome, event_reason, cause = "refused", "BindRefused", str(error)
         except Unbindable as error:
-            outcome, reason, cause = "obsolete", "", str(error)
+            outcome, event_reason, cause = "obsolete", "", str(error)
         except (ApiError, TimeoutError) as error:
-            outcome, reason, cause = "error", "BindFailed", str(error) or "the API server did not answer in time"
-        message = f"{SIGNATURE}not bound to {request.node}: {cause}"
+            outcome, event_reason, cause = "error", "BindFailed", str(error) or "the API server did not answer in time"
+        message = f"{REASON_PREFIX}not bound to {request.node}: {cause}"
+        seconds = round(self._cache.clock.now() - started, 3)
         log.warning(
-            "not bound", pod=f"{request.namespace}/{request.name}", node=request.node, cause=cause,
-            seconds=round(time.monotonic() - started, 3),
-        )  # fmt: skip
-        if reason:
-            self._troubles.append((request, reason, message))
+            "not bound", pod=f"{request.namespace}/{request.name}", node=request.node, cause=cause, seconds=seconds
+        )
+        if event_reason:
+            self._events.record(request.namespace, request.name, request.uid, event_reason, message)
         return {"Error": message}, outcome
-
-    async def report_troubles(self) -> None:
-        """Turn failed binds into Events, at a pace that cannot add to an API server's woes."""
-        while True:
-            await asyncio.sleep(0.1)
-            if self._troubles:
-                request, reason, message = self._troubles.popleft()
-                with suppress(ApiError):
-                    await self.ledger.store.report(request.namespace, request.name, request.uid, reason, message)

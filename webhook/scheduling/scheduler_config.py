@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from webhook.domain import keys
-from webhook.domain.tree import Json
+from webhook.domain.objects import Json
 
 
 def scheduler_config(url: str, cert_dir: Path, route: str, name: str, kubeconfig: Path | None) -> Json:
@@ -14,7 +14,7 @@ def scheduler_config(url: str, cert_dir: Path, route: str, name: str, kubeconfig
             **verbs,
             **managed,
             "enableHTTPS": True,
-            # With no CA the scheduler verifies nothing, and does not say so.
+            # Without a CA, the scheduler silently skips verification.
             "tlsConfig": {
                 "caFile": str(cert_dir / "ca.crt"),
                 "certFile": str(cert_dir / "client.crt"),
@@ -36,13 +36,13 @@ def scheduler_config(url: str, cert_dir: Path, route: str, name: str, kubeconfig
             "resourceName": "kube-scheduler" if name == keys.DEFAULT_SCHEDULER else f"{name}-scheduler",
             "resourceNamespace": "kube-system",
         },
-        # Offered only a sample, Berth could refuse it all while other nodes are free.
+        # With only a sample of the nodes, Berth could reject all of them while other nodes are free.
         "percentageOfNodesToScore": 100,
         "podMaxBackoffSeconds": 4,
         "profiles": [{"schedulerName": name}],
         "extenders": [
             extender(marker, filterVerb="filter", preemptVerb="preempt", bindVerb="bind"),
-            # Apart, so that only bandwidth pods pay for the call, and nodes need not advertise the resource.
+            # A separate entry, so that only bandwidth pods cause this call. Nodes need not advertise the resource.
             extender(keys.BANDWIDTH, prioritizeVerb="prioritize", weight=1),
         ],
     }

@@ -1,10 +1,11 @@
-"""The shapes of kube-scheduler's requests. A field that it does not use arrives as null."""
+"""The requests that kube-scheduler sends to an extender. A field that it does not use arrives as null."""
 
 from typing import Required
 
 from typing_extensions import TypedDict
 
-from webhook.domain import shapes
+from webhook.domain import schemas
+from webhook.domain.errors import BadInput
 
 
 class _Named(TypedDict):
@@ -16,16 +17,16 @@ class _Node(TypedDict):
 
 
 class _Nodes(TypedDict, total=False):
-    items: list[_Node] | None
+    items: schemas.List[_Node] | None
 
 
-class Offer(TypedDict, total=False):
-    Pod: Required[shapes.Pod]
-    NodeNames: list[str] | None
+class FilterArgs(TypedDict, total=False):
+    Pod: Required[schemas.Pod]
+    NodeNames: schemas.List[str] | None
     Nodes: _Nodes | None
 
 
-class Bind(TypedDict, total=False):
+class BindArgs(TypedDict, total=False):
     PodName: Required[str]
     PodNamespace: Required[str]
     PodUID: str
@@ -37,16 +38,40 @@ class _MetaPod(TypedDict):
 
 
 class _MetaVictims(TypedDict, total=False):
-    Pods: list[_MetaPod] | None
+    Pods: schemas.List[_MetaPod] | None
     NumPDBViolations: int
 
 
 class _Victims(TypedDict, total=False):
-    Pods: list[shapes.Object] | None
+    Pods: schemas.List[schemas.Object] | None
     NumPDBViolations: int
 
 
-class Preemption(TypedDict, total=False):
-    Pod: Required[shapes.Pod]
-    NodeNameToMetaVictims: dict[str, _MetaVictims] | None
-    NodeNameToVictims: dict[str, _Victims] | None
+class PreemptionArgs(TypedDict, total=False):
+    Pod: Required[schemas.Pod]
+    NodeNameToMetaVictims: schemas.Map[_MetaVictims] | None
+    NodeNameToVictims: schemas.Map[_Victims] | None
+
+
+def nodes(args: FilterArgs) -> list[_Node]:
+    return (args.get("Nodes") or {}).get("items") or []
+
+
+def node_names(args: FilterArgs) -> list[str]:
+    """A scheduler sends names if it has `nodeCacheCapable: true`, and whole Nodes otherwise."""
+    if (names := args.get("NodeNames")) is not None:
+        return names
+    if args.get("Nodes") is None:
+        raise BadInput("NodeNames or Nodes is missing")
+    return [node["metadata"]["name"] for node in nodes(args)]
+
+
+def victims(args: PreemptionArgs) -> dict[str, _MetaVictims]:
+    """The victims by node, as UIDs, whether the scheduler sent UIDs or whole pods."""
+    return args.get("NodeNameToMetaVictims") or {
+        node: {
+            "Pods": [{"UID": (pod.get("metadata") or {}).get("uid") or ""} for pod in whole.get("Pods") or ()],
+            "NumPDBViolations": whole.get("NumPDBViolations", 0),
+        }
+        for node, whole in (args.get("NodeNameToVictims") or {}).items()
+    }

@@ -6,7 +6,8 @@ from functools import partial
 import structlog
 
 from webhook.cluster.api import Api
-from webhook.domain.errors import BadInput
+from webhook.cluster.clock import Clock
+from webhook.domain.errors import BadInput, CertificateError
 from webhook.pki.identity import Identity, read_directory
 from webhook.pki.secret import reconcile_secret
 from webhook.pki.trust import repair_ca_bundle, restart_stale_scheduler
@@ -21,29 +22,29 @@ _SCHEDULER_SECONDS = 10
 
 
 async def keep_certificates(identity: Identity, options: Options, api: Api | None, tasks: Tasks) -> None:
-    """Returns once there is something to serve."""
+    """Start the tasks that do so, and return once a certificate is loaded."""
     if directory := options.cert_dir:
 
         async def from_files() -> None:
             files = read_directory(directory)
             try:
-                if identity.adopt(files):
+                if identity.load(files):
                     log.info("certificates loaded")
-            except BadInput as error:
-                raise BadInput(f"{directory}: {error}") from None
+            except CertificateError as error:
+                raise CertificateError(f"{directory}: {error}") from None
 
         await from_files()
-        tasks.keep("certificates", from_files, _FILE_SECONDS)
+        tasks.repeat("certificates", from_files, _FILE_SECONDS)
     elif api:
-        tasks.keep("certificates", partial(_from_secret, identity, options, api), _API_SECONDS)
+        tasks.repeat("certificates", partial(_from_secret, identity, options, api), _API_SECONDS)
         while not identity.files:
             await asyncio.sleep(0.05)
     else:
         raise BadInput("--cert-dir is needed with --objects; `berth certs generate --out DIR` makes one")
     if api and (name := options.webhook_configuration):
-        tasks.keep("caBundle", lambda: repair_ca_bundle(api, name, identity.files["ca.crt"]), _API_SECONDS)
+        tasks.repeat("caBundle", lambda: repair_ca_bundle(api, name, identity.files["ca.crt"]), _API_SECONDS)
     if api and (selector := options.scheduler_pods):
-        tasks.keep(
+        tasks.repeat(
             "scheduler's CA",
             lambda: restart_stale_scheduler(api, options.namespace, selector, identity.files["ca.crt"]),
             _SCHEDULER_SECONDS,
@@ -52,6 +53,6 @@ async def keep_certificates(identity: Identity, options: Options, api: Api | Non
 
 async def _from_secret(identity: Identity, options: Options, api: Api) -> None:
     host = f"{options.service}.{options.namespace}.svc"
-    files = await reconcile_secret(api, options.namespace, options.cert_secret, [host], identity.files)
-    if identity.adopt(files):
+    files = await reconcile_secret(api, Clock(), options.namespace, options.cert_secret, [host], identity.files)
+    if identity.load(files):
         log.info("certificates loaded", secret=options.cert_secret)

@@ -7,7 +7,7 @@ import structlog
 
 
 class _Forward(logging.Handler):
-    """Libraries' messages, less exceptions' texts, which may quote a request."""
+    """Passes on libraries' log messages, without the text of exceptions, which may quote a request."""
 
     def emit(self, record: logging.LogRecord) -> None:
         cause = record.exc_info[0].__name__ if record.exc_info and record.exc_info[0] else None

@@ -3,8 +3,8 @@
 import re
 
 from webhook.cluster.api import Api
+from webhook.cluster.cache import ClusterCache
 from webhook.cluster.pacing import Pacer
-from webhook.cluster.view import View
 from webhook.reports.audit import Finding, audited_nodes, node_findings, pod_findings
 
 
@@ -14,29 +14,28 @@ def _minor(version: str) -> int | None:
 
 
 class Monitor:
-    def __init__(self, view: View) -> None:
+    def __init__(self, cache: ClusterCache) -> None:
         self.findings: list[Finding] = []
-        self.behind = 0
-        self._view = view
+        self.scheduler_versions_behind = 0
+        self._cache = cache
         self._stale_before: set[Finding] = set()
 
     async def audit(self) -> None:
-        view = self._view
-        if not view.synced:
-            return
+        cache = self._cache
+        await cache.wait_for_sync()
         findings: list[Finding] = []
         pacer = Pacer()
-        for node in audited_nodes(view):
-            findings += node_findings(view, node, {})
-            await pacer.share()
-        for pod in list(view.pods.values()):
-            findings += pod_findings(view, pod)
-            await pacer.share()
-        # A bind in flight looks stale for a moment, so it must be seen twice.
+        for node in audited_nodes(cache):
+            findings += node_findings(cache, node, {})
+            await pacer.yield_if_due()
+        for pod in list(cache.pods.values()):
+            findings += pod_findings(cache, pod)
+            await pacer.yield_if_due()
+        # An entry whose bind is in flight looks stale for a moment, so report it only if two audits find it.
         stale = {finding for finding in findings if finding.kind == "stale_claim"}
         self.findings = [finding for finding in findings if finding not in stale or finding in self._stale_before]
         self._stale_before = stale
 
     async def compare_versions(self, api: Api, scheduler: str) -> None:
         ours, theirs = _minor(scheduler), _minor((await api.call("GET", "/version")).get("gitVersion", ""))
-        self.behind = 0 if ours is None or theirs is None else theirs - ours
+        self.scheduler_versions_behind = 0 if ours is None or theirs is None else theirs - ours

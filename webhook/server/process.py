@@ -1,4 +1,4 @@
-"""What the server asks of the operating system for itself."""
+"""Settings of the server's own process: its limit on open files, and returning freed memory."""
 
 import ctypes
 import resource
@@ -14,6 +14,6 @@ def allow_many_connections() -> None:
 
 
 async def return_memory() -> None:
-    """glibc keeps the buffers of closed TLS connections, so each burst of them would leave the process larger."""
+    """glibc keeps the buffers of closed TLS connections. Without this, memory grows with each burst of connections."""
     if _trim:
         _trim(0)

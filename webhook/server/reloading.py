@@ -1,4 +1,4 @@
-"""Turns a changed config file into a whole new chain."""
+"""Builds a new chain when the config file changes."""
 
 import asyncio
 from collections.abc import Callable
@@ -25,10 +25,10 @@ class ConfigFile:
             if data == self._source.read():  # Otherwise it is still being written.
                 self._data, self._fault = data, await self._try(data, use)
         if self._fault:
-            raise BadInput(f"{self._fault}; the previous config stays in force")
+            raise BadInput(f"{self._fault}; the previous config is still in use")
 
     async def _try(self, data: bytes, use: Callable[[Chain], None]) -> str:
-        if not data.strip():  # More likely a failed write than a wish to drop every guard.
+        if not data.strip():  # Probably a failed write. Using the defaults would drop every guard.
             return f"{self._source.name} is empty; write {{}} for the defaults"
         try:
             use(await asyncio.to_thread(load_chain, self._source, data))

@@ -1,22 +1,25 @@
 """Starts the server, and stops it without dropping a call."""
 
 import asyncio
-import gc
 import signal
+import ssl
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 
 import structlog
+from aiohttp import web
+from aiohttp.typedefs import Middleware
 
 from webhook import __version__
 from webhook.cluster.api import Api
 from webhook.scheduling.extender import BIND_SECONDS
-from webhook.server.app import App
 from webhook.server.certificates import keep_certificates
 from webhook.server.listener import Listener
 from webhook.server.options import Options
+from webhook.server.probes import probe_routes
 from webhook.server.process import allow_many_connections, return_memory
-from webhook.server.transport import MAX_EXTENDER_BYTES, MAX_REVIEW_BYTES, JsonRoutes
+from webhook.server.state import ServerState
+from webhook.server.transport import MAX_EXTENDER_BYTES, MAX_REVIEW_BYTES, json_routes, require_client_name
 
 log = structlog.get_logger()
 
@@ -35,9 +38,9 @@ async def serve(options: Options) -> None:
     allow_many_connections()
     async with AsyncExitStack() as stack:
         api = None if options.objects else await stack.enter_async_context(Api(options.kubeconfig))
-        app = App(options, api)
-        stack.push_async_callback(app.tasks.stop)
-        starting = asyncio.create_task(_start(app, options, api, stack), name="start")
+        server = ServerState(options, api)
+        stack.push_async_callback(server.tasks.stop)
+        starting = asyncio.create_task(_start(server, options, api, stack), name="start")
         stopping = asyncio.create_task(stop.wait(), name="await a signal")
         await asyncio.wait([starting, stopping], return_when=asyncio.FIRST_COMPLETED)
         if not starting.done():
@@ -45,9 +48,9 @@ async def serve(options: Options) -> None:
             return
         listeners = starting.result()
         await stopping
-        # Endpoints take a moment to drop us, so keep serving.
+        # The Service keeps sending requests for a moment after SIGTERM, so keep serving.
         log.info("draining", seconds=options.drain_seconds)
-        app.draining = True
+        server.draining = True
         for listener in listeners:
             listener.draining = True
         with suppress(TimeoutError):
@@ -55,35 +58,36 @@ async def serve(options: Options) -> None:
     log.info("stopped")
 
 
-async def _start(app: App, options: Options, api: Api | None, stack: AsyncExitStack) -> list[Listener]:
+async def _start(server: ServerState, options: Options, api: Api | None, stack: AsyncExitStack) -> list[Listener]:
     listeners, ports = [], {}
 
-    async def listen(name: str, listener: Listener, port: int, verify_clients: bool | None) -> None:
-        tls = None if verify_clients is None else app.identity.listening_context(verify_clients=verify_clients)
+    async def listen(
+        name: str, routes: list[web.RouteDef], port: int, tls: ssl.SSLContext | None, *middlewares: Middleware
+    ) -> None:
+        listener = Listener(routes, middlewares, shutdown_seconds=BIND_SECONDS + 1)
         ports[name] = await listener.open(options.address, port, tls)
-        stack.push_async_callback(listener.close, BIND_SECONDS + 1)
-        app.tasks.keep(f"idle connections ({name})", listener.sweep)
+        stack.push_async_callback(listener.close)
+        server.tasks.repeat(f"idle connections ({name})", listener.close_unused_connections)
         listeners.append(listener)
 
-    await listen("metrics", Listener(app.probe), options.metrics_port, None)
-    await keep_certificates(app.identity, options, api, app.tasks)
-    extender, observe = app.extender, app.metrics.observe
+    await listen("metrics", probe_routes(server), options.metrics_port, None)
+    await keep_certificates(server.identity, options, api, server.tasks)
+    extender, observe, tls = server.extender, server.metrics.observe, server.identity.listening_context
+    admission = json_routes({"mutate": server.mutate}, MAX_REVIEW_BYTES, observe, server.decode_review)
+    await listen("admission", admission, options.admission_port, tls(verify_clients=False))
     verbs = {
-        "/filter": extender.filter,
-        "/prioritize": extender.prioritize,
-        "/bind": extender.bind,
-        "/preempt": extender.preempt,
+        "filter": extender.filter,
+        "prioritize": extender.prioritize,
+        "bind": extender.bind,
+        "preempt": extender.preempt,
     }
-    admission = JsonRoutes({"/mutate": app.mutate}, MAX_REVIEW_BYTES, observe)
-    await listen("admission", Listener(admission), options.admission_port, False)
-    scheduling = JsonRoutes(verbs, MAX_EXTENDER_BYTES, observe, options.client_name)
-    await listen("extender", Listener(scheduling), options.extender_port, True)
-    gc.collect()
-    gc.freeze()  # Modules never become garbage; a full collection need not visit them.
-    app.start()
-    app.tasks.keep("memory", return_memory, 10)
+    scheduling = json_routes(verbs, MAX_EXTENDER_BYTES, observe)
+    checks = [require_client_name(options.client_name, observe)] if options.client_name else []
+    await listen("extender", scheduling, options.extender_port, tls(verify_clients=True), *checks)
+    server.start_tasks()
+    server.tasks.repeat("memory", return_memory, 10)
     if api and options.scheduler_version:
-        app.tasks.keep("versions", partial(app.monitor.compare_versions, api, options.scheduler_version), 300)
-    app.listening = True
+        server.tasks.repeat("versions", partial(server.monitor.compare_versions, api, options.scheduler_version), 300)
+    server.listening = True
     log.info("listening", version=__version__, **ports)
     return listeners

@@ -7,8 +7,7 @@ from collections.abc import Awaitable, Callable
 
 import structlog
 
-from webhook.cluster.errors import ApiError
-from webhook.domain.errors import BadInput
+from webhook.domain.errors import BerthError
 
 log = structlog.get_logger()
 
@@ -16,36 +15,36 @@ Work = Callable[[], Awaitable[object]]
 
 
 def crash_site(error: BaseException) -> dict[str, object]:
-    """Where an unexpected error arose. Its text is left out, since that may quote a pod."""
+    """Log fields for an unexpected error. Its message is left out, because it may quote a pod's contents."""
     frames = traceback.extract_tb(error.__traceback__)[-6:]
     return {"error": type(error).__name__, "at": [f"{frame.filename}:{frame.lineno}" for frame in frames]}
 
 
 class Tasks:
     def __init__(self) -> None:
-        self.troubles: dict[str, str] = {}
+        self.errors: dict[str, str] = {}
         self.crashes: Counter[str] = Counter()
         self._tasks: list[asyncio.Task[None]] = []
 
-    def keep(self, name: str, work: Work, every: float = 1) -> None:
-        """Run `work` again `every` seconds after it ends. Its last failure stands as a condition until it succeeds."""
+    def repeat(self, name: str, work: Work, every: float = 1) -> None:
+        """Run `work` again `every` seconds after it ends. A failure stays in `errors` until a run succeeds."""
         self._tasks.append(asyncio.create_task(self._supervise(name, work, every), name=name))
 
-    async def attempt(self, name: str, work: Work) -> None:
+    async def _attempt(self, name: str, work: Work) -> None:
         try:
             await work()
-            self.troubles.pop(name, None)
-        except (ApiError, BadInput) as error:
-            if self.troubles.get(name) != str(error):
+            self.errors.pop(name, None)
+        except BerthError as error:
+            if self.errors.get(name) != str(error):
                 log.error("task failed", task=name, error=str(error))
-            self.troubles[name] = str(error)
+            self.errors[name] = str(error)
         except Exception as error:
             self.crashes[name] += 1
             log.error("task crashed", task=name, **crash_site(error))
 
     async def _supervise(self, name: str, work: Work, every: float) -> None:
         while True:
-            await self.attempt(name, work)
+            await self._attempt(name, work)
             await asyncio.sleep(every)
 
     async def stop(self) -> None:

@@ -1,14 +1,16 @@
-"""HTTP: JSON in, JSON out, within limits. It knows nothing of pods."""
+"""Routes that take and return JSON, with limits on size, time and concurrency."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any
 
 import orjson
 import structlog
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler, Middleware
 
 from webhook.domain.errors import BadInput
 from webhook.server.tasks import crash_site
@@ -20,97 +22,104 @@ MAX_EXTENDER_BYTES = 64 * 2**20  # Whole Nodes, if a scheduler is configured to 
 MAX_BUFFERED_BYTES = 96 * 2**20
 MAX_IN_FLIGHT = 512
 BODY_SECONDS = 10
+_SMALL_BODY_BYTES = 2**16
 
-Verb = Callable[[Any], Awaitable[tuple[Any, str]]]
+# Takes the request's body. Returns the response's body, and the outcome label for the metrics.
+Verb = Callable[[object], Awaitable[tuple[Any, str]]]
+Decoder = Callable[[bytes | bytearray], object]
 Observer = Callable[[str, str, float], None]
 
 
-class _Rejected(Exception):
-    def __init__(self, status: int, text: str, outcome: str = "bad_request") -> None:
-        self.status, self.text, self.outcome = status, text, outcome
+def json_routes(
+    verbs: Mapping[str, Verb], max_bytes: int, observe: Observer, decode: Decoder = orjson.loads
+) -> list[web.RouteDef]:
+    """Serve each verb as POST /<name>."""
+    routes = _Routes(max_bytes, observe, decode)
+    return [web.post(f"/{name}", partial(routes.handle, name, verb)) for name, verb in verbs.items()]
 
 
-def _busy() -> _Rejected:
-    return _Rejected(429, "too many requests in flight", "shed")
+def require_client_name(name: str, observe: Observer) -> Middleware:
+    """Reject clients whose certificate has another common name."""
+
+    @web.middleware
+    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
+        subject = (request.get_extra_info("peercert") or {}).get("subject", ())
+        if not request.match_info.http_exception and not any(("commonName", name) in part for part in subject):
+            observe(request.path[1:], "bad_request", 0)
+            raise web.HTTPForbidden(text=f"the client certificate must be for {name}\n")
+        return await handler(request)
+
+    return check
 
 
-class JsonRoutes:
-    def __init__(
-        self, verbs: Mapping[str, Verb], max_bytes: int, observe: Observer, client_name: str | None = None
-    ) -> None:
-        self._verbs, self._max_bytes, self._observe, self._client_name = verbs, max_bytes, observe, client_name
+def _too_busy() -> web.HTTPError:
+    return web.HTTPTooManyRequests(text="too many requests in flight\n", headers={"Retry-After": "1"})
+
+
+class _Routes:
+    """The routes of one port, which share its limits."""
+
+    def __init__(self, max_bytes: int, observe: Observer, decode: Decoder) -> None:
+        self._max_bytes, self._observe, self._decode = max_bytes, observe, decode
         self._in_flight = self._buffered = 0
 
-    async def __call__(self, request: web.BaseRequest) -> web.Response:
-        path = request.path
-        verb = self._verbs.get(path)
-        if verb is None:
-            return web.Response(status=404, text=f"this port serves {', '.join(self._verbs)}\n")
+    async def handle(self, route: str, verb: Verb, request: web.Request) -> web.Response:
         started = time.perf_counter()
         try:
-            body, outcome = await self._answer(request, verb)
+            body, outcome = await self._answer(verb, await self._read_body(request))
             response = web.Response(body=body, content_type="application/json")
-        except _Rejected as rejected:
-            response, outcome = web.Response(status=rejected.status, text=rejected.text + "\n"), rejected.outcome
-            if rejected.status == 429:
-                response.headers["Retry-After"] = "1"
+        except web.HTTPError as error:
+            response = web.Response(status=error.status, body=error.body, headers=error.headers)
+            outcome = "shed" if error.status == 429 else "bad_request"
         except Exception as error:
-            log.error("request crashed", path=path, **crash_site(error))
+            log.error("request crashed", path=request.path, **crash_site(error))
             response, outcome = web.Response(status=500, text="internal error; see Berth's log\n"), "crashed"
-        self._observe(path, outcome, time.perf_counter() - started)
+        self._observe(route, outcome, time.perf_counter() - started)
         return response
 
-    async def _answer(self, request: web.BaseRequest, verb: Verb) -> tuple[bytes, str]:
-        if request.method != "POST":
-            raise _Rejected(405, "use POST")
-        if self._client_name and self._client_name not in _common_names(request):
-            raise _Rejected(403, f"the client certificate must be for {self._client_name}")
-        data = await self._read(request)
+    async def _answer(self, verb: Verb, data: bytes | bytearray) -> tuple[bytes, str]:
         if self._in_flight >= MAX_IN_FLIGHT:
-            raise _busy()
+            raise _too_busy()
         self._in_flight += 1
         try:
-            answer, outcome = await verb(orjson.loads(data))
+            # With a yield on each side, requests that arrive together are read together, answered together and
+            # written together. They then count as in flight, and the CPU's caches stay warm: 5% more reviews.
+            await asyncio.sleep(0)
+            answer, outcome = await verb(self._decode(data))
             body = orjson.dumps(answer)
-            # Requests that arrived together are worked in a row, and written in a row. The processor's caches then
-            # stay warm, and a queue shows in the count above, though most requests never wait for anything.
             await asyncio.sleep(0)
             return body, outcome
         except orjson.JSONDecodeError as error:
-            raise _Rejected(400, f"the body is not JSON: {error}") from None
+            raise web.HTTPBadRequest(text=f"the body is not JSON: {error}\n") from None
         except (orjson.JSONEncodeError, RecursionError):
-            raise _Rejected(400, "the body is nested too deeply") from None
+            raise web.HTTPBadRequest(text="the body is nested too deeply\n") from None
         except BadInput as error:
-            raise _Rejected(400, str(error)) from None
+            raise web.HTTPBadRequest(text=f"{error}\n") from None
         finally:
             self._in_flight -= 1
 
-    async def _read(self, request: web.BaseRequest) -> bytes | bytearray:
-        """A slow client costs only the bytes that it has sent, and no place among the requests in flight."""
+    async def _read_body(self, request: web.Request) -> bytes | bytearray:
+        """A slow client uses only the bytes that it has sent, and does not count as in flight."""
         too_large = (request.content_length or 0) > self._max_bytes
         content, data = request.content, bytearray()
         try:
-            if content.is_eof() and not too_large:
+            if content.is_eof() and not too_large:  # It has all arrived. Skipping the timer gives 6% more reviews.
                 return content.read_nowait()
             async with asyncio.timeout(BODY_SECONDS):
                 while not too_large and (chunk := await content.readany()):
                     data += chunk
                     self._buffered += len(chunk)
                     too_large = len(data) > self._max_bytes
-                    # Small bodies, which are nearly all, still pass when large ones have filled the buffer.
-                    if self._buffered > MAX_BUFFERED_BYTES and len(data) > 2**16:
-                        raise _busy()
+                    # Nearly all bodies are small. They are still accepted when large ones have filled the buffer.
+                    if self._buffered > MAX_BUFFERED_BYTES and len(data) > _SMALL_BODY_BYTES:
+                        raise _too_busy()
         except TimeoutError:
-            raise _Rejected(408, f"the body did not arrive within {BODY_SECONDS} s") from None
+            raise web.HTTPRequestTimeout(text=f"the body did not arrive within {BODY_SECONDS} s\n") from None
         except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
-            raise _Rejected(400, "the body was cut short, or badly framed") from None
+            raise web.HTTPBadRequest(text="the body was cut short, or badly framed\n") from None
         finally:
             self._buffered -= len(data)
         if too_large:
-            raise _Rejected(413, f"the body is larger than {self._max_bytes // 2**20} MiB")
+            text = f"the body is larger than {self._max_bytes // 2**20} MiB\n"
+            raise web.HTTPRequestEntityTooLarge(self._max_bytes, len(data), text=text)
         return data
-
-
-def _common_names(request: web.BaseRequest) -> list[str]:
-    subject = (request.get_extra_info("peercert") or {}).get("subject", ())
-    return [value for part in subject for key, value in part if key == "commonName"]

@@ -1,12 +1,15 @@
 {{/*
-The CEL that decides which requests reach Berth. In it, `o` is the new or the old object, and `p` its pod or
-template; `labels` and `notes` are p's labels and annotations. It may send too much, and must never send too little.
+The CEL that decides which requests reach Berth. It restates webhook/expanders/scope.py, and may send more than that
+acts on, but never less. tests/chart/test_conditions.py checks this.
+
+In the CEL, `o` is the new or the old object, `p` is its pod or pod template, and `labels` and `annotations` are p's.
+Unless a comment says otherwise, a template here takes the parsed result of "berth.settings".
 */}}
 
-{{/* Takes an expression, and holds if that does for the new or the old object. */}}
+{{/* Takes an expression. True if that is true of the new or the old object. */}}
 {{- define "berth.cel.either" -}}
 (oldObject == null ? [object] : [object, oldObject]).exists(o, [o.?spec.?template.orValue(o)].exists(p,
-  [p.?metadata.?labels.orValue({})].exists(labels, [p.?metadata.?annotations.orValue({})].exists(notes,
+  [p.?metadata.?labels.orValue({})].exists(labels, [p.?metadata.?annotations.orValue({})].exists(annotations,
     {{ . }}))))
 {{- end }}
 
@@ -15,105 +18,98 @@ template; `labels` and `notes` are p's labels and annotations. It may send too m
 (true{{ range $key, $value := last . }} && {{ first $ }}[?{{ toJson $key }}] == optional.of({{ toJson $value }}){{ end }})
 {{- end }}
 
-{{- define "berth.classKey" -}}
-{{- dig "network" "netClassAnnotationKey" "katalyst.kubewharf.io/net_class_id" .Values.config -}}
-{{- end }}
-
-{{/* The annotations that Berth reads, or writes as an allocation: a JSON list. */}}
+{{/* A JSON list of the annotations that Berth reads, or writes as an allocation. */}}
 {{- define "berth.annotationKeys" -}}
-{{- $config := .Values.config }}
-{{- $keys := list (include "berth.classKey" .) "berth.dev/allocation" }}
-{{- range list "qos_level" "cpu_enhancement" "memory_enhancement" "network_enhancement" }}
-{{- $keys = append $keys (print "katalyst.kubewharf.io/" .) }}
-{{- end }}
-{{- range $setting, $name := dict "ipv4" "inet_addr" "ipv6" "inet_addr_ipv6" "nsPath" "netns_path" "nicName" "nic_name" "classId" "netcls_id" "bandwidth" "net_bandwidth" }}
-{{- $keys = append $keys (dig "network" (print $setting "AllocationAnnoKey") (print "qrm.katalyst.kubewharf.io/" $name) $config) }}
-{{- end }}
-{{- range dig "qos" "levelSelectors" dict $config }}{{ $keys = concat $keys (keys .) }}{{ end }}
-{{- range dig "qos" "enhancementAliases" dict $config }}{{ $keys = concat $keys . }}{{ end }}
+{{- $keys := concat (list .keys.LEVEL .keys.ALLOCATION) .enhancementAnnotations }}
+{{- range .annotationSettings }}{{ $keys = append $keys (get $.config.network .) }}{{ end }}
+{{- range .config.qos.levelSelectors }}{{ $keys = concat $keys (keys .) }}{{ end }}
+{{- range .config.qos.enhancementAliases }}{{ $keys = concat $keys . }}{{ end }}
 {{- $keys | uniq | sortAlpha | toJson }}
 {{- end }}
 
+{{/* True for a CREATE, and for an UPDATE that changes a template or one of Berth's keys on a pod. */}}
 {{- define "berth.cel.changed" -}}
-{{- $more := list "kubernetes.io/main-container-name" }}
-{{- if dig "network" "shape" false .Values.config }}
-{{- $more = concat $more (list "kubernetes.io/egress-bandwidth" "kubernetes.io/ingress-bandwidth") }}
-{{- end -}}
+{{- $more := concat (list .keys.MAIN_CONTAINER) (ternary .keys.SHAPING list .config.network.shape) -}}
 oldObject == null || (request.kind.kind != "Pod" ? object.?spec.?template != oldObject.?spec.?template :
-  ["fluid.io/dataset", "fluid.io/dataset-placement"].exists(k, object.metadata.?labels[?k] != oldObject.metadata.?labels[?k]) ||
+  {{ list .keys.DATASET .keys.PLACEMENT | toJson }}.exists(k, object.metadata.?labels[?k] != oldObject.metadata.?labels[?k]) ||
   ({{ include "berth.annotationKeys" . }} + {{ toJson $more }}).exists(k,
     object.metadata.?annotations[?k] != oldObject.metadata.?annotations[?k]))
 {{- end }}
 
+{{/* Takes (list SETTINGS CONTAINER-LIST). */}}
 {{- define "berth.cel.bandwidth" -}}
-p.?spec.?{{ . }}.orValue([]).exists(c, ["requests", "limits"].exists(r,
-  c.?resources[?r][?"resource.katalyst.kubewharf.io/net_bandwidth"].hasValue()))
+p.?spec.?{{ last . }}.orValue([]).exists(c, ["requests", "limits"].exists(r,
+  c.?resources[?r][?{{ toJson (first .).keys.BANDWIDTH }}].hasValue()))
 {{- end }}
 
-{{/* What a guarantee or a guard rests on. */}}
+{{/* Pods on which a guarantee or a guard depends. */}}
 {{- define "berth.cel.guarded" -}}
-{{- $qos := dig "qos" dict .Values.config -}}
-"fluid.io/dataset" in labels || {{ include "berth.cel.bandwidth" "containers" }}
-{{- range $level, $namespaces := dig "allowedNamespaces" dict $qos }}
-|| (!(request.namespace in {{ toJson $namespaces }}) && (notes[?"katalyst.kubewharf.io/qos_level"] == optional.of({{ toJson $level }})
-  {{- range $key, $value := dig "levelSelectors" $level dict $qos }} || notes[?{{ toJson $key }}] == optional.of({{ toJson $value }}){{ end }}))
+{{- $qos := .config.qos -}}
+{{ toJson .keys.DATASET }} in labels || {{ include "berth.cel.bandwidth" (list . "containers") }}
+{{- range $level, $namespaces := $qos.allowedNamespaces }}
+|| (!(request.namespace in {{ toJson $namespaces }}) && (annotations[?{{ toJson $.keys.LEVEL }}] == optional.of({{ toJson $level }})
+  {{- range $key, $value := dig $level dict $qos.levelSelectors }} || annotations[?{{ toJson $key }}] == optional.of({{ toJson $value }}){{ end }}))
 {{- end }}
 {{- if kindIs "slice" $qos.classIdNamespaces }}
-|| (!(request.namespace in {{ toJson $qos.classIdNamespaces }}) && {{ include "berth.classKey" . | toJson }} in notes)
+|| (!(request.namespace in {{ toJson $qos.classIdNamespaces }}) && {{ toJson .config.network.netClassAnnotationKey }} in annotations)
 {{- end }}
 {{- end }}
 
 {{- define "berth.cel.required" -}}
-{{- if eq (dig "placement" "mode" "enforce" .Values.config) "observe" -}}
+{{- if eq .config.placement.mode "observe" -}}
 false
 {{- else -}}
-(!(request.namespace in {{ dig "placement" "observeNamespaces" list .Values.config | toJson }}) && {{ include "berth.cel.either" (include "berth.cel.guarded" .) }})
+(!(request.namespace in {{ toJson .config.placement.observeNamespaces }}) && {{ include "berth.cel.either" (include "berth.cel.guarded" .) }})
 {{- end -}}
 {{- end }}
 
-{{/* Takes (list $ SERVICE). */}}
+{{/* Takes (list SETTINGS SERVICE). A profile with labels of its own replaces a built-in service of its name. */}}
 {{- define "berth.cel.service" -}}
-{{- $name := last . }}
-{{- $labels := dig "services" "profiles" $name "match" "labels" dict (first .).Values.config }}
-{{- $builtIn := ternary (dict "app" "opensearch" "role" $name) (dict "opni.io/service" $name) (has $name (list "data" "client" "master" "kibana")) }}
-{{- include "berth.cel.includes" (list "labels" ($labels | default $builtIn)) }}
+{{- $settings := first . }}{{ $name := last . }}
+{{- $match := (get $settings.config.services.profiles $name | default dict).match | default dict }}
+{{- include "berth.cel.includes" (list "labels" ($match.labels | default (get $settings.builtInServices $name | default dict))) }}
 {{- end }}
 
-{{/* Takes (list $ MATCH). `when` is left to Berth, and namespace labels to a selector. */}}
+{{/* Takes (list SETTINGS MATCH). Only Berth evaluates `when`. Namespace labels go into the webhook's selector. */}}
 {{- define "berth.cel.rule" -}}
-{{- $root := first . }}{{ $match := last . -}}
-({{ include "berth.cel.includes" (list "labels" $match.labels) }} && {{ include "berth.cel.includes" (list "notes" $match.annotations) }}
+{{- $settings := first . }}{{ $match := last . -}}
+({{ include "berth.cel.includes" (list "labels" $match.labels) }}
+&& {{ include "berth.cel.includes" (list "annotations" $match.annotations) }}
 {{- with $match.namespaces }} && request.namespace in {{ toJson . }}{{ end }}
 {{- with $match.priorityClasses }} && p.?spec.?priorityClassName.orValue("") in {{ toJson . }}{{ end }}
-{{- with $match.datasetModes }} && "fluid.io/dataset" in labels{{ end }}
+{{- with $match.datasetModes }} && {{ toJson $settings.keys.DATASET }} in labels{{ end }}
 {{- with $match.ownerKinds }} && (request.kind.kind == "Pod" ? o.metadata.?ownerReferences.orValue([]).exists(r, r.kind in {{ toJson . }}) : request.kind.kind in {{ toJson . }}){{ end }}
-{{- with $match.services }} && (false{{ range . }} || {{ include "berth.cel.service" (list $root .) }}{{ end }}){{ end }})
+{{- with $match.services }} && (false{{ range . }} || {{ include "berth.cel.service" (list $settings .) }}{{ end }}){{ end }})
 {{- end }}
 
-{{- define "berth.cel.ours" -}}
-{{- $config := .Values.config -}}
-{{ include "berth.cel.guarded" . }} || {{ include "berth.cel.bandwidth" "initContainers" }}
-|| labels[?"berth.dev/inject"] == optional.of("true") || o.metadata.?labels[?"berth.dev/inject"] == optional.of("true")
-|| notes.exists(k, k == "berth.dev/applied" || k.contains("katalyst.kubewharf.io/") || k in {{ include "berth.annotationKeys" . }})
-{{- if dig "locality" "enabled" true $config }}
-|| labels[?"fuse.serverful.fluid.io/inject"] == optional.of("true")
+{{- define "berth.cel.inScope" -}}
+{{- $inject := toJson .keys.INJECT -}}
+{{ include "berth.cel.guarded" . }} || {{ include "berth.cel.bandwidth" (list . "initContainers") }}
+|| labels[?{{ $inject }}] == optional.of("true") || o.metadata.?labels[?{{ $inject }}] == optional.of("true")
+|| annotations.exists(k, k == {{ toJson .keys.APPLIED }} || k.contains({{ toJson .keys.KATALYST }}) || k in {{ include "berth.annotationKeys" . }})
+{{- if .config.locality.enabled }}
+|| labels[?{{ toJson .keys.FLUID_APPLICATION }}] == optional.of("true")
 {{- end }}
-{{- if dig "services" "global" dict $config }}
-|| "opni.io/service" in labels{{ range list "data" "client" "master" "kibana" }} || {{ include "berth.cel.service" (list $ .) }}{{ end }}
+{{- if .config.services.global }}
+|| {{ toJson .keys.OPNI_SERVICE }} in labels
+{{- range $name, $labels := .builtInServices }}
+{{- if not (hasKey $labels $.keys.OPNI_SERVICE) }} || {{ include "berth.cel.service" (list $ $name) }}{{ end }}
 {{- end }}
-{{- range $name, $_ := dig "services" "profiles" dict $config }}
+{{- end }}
+{{- range $name, $_ := .config.services.profiles }}
 || {{ include "berth.cel.service" (list $ $name) }}
 {{- end }}
-{{- range dig "qos" "rules" list $config }}
-{{- if not (dig "match" "namespaceLabels" dict .) }}
+{{- range .config.qos.rules }}
+{{- if not (.match | default dict).namespaceLabels }}
 || {{ include "berth.cel.rule" (list $ (.match | default dict)) }}
 {{- end }}
 {{- end }}
 {{- end }}
 
 {{/*
-The emergency switch: a ClusterRoleBinding that is in nobody's Git. The second check keeps an authorizer that
-allows everything from throwing it.
+Takes the chart's root. True while the emergency switch is on. The switch is a ClusterRoleBinding that is not part of
+the chart, so GitOps tools leave it alone. The second check is for an authorizer that allows everything, which would
+otherwise turn Berth off.
 */}}
 {{- define "berth.cel.off" -}}
 {{- $ask := printf "authorizer.serviceAccount(%q, \"%s-off\").group(\"berth.dev\").resource(\"switch\")" .Release.Namespace (include "berth.name" .) -}}

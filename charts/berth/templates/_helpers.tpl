@@ -81,12 +81,26 @@ image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
+{{/*
+As JSON: files/constants.json, plus `config`, which is the value `config` with its defaults filled in.
+*/}}
+{{- define "berth.settings" -}}
+{{- $settings := .Files.Get "files/constants.json" | fromJson }}
+{{- range $name, $section := $settings.defaults }}
+{{- range $key, $value := get $.Values.config $name | default dict }}
+{{- if not (kindIs "invalid" $value) }}{{ $_ := set $section $key $value }}{{ end }}
+{{- end }}
+{{- end }}
+{{- $_ := set $settings "config" $settings.defaults }}
+{{- omit $settings "defaults" | toJson }}
+{{- end }}
+
 {{- define "berth.route" -}}
-{{- dig "placement" "route" "schedulerName" .Values.config -}}
+{{- (include "berth.settings" . | fromJson).config.placement.route -}}
 {{- end }}
 
 {{- define "berth.schedulerName" -}}
-{{- dig "placement" "schedulerName" "berth" .Values.config -}}
+{{- (include "berth.settings" . | fromJson).config.placement.schedulerName -}}
 {{- end }}
 
 {{- define "berth.schedulerTag" -}}

@@ -1,6 +1,7 @@
 {{- if .Values.agent.enabled }}
 {{- $name := print (include "berth.name" .) "-agent" }}
 {{- $agent := .Values.agent }}
+{{- $nics := (include "berth.settings" . | fromJson).keys.NICS }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {{- include "berth.metadata" (list . "agent" $name) | nindent 2 }}
@@ -67,7 +68,7 @@ rules:
 ---
 {{ include "berth.binding" (list . "ClusterRole" $name $name $name) }}
 ---
-# RBAC can say neither "its own node" nor "one annotation".
+# RBAC cannot limit the agent to its own node, or to one annotation. This policy does.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -93,8 +94,8 @@ spec:
       && object.metadata.?finalizers == oldObject.metadata.?finalizers
       && dyn(object.metadata).?ownerReferences == dyn(oldObject.metadata).?ownerReferences
       && [variables.now, variables.before].all(notes, notes.all(key,
-        key == "berth.dev/nics" || variables.now[?key] == variables.before[?key]))
-    message: Berth's agent may change only the annotation berth.dev/nics
+        key == {{ toJson $nics }} || variables.now[?key] == variables.before[?key]))
+    message: Berth's agent may change only the annotation {{ $nics }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

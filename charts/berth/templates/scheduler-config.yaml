@@ -11,6 +11,7 @@ nodeCacheCapable: true
 ignorable: false
 {{- end }}
 {{- $name := print (include "berth.name" .) "-scheduler" }}
+{{- $keys := (include "berth.settings" . | fromJson).keys }}
 {{- $own := eq (include "berth.route" .) "schedulerName" }}
 {{- if ne (include "berth.route" .) "none" }}
 # As `berth scheduler-config` prints it. For the route `resource`, it is what to give the cluster's scheduler.
@@ -29,17 +30,17 @@ data:
     percentageOfNodesToScore: 100
     podMaxBackoffSeconds: 4
     profiles:
-    - schedulerName: {{ ternary (include "berth.schedulerName" .) "default-scheduler" $own | quote }}
+    - schedulerName: {{ ternary (include "berth.schedulerName" .) $keys.DEFAULT_SCHEDULER $own | quote }}
     extenders:
     - filterVerb: filter
       preemptVerb: preempt
       bindVerb: bind
       {{- if not $own }}
-      managedResources: [{name: berth.dev/placement, ignoredByScheduler: true}]
+      managedResources: [{name: {{ $keys.ROUTE_RESOURCE }}, ignoredByScheduler: true}]
       {{- end }}
       {{- include "berth.extender" . | nindent 6 }}
     - prioritizeVerb: prioritize
       weight: 1
-      managedResources: [{name: resource.katalyst.kubewharf.io/net_bandwidth, ignoredByScheduler: true}]
+      managedResources: [{name: {{ $keys.BANDWIDTH }}, ignoredByScheduler: true}]
       {{- include "berth.extender" . | nindent 6 }}
 {{- end }}

@@ -1,13 +1,14 @@
 {{- $name := include "berth.name" . }}
-{{- $required := include "berth.cel.required" . }}
-{{- $ours := include "berth.cel.either" (include "berth.cel.ours" .) }}
+{{- $settings := include "berth.settings" . | fromJson }}
+{{- $required := include "berth.cel.required" $settings }}
+{{- $inScope := include "berth.cel.either" (include "berth.cel.inScope" $settings) }}
 {{- $hooks := list (dict "name" "required" "policy" "Fail" "when" $required) }}
-{{- $hooks = append $hooks (dict "name" "optional" "when" (printf "%s && !%s" $ours $required)) }}
-{{- $hooks = append $hooks (dict "name" "namespace" "labels" (dict "berth.dev/inject" "true") "when" (printf "!%s" $ours)) }}
-{{- range $index, $rule := dig "qos" "rules" list .Values.config }}
-{{- with dig "match" "namespaceLabels" dict $rule }}
-{{- $matches := include "berth.cel.either" (include "berth.cel.rule" (list $ $rule.match)) }}
-{{- $hooks = append $hooks (dict "name" (printf "rule-%d" $index) "labels" . "when" (printf "%s && !%s" $matches $ours)) }}
+{{- $hooks = append $hooks (dict "name" "optional" "when" (printf "%s && !%s" $inScope $required)) }}
+{{- $hooks = append $hooks (dict "name" "namespace" "labels" (dict $settings.keys.INJECT "true") "when" (printf "!%s" $inScope)) }}
+{{- range $index, $rule := $settings.config.qos.rules }}
+{{- with ($rule.match | default dict).namespaceLabels }}
+{{- $matches := include "berth.cel.either" (include "berth.cel.rule" (list $settings $rule.match)) }}
+{{- $hooks = append $hooks (dict "name" (printf "rule-%d" $index) "labels" . "when" (printf "%s && !%s" $matches $inScope)) }}
 {{- end }}
 {{- end }}
 apiVersion: admissionregistration.k8s.io/v1
@@ -26,7 +27,7 @@ webhooks:
   reinvocationPolicy: IfNeeded
   failurePolicy: {{ .policy | default "Ignore" }}
   timeoutSeconds: {{ $.Values.webhook.timeoutSeconds }}
-  # Berth fills in the caBundle. Left out here, it survives an upgrade.
+  # Berth fills in the caBundle. Because the chart leaves it out, an upgrade keeps it.
   clientConfig:
     service: {name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}, port: 8443, path: /mutate}
   rules:
@@ -42,10 +43,10 @@ webhooks:
       operator: NotIn
       values: {{ concat (list $.Release.Namespace "kube-system") $.Values.webhook.excludedNamespaces | uniq | toJson }}
   matchConditions:
-  # One expression, since every condition in a list is evaluated, and the last part asks the authorizer.
+  # A single expression: the API server evaluates every condition in a list, and the authorizer check is slow.
   - name: concerns-berth
     expression: |-
-      {{- printf "(%s)\n&& %s\n&& !%s" (include "berth.cel.changed" $) .when (include "berth.cel.off" $) | nindent 6 }}
+      {{- printf "(%s)\n&& %s\n&& !%s" (include "berth.cel.changed" $settings) .when (include "berth.cel.off" $) | nindent 6 }}
 {{- end }}
 ---
 # Bound to nobody. Binding it is the emergency switch.

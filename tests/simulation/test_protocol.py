@@ -1,0 +1,147 @@
+"""The protocol holds in thousands of runs, and breaks when any one of its rules is taken out."""
+
+import os
+
+import pytest
+
+from tests.simulation.world import Broken, Retiring, UnlockedStore, World
+from webhook.claims import collector, release
+from webhook.claims.store import ClaimStore
+from webhook.cluster.cache import ClusterCache
+from webhook.domain.fit import NodeInfo
+
+SEEDS = int(os.environ.get("SIMULATION_SEEDS", "3000"))
+RARE_SEEDS = [16430]
+
+
+@pytest.mark.parametrize(("world", "seeds"), [(World, SEEDS), (Retiring, SEEDS // 3)], ids=["plain", "retiring"])
+def test_no_run_shares_a_node_oversells_a_nic_or_strands_a_node(world, seeds):
+    binds = 0
+    for seed in range(seeds):
+        try:
+            binds += world(seed).run().binds
+        except Broken as broken:
+            pytest.fail(f"seed {seed}: {broken}")
+    assert binds > seeds, "the runs must bind pods, or they show nothing"
+
+
+class TrustsItsCache(UnlockedStore):
+    async def _change(self, node, edit):
+        await super()._change(node, edit)
+        return True
+
+
+def test_an_entry_found_in_the_cache_is_confirmed():
+    """Too rare to come up among the first seeds: the Lease is deleted between an abandoned bind and its retry."""
+    for seed in RARE_SEEDS:
+        World(seed).run()
+        with pytest.raises(Broken, match=SAFETY):
+            with_store(TrustsItsCache)(None)(seed).run()
+
+
+def without(lease, *fields):
+    return {**lease, "metadata": {key: value for key, value in lease["metadata"].items() if key not in fields}}
+
+
+def altering(method, change, world=World):
+    class Altered(world):
+        def perform(self, cache, called, *arguments):
+            return super().perform(cache, called, *(change(*arguments) if called == method else arguments))
+
+    return lambda monkeypatch: Altered
+
+
+class CachedProof(UnlockedStore):
+    async def read_pod(self, namespace, name, uid):
+        return self.cache.pods.get(uid)
+
+
+class CachedRebuild(UnlockedStore):
+    async def _list_bound_pods(self, node):
+        return tuple(pod.occupant() for pod in self.cache.bound.get(node, {}).values())
+
+
+class NoClaims(UnlockedStore):
+    async def _compare_and_swap(self, node, claim, edit, may_have_existed):
+        edit(())
+
+
+class KeyedByUid(UnlockedStore):
+    async def remove_entries(self, node, dead):
+        uids = {entry.uid for entry in dead}
+        await self._change(node, lambda entries: tuple(entry for entry in entries if entry.uid not in uids))
+
+
+def with_store(store_class):
+    return lambda monkeypatch: type("Altered", (World,), {"store_class": store_class})
+
+
+def patching(owner, name, replacement):
+    def apply(monkeypatch):
+        monkeypatch.setattr(owner, name, replacement)
+        return World
+
+    return apply
+
+
+async def release_by_the_clock(store, node, entries, overdue=()):
+    """Drop an overdue entry whose pod is not bound, without bumping the pod's version first."""
+    await release.release(store, node, entries)
+    for entry in overdue:
+        pod = await store.read_pod(entry.namespace, entry.name, entry.uid)
+        await store.remove_entries(node, [entry] if pod and not pod.node else [])
+
+
+async def release_without_bump(store, node, entries, overdue=()):
+    await release.release(store, node, entries)
+
+
+async def remove_nothing(*_):
+    pass
+
+
+SAFETY, LIVENESS = "shared|oversold", "stranded|takes no pod"
+RULES = {
+    "a bind claims first": (with_store(NoClaims), SAFETY),
+    "a claim is written by compare-and-swap": (
+        altering("replace_lease", lambda lease: [without(lease, "resourceVersion")]),
+        SAFETY,
+    ),
+    "a write carries the Lease's UID": (altering("replace_lease", lambda lease: [without(lease, "uid")]), SAFETY),
+    "a Binding holds for the claimed version": (
+        altering("bind", lambda pod, *rest: [pod._replace(version=""), *rest]),
+        SAFETY,
+    ),
+    "a Lease is deleted with preconditions": (
+        altering("delete_lease", lambda name, *_: [name, "", ""], Retiring),
+        SAFETY,
+    ),
+    "an entry is keyed by UID and version": (with_store(KeyedByUid), SAFETY),
+    "pods in the watch are occupants too": (
+        patching(
+            ClusterCache, "node_info", lambda cache, node, entries=(): NodeInfo(cache.inventory(node), tuple(entries))
+        ),
+        SAFETY,
+    ),
+    "proof is a live read": (with_store(CachedProof), SAFETY),
+    "a lost claim is rebuilt from a live read": (with_store(CachedRebuild), SAFETY),
+    "an abandoned entry is not dropped on time alone": (patching(collector, "release", release_by_the_clock), SAFETY),
+    "an abandoned entry is freed by bumping its pod's version": (
+        patching(collector, "release", release_without_bump),
+        LIVENESS,
+    ),
+    "entries are released": (patching(ClaimStore, "remove_entries", remove_nothing), LIVENESS),
+}
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_the_simulation_fails_without_the_rule_that(rule, monkeypatch):
+    take_out, symptom = RULES[rule]
+    world = take_out(monkeypatch)
+    with pytest.raises(Broken, match=symptom):
+        for seed in range(20_000):
+            try:
+                world(seed).run()
+            except Broken as broken:
+                if any(word in str(broken) for word in symptom.split("|")):
+                    raise

@@ -1,0 +1,100 @@
+"""Mutates a new pod, or a StatefulSet's template. The server and the offline commands both use this."""
+
+from typing import Any
+
+from webhook.admission.bypass import check_node
+from webhook.admission.record import MAX_BYTES, undo_edits, write_record
+from webhook.admission.verdict import Verdict
+from webhook.cluster.reader import ClusterReader
+from webhook.domain import keys, schemas
+from webhook.domain.errors import Refusal
+from webhook.domain.objects import labels_of
+from webhook.expanders.chain import Chain
+from webhook.expanders.mutation import PodMutation, Subject
+
+_NOTHING_UNDONE = f"annotation {keys.APPLIED} cannot be read, so nothing was undone"
+
+
+def _run_chain(
+    chain: Chain, reader: ClusterReader, pod: schemas.Pod, namespace: str, workload: schemas.Workload | None = None
+) -> PodMutation:
+    original, first_container, added_labels, broken = undo_edits(pod)
+    labels = labels_of(pod)
+    if workload and keys.INJECT in added_labels and keys.INJECT in labels_of(workload):
+        # Berth copied this label from the StatefulSet, so the StatefulSet's current value replaces it.
+        labels = {**labels, keys.INJECT: labels_of(workload)[keys.INJECT]}
+    owners = ((workload or pod).get("metadata") or {}).get("ownerReferences") or []
+    subject = Subject(original, namespace, labels, owners, workload, None if workload else first_container)
+    mutation = chain.run(subject, reader)
+    if broken and mutation.in_scope:
+        mutation.warn(f"annotation {keys.APPLIED} cannot be read, so Berth's earlier edits are treated as the author's")
+    if mutation.edits and (size := write_record(mutation)) > MAX_BYTES:
+        mutation.refusals.append(Refusal("too_large", f"{keys.APPLIED} would take {size} bytes; allowed: {MAX_BYTES}"))
+    return mutation
+
+
+def mutate_pod(chain: Chain, reader: ClusterReader, pod: schemas.Pod, namespace: str) -> Verdict:
+    mutation = _run_chain(chain, reader, pod, namespace)
+    warnings, refusals = mutation.warnings, mutation.refusals
+    if mutation.spec.get("nodeName") and (mutation.placement or mutation.mbps):
+        check_node(reader.cache, chain.config, mutation.pod, warnings, refusals)
+    if refusals:
+        return Verdict.denied(pod, refusals, warnings)
+    return Verdict.patched(pod, mutation.pod, warnings, mutation.edits)
+
+
+def mutate_workload(
+    chain: Chain, reader: ClusterReader, workload: schemas.Workload, namespace: str, stored: schemas.Workload | None
+) -> Verdict:
+    template, before = template_of(workload), template_of(stored or {})
+    if template is None:
+        return Verdict.allowed(workload)
+    if before is not None and (template == before or _as_written(template) == _as_written(before)):
+        # Keep the stored template exactly, since any difference would restart the pods.
+        return Verdict.patched(workload, _with_template(workload, before))
+    mutation = _run_chain(chain, reader, template, namespace, workload)
+    warnings, refusals = mutation.warnings, mutation.refusals
+    if refusals and before is not None:
+        # Do not block an update for an error that the stored template has too.
+        inherited = set(map(str, _run_chain(chain, reader, before, namespace, stored).refusals))
+        warnings += [f"its pods will be refused: {refusal}" for refusal in refusals if str(refusal) in inherited]
+        refusals = [refusal for refusal in refusals if str(refusal) not in inherited]
+        if not refusals:
+            return Verdict.allowed(workload, warnings)
+    if refusals:
+        return Verdict.denied(workload, refusals, warnings)
+    return Verdict.patched(workload, _with_template(workload, mutation.pod), warnings, mutation.edits)
+
+
+def undo_pod(pod: schemas.Pod) -> Verdict:
+    undone = undo_edits(pod)
+    return Verdict.allowed(pod, [_NOTHING_UNDONE]) if undone.broken else Verdict.patched(pod, undone.pod)
+
+
+def undo_workload(workload: schemas.Workload) -> Verdict:
+    if (template := template_of(workload)) is None:
+        return Verdict.allowed(workload)
+    undone = undo_edits(template)
+    if undone.broken:
+        return Verdict.allowed(workload, [_NOTHING_UNDONE])
+    return Verdict.patched(workload, _with_template(workload, undone.pod))
+
+
+def template_of(workload: schemas.Workload) -> schemas.Pod | None:
+    return (workload.get("spec") or {}).get("template")
+
+
+def _with_template(workload: schemas.Workload, template: schemas.Pod) -> schemas.Workload:
+    return {**workload, "spec": {**(workload.get("spec") or {}), "template": template}}
+
+
+def _as_written(template: schemas.Pod) -> Any:
+    return _without_empties(undo_edits(template).pod)
+
+
+def _without_empties(value: Any, depth: int = 6) -> Any:
+    """The API server adds and drops empty parents, so ignore those. Deeper down, `{}` can have a meaning."""
+    if not isinstance(value, dict) or not depth:
+        return value
+    members = ((key, _without_empties(member, depth - 1)) for key, member in value.items())
+    return {key: member for key, member in members if member not in (None, [], {})}

@@ -1,0 +1,107 @@
+"""Removes claim entries that are no longer needed, and rebuilds claims that were deleted.
+
+Timers trigger checks; only a live read justifies a release.
+"""
+
+import asyncio
+from contextlib import suppress
+
+import structlog
+
+from webhook.claims.release import release
+from webhook.claims.store import ClaimStore, DoesNotFit
+from webhook.cluster.errors import ApiError
+from webhook.cluster.pacing import Pacer
+from webhook.cluster.records import Pod
+from webhook.domain.fit import Occupant
+
+log = structlog.get_logger()
+
+GRACE_SECONDS = 2.0  # By then, the watch normally shows the pod of a successful bind.
+OVERDUE_SECONDS = 6.0  # Longer than the scheduler waits for a bind.
+_LONG_MISMATCH_SECONDS, _SLOW_RECHECK_SECONDS = 60.0, 10.0
+_TICK_SECONDS = 0.1
+_WORKERS = 8
+_BATCH = 500
+
+# An entry whose pod the cache does not show on the node. None stands for the claim as a whole.
+Mismatch = Occupant | None
+
+
+class ClaimCollector:
+    def __init__(self, store: ClaimStore) -> None:
+        self._store, self._cache, self._clock = store, store.cache, store.cache.clock
+        self.next_check: dict[str, float] = dict.fromkeys([*self._cache.claims, *self._cache.bound], 0.0)
+        self._first_seen: dict[str, dict[Mismatch, float]] = {}  # By node.
+        self._removed_pods: dict[str, set[str]] = {}  # By node: UIDs that have left the cache since the last check.
+        self._pacer = Pacer()
+        self._cache.on_node_change(self._enqueue)
+        self._cache.on_pod_removed(self._note_removed)
+
+    def _enqueue(self, node: str) -> None:
+        self.next_check[node] = 0.0
+
+    def _note_removed(self, pod: Pod) -> None:
+        for node in self._cache.reserved_nodes.get(pod.uid, ()):
+            self._removed_pods.setdefault(node, set()).add(pod.uid)
+            self._enqueue(node)
+
+    async def run(self) -> None:
+        await self._cache.wait_for_sync()
+        while True:
+            await self._clock.sleep(_TICK_SECONDS)
+            now = self._clock.now()
+            # Workers pop from the end. Nodes that a pod has left go there, ahead of the many checks after a start.
+            due = (node for node, when in self.next_check.items() if when <= now)
+            batch = sorted(due, key=self._removed_pods.__contains__)[-_BATCH:]
+            async with asyncio.TaskGroup() as group:
+                for _ in range(min(_WORKERS, len(batch))):
+                    group.create_task(self._work(batch, until=now + 1), name="collector-worker")
+
+    async def _work(self, nodes: list[str], until: float) -> None:
+        while nodes and self._clock.now() < until:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(OVERDUE_SECONDS):
+                    await self.reconcile(nodes.pop())
+            await self._pacer.yield_if_due()
+
+    async def reconcile(self, node: str) -> None:
+        # 1. Compare the claim with the pods in the cache, and note since when each mismatch has lasted.
+        now = self._clock.now()
+        self.next_check.pop(node, None)
+        before, removed = self._first_seen.pop(node, {}), self._removed_pods.pop(node, ())
+        first_seen = {mismatch: before.get(mismatch, now) for mismatch in self._mismatches(node)}
+        if not first_seen:
+            return
+        # 2. Plan the next check. A running pod whose worker label was removed mismatches for life; check it less often.
+        self._first_seen[node] = first_seen
+        recent = now - max(first_seen.values()) < _LONG_MISMATCH_SECONDS
+        self.next_check[node] = now + (GRACE_SECONDS if recent else _SLOW_RECHECK_SECONDS)
+        # 3. Act on mismatches that have outlasted the grace period, or whose pod was seen to be deleted.
+        due = [
+            mismatch
+            for mismatch, since in first_seen.items()
+            if now - since >= GRACE_SECONDS or (mismatch and mismatch.uid in removed)
+        ]
+        entries = [mismatch for mismatch in due if mismatch]
+        try:
+            if entries:
+                overdue = {entry for entry in entries if now - first_seen[entry] >= OVERDUE_SECONDS}
+                await release(self._store, node, entries, overdue)
+            elif due:
+                claim = self._cache.claims.get(node)
+                await (self._store.delete_empty(claim) if claim and not claim.fault else self._store.rebuild(node))
+        except (ApiError, DoesNotFit) as error:
+            log.warning("claim could not be reconciled", node=node, error=str(error))
+
+    def _mismatches(self, node: str) -> list[Mismatch]:
+        cache = self._cache
+        claim, bound, placement = cache.claims.get(node), cache.bound.get(node, {}), cache.config.placement
+        if claim is None:
+            enforcing = placement.route != "none" and placement.mode == "enforce"
+            return [None] if bound and enforcing else []
+        if claim.fault:
+            return [None] if self._store.may_rebuild(claim) else []
+        if not claim.entries:
+            return [] if node in cache.nodes or bound else [None]
+        return [entry for entry in claim.entries if entry.uid not in bound]

@@ -1,0 +1,41 @@
+"""Reserves room on a node for one version of a pod. The caller then binds exactly that version."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from webhook.claims.allocation import allocation_keys
+from webhook.claims.release import forget_deleted_pods
+from webhook.claims.store import ClaimStore, DoesNotFit
+from webhook.cluster.records import Pod
+from webhook.domain import fit
+from webhook.domain.fit import Occupant, Unschedulable, check_fit
+
+
+class Unbindable(Exception):
+    """The pod can no longer be bound: it is deleted, terminating, finished or bound already."""
+
+
+class Reservation(NamedTuple):
+    """The Binding must have the entry's UID and version as preconditions, and carry the annotations."""
+
+    entry: Occupant
+    annotations: dict[str, str]
+
+
+async def reserve(store: ClaimStore, pod: Pod | None, node: str) -> Reservation:
+    """Raises DoesNotFit, Unbindable or ApiError. `pod` may be stale: the Binding's preconditions catch that."""
+    if pod is None or pod.finished or pod.terminating:
+        raise Unbindable("the pod is gone, or is being deleted")
+    if pod.node:
+        raise Unbindable(f"the pod is already bound to {pod.node}")
+    cache = store.cache
+    demand = pod.enforced_demand(cache.config)
+    if demand.forbidden:
+        raise DoesNotFit(fit.FORBIDDEN)
+    if not demand:
+        return Reservation(pod.occupant(), {})
+    if pod.nominated == node and isinstance(check_fit(cache.node_info(node), demand, [pod.uid]), Unschedulable):
+        with suppress(DoesNotFit):
+            await forget_deleted_pods(store, node)
+    entry = await store.add_entry(pod, node)
+    return Reservation(entry, allocation_keys(cache, pod, node, entry.nic) if entry.mbps else {})

@@ -1,0 +1,148 @@
+"""Reads and writes node claims. Every write is a compare-and-swap; docs/protocol.md explains why that is enough."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import AbstractAsyncContextManager
+from typing import cast
+from weakref import WeakValueDictionary
+
+from webhook.cluster.cache import ClusterCache
+from webhook.cluster.client import ClusterClient
+from webhook.cluster.errors import ApiError
+from webhook.cluster.records import Pod, read_pod
+from webhook.cluster.retry import retry
+from webhook.domain import fit, schemas
+from webhook.domain.claims import Claim, lease_name, read_claim, to_lease
+from webhook.domain.fit import Occupant, Unschedulable, check_fit
+from webhook.domain.objects import Json
+
+MAX_ENTRIES = 512
+
+Entries = tuple[Occupant, ...]
+Edit = Callable[[Entries], Entries]
+
+
+class DoesNotFit(Exception):
+    def __init__(self, unschedulable: Unschedulable) -> None:
+        super().__init__(unschedulable.message)
+
+
+class ClaimStore:
+    def __init__(self, cache: ClusterCache, client: ClusterClient) -> None:
+        self.cache, self.client = cache, client
+        self.counts: Counter[str] = Counter()
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def lock(self, node: str) -> AbstractAsyncContextManager[None]:
+        """Avoids conflicts between this replica's own writes. Safety does not depend on it."""
+        return self._locks.setdefault(node, asyncio.Lock())
+
+    async def read_pod(self, namespace: str, name: str, uid: str) -> Pod | None:
+        """Read a pod live. None if it is gone, or if its name now belongs to a pod with another UID."""
+        obj = await self.client.read_pod(namespace, name)
+        pod = self._record(obj) if obj else None
+        return pod if pod and uid in ("", pod.uid) else None
+
+    async def add_entry(self, pod: Pod, node: str) -> Occupant:
+        """Add this version of the pod to the node's claim, or raise DoesNotFit."""
+        entry = pod.occupant()
+
+        def with_entry(entries: Entries) -> Entries:
+            nonlocal entry
+            answer = check_fit(self.cache.node_info(node, entries), pod.demand, [pod.uid])
+            if isinstance(answer, Unschedulable):
+                raise DoesNotFit(answer)
+            own = [other for other in entries if other.uid == pod.uid]
+            fitting = [nic.id for nic in answer]
+            for other in own:
+                if other.version == pod.version:  # Never change an entry: its Binding may be in flight.
+                    if other.mbps and other.nic not in fitting:
+                        raise DoesNotFit(fit.NO_ROOM)
+                    entry = other
+                    return entries
+            if len(entries) >= MAX_ENTRIES:
+                raise DoesNotFit(fit.CROWDED)
+            reusable = [other.nic for other in own if other.nic in fitting]
+            entry = entry._replace(nic=next(iter(reusable + fitting), ""))
+            return (*entries, entry)
+
+        if not await self._change(node, with_entry):
+            # The entry was in the cache already, so no write confirmed it. Its Lease may have been deleted since.
+            await self._change(node, with_entry, read_first=True)
+        return entry
+
+    async def remove_entries(self, node: str, obsolete: Iterable[Occupant]) -> None:
+        """The caller must have seen `is_obsolete` hold for each entry in a live read. Once true, that stays true."""
+        if gone := set(obsolete):
+            await self._change(node, lambda entries: tuple(entry for entry in entries if entry not in gone))
+            self.counts["released"] += len(gone)
+
+    async def rebuild(self, node: str) -> None:
+        """Write the claim from the node's bound pods, if it is missing, or unreadable and `may_rebuild` allows it."""
+        await self._change(node, lambda entries: entries)
+
+    async def delete_empty(self, claim: Claim) -> None:
+        """Delete an empty claim, unless it has changed since it was read."""
+        try:
+            await self.client.delete_lease(lease_name(claim.node), claim.uid, claim.version)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+        await self._read_claim(claim.node)
+
+    def may_rebuild(self, claim: Claim) -> bool:
+        return not claim.newer and self.cache.config.network.skip_network_state_corruption
+
+    async def _change(self, node: str, edit: Edit, read_first: bool = False) -> bool:
+        """Apply `edit` to the node's claim, and return whether that needed a write."""
+        async with self.lock(node):
+            claim = self.cache.claims.get(node)
+
+            async def attempt(is_retry: bool) -> bool:
+                nonlocal claim
+                if live := read_first or is_retry:
+                    claim = await self._read_claim(node)
+                return await self._compare_and_swap(node, claim, edit, may_have_existed=live)
+
+            def should_retry(error: ApiError) -> bool:
+                self.counts["conflict"] += error.status == 409
+                # A PUT gets 404 if the Lease is deleted while the API server handles it.
+                return error.retryable or (error.status == 404 and claim is not None)
+
+            return await retry(attempt, self.cache.clock, should_retry)
+
+    async def _compare_and_swap(self, node: str, claim: Claim | None, edit: Edit, may_have_existed: bool) -> bool:
+        entries = claim.entries if claim else ()
+        if claim and claim.fault and not self.may_rebuild(claim):
+            raise DoesNotFit(fit.UNREADABLE)
+        entries_lost = bool(claim.fault) if claim else may_have_existed or node in self.cache.deleted_claims
+        if entries_lost:
+            wanted = edit(await self._list_bound_pods(node))
+        elif claim:
+            wanted = edit(entries)
+        else:
+            # A node's first claim adopts the pods that were bound before Berth ran. Every replica has listed those.
+            wanted = edit(tuple(pod.occupant() for pod in self.cache.bound.get(node, {}).values()))
+        if wanted == entries and not (claim and claim.fault):
+            return False
+        cached = self.cache.claims.get(node)
+        write = self.client.replace_lease if claim else self.client.create_lease
+        self.cache.assume_claim(node, cached, read_claim(node, await write(to_lease(node, wanted, claim))))
+        self.counts["rebuilt"] += entries_lost
+        return True
+
+    async def _list_bound_pods(self, node: str) -> Entries:
+        """List live, because the cache may not show a pod whose entry was lost."""
+        pods = map(self._record, await self.client.pods_on(node))
+        return tuple(pod.occupant() for pod in pods if pod.demand)
+
+    async def _read_claim(self, node: str) -> Claim | None:
+        cached = self.cache.claims.get(node)
+        lease = await self.client.read_lease(lease_name(node))
+        claim = read_claim(node, lease) if lease else None
+        self.cache.assume_claim(node, cached, claim)
+        return claim
+
+    def _record(self, obj: Json) -> Pod:
+        return read_pod(cast("schemas.Pod", obj), self.cache.config)

@@ -1,0 +1,39 @@
+"""Print a KubeSchedulerConfiguration that calls Berth."""
+
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from webhook.cli.options import Parser, add_config_options, add_option, config_source, one_of, write
+from webhook.domain import keys
+from webhook.domain.errors import BadInput, quoted
+from webhook.files.documents import to_yaml
+from webhook.scheduling.scheduler_config import scheduler_config
+
+
+def add_arguments(parser: Parser) -> None:
+    add_option(parser, "--url", "The extender's address, such as https://berth.berth-system.svc:8444.", required=True)
+    help_text = "Where the scheduler finds ca.crt, client.crt and client.key."
+    add_option(parser, "--cert-dir", help_text, type=Path, required=True, metavar="DIR")
+    add_option(parser, "--kubeconfig", "The scheduler's own, if it runs outside a pod.", type=Path, metavar="FILE")
+    add_option(parser, "--scheduler-name", "The profile's name. The default depends on the route.", metavar="NAME")
+    add_option(parser, "--route", "Default: placement.route.", **one_of("schedulerName", "resource"))
+    add_config_options(parser)
+
+
+def run(
+    url: str, cert_dir: Path, kubeconfig: Path | None, scheduler_name: str | None, route: str | None, **config: Any
+) -> int:
+    placement = config_source(**config).load().placement
+    chosen = route or placement.route
+    if chosen == "none":
+        raise BadInput("placement.route is none, so no scheduler calls Berth; give --route")
+    try:
+        usable = urlsplit(url).scheme == "https" and urlsplit(url).hostname and urlsplit(url).port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise BadInput(f"--url is {quoted(url)}; allowed: https://HOST:PORT")
+    name = scheduler_name or (keys.DEFAULT_SCHEDULER if chosen == "resource" else placement.scheduler_name)
+    write(to_yaml(scheduler_config(url, cert_dir.absolute(), chosen, name, kubeconfig and kubeconfig.absolute())))
+    return 0

@@ -1,0 +1,216 @@
+"""Berth's in-memory copy of the cluster. Watches and snapshots both fill it through `update` and `delete`."""
+
+import asyncio
+from collections.abc import Callable, Hashable, Iterable, Mapping, Set
+from typing import Any, cast
+
+from webhook.cluster import kinds
+from webhook.cluster.clock import Clock
+from webhook.cluster.kinds import Kind
+from webhook.cluster.records import Node, Pod, pod_uid, read_node, read_pod
+from webhook.config.model import Config
+from webhook.domain import keys, schemas
+from webhook.domain.claims import Claim, node_of, read_claim
+from webhook.domain.datasets import Dataset, read_dataset, read_pvc, read_runtime
+from webhook.domain.fit import NodeInfo, Occupant
+from webhook.domain.inventories import read_report, with_addresses
+from webhook.domain.nics import Inventory, build_inventory
+from webhook.domain.objects import Json, includes, labels_of
+
+_READERS: dict[Kind, Callable[[Json], object]] = {
+    kinds.NODE: read_node,
+    kinds.NIC_REPORT: read_report,
+    kinds.NAMESPACE: labels_of,
+    kinds.DATASET: read_dataset,
+    kinds.PVC: read_pvc,
+    **dict.fromkeys(kinds.RUNTIMES.values(), read_runtime),
+}
+_NO_INVENTORY = Inventory()
+_MAX_DELETED_CLAIMS = 10_000
+
+
+def key_of(kind: Kind, obj: Json) -> Hashable:
+    meta = obj["metadata"]
+    if kind is kinds.POD:
+        return pod_uid(meta)
+    if kind is kinds.LEASE:
+        return node_of(obj)
+    if kind in (kinds.NODE, kinds.NIC_REPORT):
+        return str(meta["name"])
+    return "" if kind is kinds.NAMESPACE else meta.get("namespace") or "default", meta["name"]
+
+
+def _discard(index: dict[str, dict[str, Any]], outer: str, inner: str) -> None:
+    members = index.get(outer, {})
+    members.pop(inner, None)
+    if not members:
+        index.pop(outer, None)
+
+
+class ClusterCache:
+    """Only this class writes its tables. Other code reads them, subscribes to changes, or calls a method."""
+
+    def __init__(self, config: Config, clock: Clock | None = None) -> None:
+        self.clock = clock or Clock()
+        self._config = config
+        self._tables: dict[Kind, dict[Any, Any]] = {kind: {} for kind in (*kinds.WATCHED, *kinds.LOOKED_UP)}
+        self._synced = {kind: asyncio.Event() for kind in kinds.WATCHED}
+        self._datasets_by_id: dict[tuple[str, str], Dataset] = {}
+        self._bound: dict[str, dict[str, Pod]] = {}
+        self._pending: dict[str, Pod] = {}
+        self._reserved_nodes: dict[str, dict[str, None]] = {}
+        self._deleted_claims: dict[str, None] = {}
+        self._node_listeners: list[Callable[[str], None]] = []
+        self._pod_listeners: list[Callable[[Pod], None]] = []
+
+        self.pods: Mapping[str, Pod] = self._tables[kinds.POD]  # By UID. Only those that Berth tracks.
+        self.nodes: Mapping[str, Node] = self._tables[kinds.NODE]
+        self.claims: Mapping[str, Claim] = self._tables[kinds.LEASE]  # By node.
+        self.nic_reports: Mapping[str, Inventory] = self._tables[kinds.NIC_REPORT]  # By node.
+        self.datasets_by_id: Mapping[tuple[str, str], Dataset] = self._datasets_by_id  # By namespace and id.
+        self.bound: Mapping[str, Mapping[str, Pod]] = self._bound  # Workers and bandwidth pods by node, then UID.
+        self.pending: Mapping[str, Pod] = self._pending  # Workers and bandwidth pods with no node, by UID.
+        self.reserved_nodes: Mapping[str, Mapping[str, None]] = self._reserved_nodes  # Where a UID has claim entries.
+        self.deleted_claims: Set[str] = self._deleted_claims.keys()  # Nodes whose claim was seen and then deleted.
+
+    # Reading
+
+    @property
+    def config(self) -> Config:
+        return self._config
+
+    @property
+    def synced(self) -> bool:
+        return all(event.is_set() for event in self._synced.values())
+
+    async def wait_for_sync(self, *only: Kind) -> None:
+        """Wait until these kinds, or by default all watched kinds, have been listed once."""
+        for kind in only or kinds.WATCHED:
+            await self._synced[kind].wait()
+
+    def records(self, kind: Kind) -> Mapping[Any, Any]:
+        """All records of one kind, by `key_of`."""
+        return self._tables[kind]
+
+    def inventory(self, name: str) -> Inventory:
+        """A node's NICs: from Katalyst's report, or else the node's annotation, or else the config."""
+        node, report = self.nodes.get(name), self.nic_reports.get(name)
+        if report:
+            return with_addresses(report, node.interfaces) if node and node.interfaces else report
+        if node is None:
+            return _NO_INVENTORY
+        network = self._config.network
+        if node.fault:
+            return node.fault
+        if node.interfaces is not None:
+            return build_inventory(node.interfaces, network.rates, keys.NICS)
+        for default in network.inventories:
+            if includes(node.labels, default.node_labels):
+                return build_inventory(default.interfaces, network.rates, "config")
+        return _NO_INVENTORY
+
+    def node_info(self, node: str, entries: Iterable[Occupant] | None = None) -> NodeInfo:
+        """The node with the pods bound to it and the entries of its claim. `entries` replaces the cached ones."""
+        claim = self.claims.get(node)
+        unreadable = entries is None and claim is not None and bool(claim.fault)
+        if entries is None:
+            entries = claim.entries if claim else ()
+        bound = (pod.occupant() for pod in self.bound.get(node, {}).values())
+        return NodeInfo(self.inventory(node), (*entries, *bound), unreadable)
+
+    def to_record(self, kind: Kind, obj: Json) -> Any:
+        """The part of an object that the cache would keep, or None if it keeps nothing. Raises BadInput."""
+        if kind is kinds.POD:
+            pod = read_pod(cast("schemas.Pod", obj), self._config)
+            return pod if pod.tracked else None
+        if kind is kinds.LEASE:
+            node = node_of(obj)
+            return None if node is None else read_claim(node, obj)
+        return _READERS[kind](obj)
+
+    # Subscribing
+
+    def on_node_change(self, listener: Callable[[str], None]) -> None:
+        """Call `listener` with a node's name whenever its `node_info` may have changed."""
+        self._node_listeners.append(listener)
+
+    def on_pod_removed(self, listener: Callable[[Pod], None]) -> None:
+        self._pod_listeners.append(listener)
+
+    # Changing
+
+    def update(self, kind: Kind, obj: Json) -> None:
+        self._set(kind, key_of(kind, obj), self.to_record(kind, obj))
+
+    def delete(self, kind: Kind, key: Hashable) -> None:
+        self._set(kind, key, None)
+
+    def apply_event(self, kind: Kind, obj: Json, deleted: bool) -> None:
+        self._set(kind, key_of(kind, obj), None if deleted else self.to_record(kind, obj))
+
+    def assume_claim(self, node: str, previous: Claim | None, claim: Claim | None) -> None:
+        """Store a claim that was just read or written, unless a watch event has replaced `previous` since."""
+        if self.claims.get(node) is previous:
+            self._set(kinds.LEASE, node, claim)
+
+    def mark_synced(self, *listed: Kind) -> None:
+        for kind in listed:
+            self._synced[kind].set()
+
+    def reconfigure(self, config: Config) -> None:
+        self._config = config
+        for node in self.nodes:
+            self._node_changed(node)
+
+    def _set(self, kind: Kind, key: Any, record: Any) -> None:
+        table = self._tables[kind]
+        old = table.get(key)
+        if old == record:
+            return
+        if record is None:
+            del table[key]
+        else:
+            table[key] = record
+        if kind is kinds.POD:
+            self._index_pod(old, record)
+        elif kind is kinds.DATASET:
+            self._index_dataset(old, record)
+        elif kind is kinds.LEASE:
+            self._index_claim(key, old, record)
+        elif kind in (kinds.NODE, kinds.NIC_REPORT):
+            self._node_changed(key)
+
+    def _index_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if old:
+            self._pending.pop(old.uid, None)
+            _discard(self._bound, old.node, old.uid)
+        if new and new.demand:
+            (self._bound.setdefault(new.node, {}) if new.node else self._pending)[new.uid] = new
+        for node in {pod.node for pod in (old, new) if pod and pod.node}:
+            self._node_changed(node)
+        if old and not new:
+            for listener in self._pod_listeners:
+                listener(old)
+
+    def _index_dataset(self, old: Dataset | None, new: Dataset | None) -> None:
+        if old:
+            self._datasets_by_id.pop((old.namespace, old.id), None)
+        if new:
+            self._datasets_by_id[new.namespace, new.id] = new
+
+    def _index_claim(self, node: str, old: Claim | None, new: Claim | None) -> None:
+        for entry in old.entries if old else ():
+            _discard(self._reserved_nodes, entry.uid, node)
+        for entry in new.entries if new else ():
+            self._reserved_nodes.setdefault(entry.uid, {})[node] = None
+        self._deleted_claims.pop(node, None)
+        if new is None:
+            # Remember this even if the Node is deleted too: pods that the watch has not shown yet may be bound to it.
+            self._deleted_claims[node] = None
+            if len(self._deleted_claims) > _MAX_DELETED_CLAIMS:
+                del self._deleted_claims[next(iter(self._deleted_claims))]
+        self._node_changed(node)
+
+    def _node_changed(self, node: str) -> None:
+        for listener in self._node_listeners:
+            listener(node)

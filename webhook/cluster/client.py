@@ -1,0 +1,101 @@
+"""The uncached reads and conditional writes that the claim protocol needs, and how they map to the API server."""
+
+import asyncio
+import secrets
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Protocol
+
+from webhook.cluster.kinds import EVENT, LEASE, POD, UNFINISHED
+from webhook.domain import keys
+from webhook.domain.fit import Occupant
+from webhook.domain.objects import Json
+
+if TYPE_CHECKING:
+    from webhook.cluster.api import Api
+
+
+class ClusterClient(Protocol):
+    """Reads never come from a cache. Failures are ApiErrors."""
+
+    async def read_pod(self, namespace: str, name: str) -> Json | None: ...
+
+    async def pods_on(self, node: str) -> list[Json]: ...
+
+    async def bind(self, pod: Occupant, node: str, annotations: dict[str, str]) -> None:
+        """Bind the pod, if it is still at this UID and version."""
+
+    async def bump_version(self, pod: Occupant) -> Json:
+        """Give the pod a new resourceVersion by writing an annotation, if it is still at this UID and version."""
+
+    async def read_lease(self, name: str) -> Json | None: ...
+
+    async def create_lease(self, lease: Json) -> Json: ...
+
+    async def replace_lease(self, lease: Json) -> Json: ...
+
+    async def delete_lease(self, name: str, uid: str, version: str) -> None: ...
+
+    async def record_event(self, namespace: str, name: str, uid: str, reason: str, message: str) -> None:
+        """Create a warning Event for a pod."""
+
+
+class LiveClient:
+    def __init__(self, api: "Api", namespace: str) -> None:
+        self._api, self._namespace = api, namespace
+        self._listing = asyncio.Lock()
+
+    async def read_pod(self, namespace: str, name: str) -> Json | None:
+        return await self._api.find(POD.path(namespace, name))
+
+    async def pods_on(self, node: str) -> list[Json]:
+        value = node.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
+        async with self._listing:  # One at a time: an older API server reads every pod from etcd for this.
+            return await self._api.items(POD.path(), {"fieldSelector": f"spec.nodeName={value},{UNFINISHED}"})
+
+    async def bind(self, pod: Occupant, node: str, annotations: dict[str, str]) -> None:
+        binding = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {
+                "name": pod.name,
+                "uid": pod.uid,
+                "resourceVersion": pod.version,
+                "annotations": annotations,
+            },
+            "target": {"kind": "Node", "name": node},
+        }
+        await self._api.call("POST", POD.path(pod.namespace, pod.name) + "/binding", binding)
+
+    async def bump_version(self, pod: Occupant) -> Json:
+        # pods/status skips the webhooks on pods, and gives no right to edit a spec.
+        annotations = {keys.TOUCHED: secrets.token_hex(6)}
+        patch = {"metadata": {"uid": pod.uid, "resourceVersion": pod.version, "annotations": annotations}}
+        return await self._api.call("PATCH", POD.path(pod.namespace, pod.name) + "/status", patch)
+
+    async def read_lease(self, name: str) -> Json | None:
+        return await self._api.find(LEASE.path(self._namespace, name))
+
+    async def create_lease(self, lease: Json) -> Json:
+        return await self._api.call("POST", LEASE.path(self._namespace), lease)
+
+    async def replace_lease(self, lease: Json) -> Json:
+        return await self._api.call("PUT", LEASE.path(self._namespace, lease["metadata"]["name"]), lease)
+
+    async def delete_lease(self, name: str, uid: str, version: str) -> None:
+        options = {"preconditions": {"uid": uid, "resourceVersion": version}}
+        await self._api.call("DELETE", LEASE.path(self._namespace, name), options)
+
+    async def record_event(self, namespace: str, name: str, uid: str, reason: str, message: str) -> None:
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        event = {
+            "metadata": {"generateName": "berth-"},
+            "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid},
+            "type": "Warning",
+            "reason": reason,
+            "message": message[:1000],
+            "source": {"component": "berth"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        await self._api.call("POST", EVENT.path(namespace), event)

@@ -1,0 +1,27 @@
+"""Writes warning Events for pods in the background, slowly enough not to add load to a struggling API server."""
+
+from collections import deque
+from contextlib import suppress
+
+from webhook.cluster.client import ClusterClient
+from webhook.cluster.clock import Clock
+from webhook.cluster.errors import ApiError
+
+_MAX_QUEUED = 256
+_INTERVAL_SECONDS = 0.1
+
+
+class EventRecorder:
+    def __init__(self, client: ClusterClient, clock: Clock) -> None:
+        self._client, self._clock = client, clock
+        self._queue: deque[tuple[str, str, str, str, str]] = deque(maxlen=_MAX_QUEUED)
+
+    def record(self, namespace: str, name: str, uid: str, reason: str, message: str) -> None:
+        self._queue.append((namespace, name, uid, reason, message))
+
+    async def run(self) -> None:
+        while True:
+            await self._clock.sleep(_INTERVAL_SECONDS)
+            if self._queue:
+                with suppress(ApiError):
+                    await self._client.record_event(*self._queue.popleft())

@@ -1,0 +1,153 @@
+"""Precomputed answers of `check_fit` for every node, so that filter costs one dictionary look-up for each node.
+
+A property test checks that the index and `check_fit` agree.
+"""
+
+from collections.abc import Sequence
+from itertools import filterfalse
+from typing import NamedTuple
+
+from webhook.cluster.cache import ClusterCache
+from webhook.domain import fit
+from webhook.domain.datasets import Placement
+from webhook.domain.fit import Demand, NodeInfo, Unschedulable, check_fit
+from webhook.domain.nics import ANYWHERE, HOST_ONLY, NOT_HOST
+
+_RESTRICTIONS = (ANYWHERE, HOST_ONLY, NOT_HOST)
+_NO_NICS = 0, -1
+
+
+class FilterResult(NamedTuple):
+    """The nodes that pass, and the reason for each other node. Preemption cannot help on `unresolvable` ones."""
+
+    passed: list[str]
+    failed: dict[str, str]
+    unresolvable: dict[str, str]
+
+    def add(self, node: str, answer: object) -> None:
+        """Record an answer of `check_fit`."""
+        if isinstance(answer, Unschedulable):
+            (self.unresolvable if answer.unresolvable else self.failed)[node] = answer.reason
+        else:
+            self.passed.append(node)
+
+    def replace(self, node: str, answer: object) -> None:
+        if self.failed.pop(node, None) is None and self.unresolvable.pop(node, None) is None:
+            self.passed.remove(node)
+        self.add(node, answer)
+
+
+def _restriction(demand: Demand) -> str:
+    return demand.namespace_type if demand.namespace_type in _RESTRICTIONS else ANYWHERE
+
+
+def _set_reason(reasons: dict[str, str], node: str, unschedulable: Unschedulable | None) -> bool:
+    """Returns True if the node had a reason and now has none."""
+    if unschedulable:
+        reasons[node] = unschedulable.reason
+        return False
+    return reasons.pop(node, None) is not None
+
+
+class NodeIndex:
+    def __init__(self, cache: ClusterCache) -> None:
+        self._cache = cache
+        self._stale = {*cache.nodes, *cache.bound, *cache.claims, *cache.nic_reports}
+        self._gained_room: dict[str, float] = {}
+        self._conflicts: dict[Placement | None, dict[str, str]] = {placement: {} for placement in (*Placement, None)}
+        self._unreadable: dict[str, str] = {}
+        self._nic_faults: dict[str, str] = {}
+        # By restriction, then node: the largest free Mbps of one NIC, and the largest allocatable Mbps of one NIC.
+        self._room: dict[str, dict[str, tuple[int, int]]] = {restriction: {} for restriction in _RESTRICTIONS}
+        cache.on_node_change(self._stale.add)
+
+    def refresh(self, limit: int | None = None) -> bool:
+        """Recompute the nodes that changed in the cache, up to `limit` of them. Returns whether any are left."""
+        for _ in range(min(len(self._stale), limit or len(self._stale))):
+            node = self._stale.pop()
+            if self._update(node, self._cache.node_info(node)) and node in self._cache.nodes:
+                self._gained_room[node] = self._cache.clock.now()
+        return bool(self._stale)
+
+    def take_nodes_that_gained_room(self) -> dict[str, float]:
+        """The nodes that have gained room since the last call, each with the time at which that was noticed."""
+        nodes, self._gained_room = self._gained_room, {}
+        return nodes
+
+    def _update(self, node: str, info: NodeInfo) -> bool:
+        """Returns whether the node has gained room."""
+        gained = _set_reason(self._unreadable, node, fit.UNREADABLE if info.unreadable else None)
+        for placement in Placement:
+            gained |= _set_reason(self._conflicts[placement], node, info.placement_conflict(placement))
+        fault = info.nic_fault()
+        _set_reason(self._nic_faults, node, None if fault is fit.NO_INVENTORY else fault)
+        free = {} if fault else info.free()
+        for restriction in _RESTRICTIONS:
+            had, _ = self._room[restriction].pop(node, _NO_NICS)
+            if not fault:
+                nics = [nic for nic in info.inventory.nics if nic.suits(restriction)]
+                has = max((free[nic.id] for nic in nics), default=0)
+                self._room[restriction][node] = has, max((nic.allocatable for nic in nics), default=0)
+                gained |= has > had
+        return gained
+
+    def filter(self, demand: Demand, uid: str, nodes: Sequence[str]) -> FilterResult:
+        if not demand:
+            return FilterResult(list(nodes), {}, {})
+        if demand.forbidden:
+            return FilterResult([], {}, dict.fromkeys(nodes, fit.FORBIDDEN.reason))
+        self.refresh()
+        result = self._filter_by_bandwidth(demand, nodes) if demand.mbps else self._filter_by_placement(demand, nodes)
+        if self._unreadable:
+            for node in self._unreadable.keys() & nodes:
+                result.replace(node, fit.UNREADABLE)
+        # The index counts the pod's own claim entries, which must not block it.
+        pod = self._cache.pods.get(uid)
+        for node in {*self._cache.reserved_nodes.get(uid, ()), pod.node if pod else ""} - {""}:
+            if node in nodes:
+                result.replace(node, check_fit(self._cache.node_info(node), demand, [uid]))
+        return result
+
+    def _filter_by_placement(self, demand: Demand, nodes: Sequence[str]) -> FilterResult:
+        conflicts = self._conflicts[demand.placement]
+        passed = list(filterfalse(conflicts.__contains__, nodes))
+        # Two common cases need no second pass: anti-affinity has removed every conflicting node, or none of them.
+        # Skipping it gives a third more filter calls a second.
+        if len(passed) == len(nodes):
+            return FilterResult(passed, {}, {})
+        if len(passed) + len(conflicts) == len(nodes):
+            return FilterResult(passed, conflicts.copy(), {})
+        return FilterResult(passed, {node: conflicts[node] for node in nodes if node in conflicts}, {})
+
+    def _filter_by_bandwidth(self, demand: Demand, nodes: Sequence[str]) -> FilterResult:
+        passed, failed, unresolvable = result = FilterResult([], {}, {})
+        mbps, no_room = demand.mbps, fit.NO_ROOM.reason
+        room = self._room[_restriction(demand)]
+        for node in nodes:
+            free, largest = room.get(node, _NO_NICS)
+            if free >= mbps:
+                passed.append(node)
+            elif largest >= mbps:
+                failed[node] = no_room
+            elif largest < 0:
+                unresolvable[node] = self._nic_faults.get(node, fit.NO_INVENTORY.reason)
+            else:
+                unresolvable[node] = fit.TOO_SMALL.reason
+        if demand.placement:
+            fitting, held, _ = self._filter_by_placement(demand, [*passed, *failed])
+            return FilterResult([node for node in fitting if node not in failed], failed | held, unresolvable)
+        return result
+
+    def score(self, demand: Demand, nodes: Sequence[str]) -> list[int]:
+        """0 to 10, by the share of a NIC that would stay free. A NIC of the pod's preferred type counts for more."""
+        self.refresh()
+        room = self._room[_restriction(demand)]
+        has_preference = demand.namespace_type.endswith("_preferred")
+        preferred = self._room.get(demand.namespace_type.removesuffix("_preferred"), {})
+        scores = []
+        for node in nodes:
+            free, largest = room.get(node, _NO_NICS)
+            share = max(free - demand.mbps, 0) / max(largest, 1)
+            fits_preferred = preferred.get(node, _NO_NICS)[0] >= demand.mbps
+            scores.append(round(4 * share) + 6 * fits_preferred if has_preference else round(10 * share))
+        return scores

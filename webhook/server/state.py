@@ -1,0 +1,108 @@
+"""The parts of a running server, wired together."""
+
+from functools import partial
+
+import orjson
+import structlog
+
+from webhook.admission.decoding import decode_review
+from webhook.admission.review import PodRequest, decide, read_review, reply
+from webhook.claims.collector import ClaimCollector
+from webhook.claims.store import ClaimStore
+from webhook.cluster import kinds
+from webhook.cluster.api import Api
+from webhook.cluster.cache import ClusterCache
+from webhook.cluster.client import LiveClient
+from webhook.cluster.events import EventRecorder
+from webhook.cluster.lookups import Lookups
+from webhook.cluster.memory import InMemoryClient
+from webhook.cluster.reader import ClusterReader
+from webhook.cluster.records import reads_pods_alike
+from webhook.cluster.snapshot import load_snapshot
+from webhook.cluster.watch import Watch
+from webhook.domain.objects import Json
+from webhook.expanders.chain import Chain
+from webhook.files.objects import read_objects
+from webhook.pki.identity import Identity
+from webhook.scheduling.extender import Extender
+from webhook.server.metrics import RequestMetrics
+from webhook.server.monitor import Monitor
+from webhook.server.options import Options
+from webhook.server.reloading import ConfigFile
+from webhook.server.tasks import Tasks
+
+log = structlog.get_logger()
+
+_AUDIT_SECONDS = 15
+
+
+class ServerState:
+    def __init__(self, options: Options, api: Api | None) -> None:
+        self._config = ConfigFile(options.source)
+        self.chain = self._config.first
+        self.cache = cache = ClusterCache(self.chain.config)
+        self.tasks = Tasks()
+        self.identity = Identity()
+        self.metrics = RequestMetrics()
+        self.monitor = Monitor(cache)
+        self.listening = self.draining = False
+        self.watches = [
+            Watch(api, cache, kind, options.namespace if kind is kinds.LEASE else None) for kind in kinds.WATCHED if api
+        ]
+        self._lookups = Lookups(api, cache) if api else None
+        client = LiveClient(api, options.namespace) if api else self._load_snapshot(options.objects)
+        self.claims = ClaimStore(cache, client)
+        self._collector = ClaimCollector(self.claims)
+        self._events = EventRecorder(client, cache.clock)
+        self.extender = Extender(self.claims, self._events)
+
+    def _load_snapshot(self, paths: list[str]) -> InMemoryClient:
+        client = InMemoryClient(self.cache.apply_event)
+        for kind, obj in load_snapshot(self.cache, read_objects(paths, log.warning)):
+            if kind is kinds.POD:
+                client.save_pod(obj)
+            elif kind is kinds.LEASE:
+                client.save_lease(obj)
+        return client
+
+    def start_tasks(self) -> None:
+        repeat = self.tasks.repeat
+        for watch in self.watches:
+            repeat(f"watch {watch.kind.plural}", watch.run)
+        repeat("collector", self._collector.run)
+        repeat("requeuer", self.extender.requeuer.run)
+        repeat("events", self._events.run)
+        repeat("audit", self.monitor.audit, _AUDIT_SECONDS)
+        if self._config.can_change:
+            repeat("config", partial(self._config.reload, self._use_chain), 1)
+
+    @property
+    def ready(self) -> bool:
+        return self.cache.synced and self.listening and not self.draining
+
+    def _use_chain(self, chain: Chain) -> None:
+        previous, self.chain = self.chain, chain
+        self.cache.reconfigure(chain.config)
+        self.extender.requeuer.recheck_all_nodes()
+        for watch in self.watches:
+            if watch.kind is kinds.POD and not reads_pods_alike(previous.config, chain.config):
+                watch.relist()
+        log.info("config reloaded")
+
+    def decode_review(self, data: bytes | bytearray) -> object:
+        """Plug-ins are promised the whole pod."""
+        return orjson.loads(data) if self.chain.config.qos.expanders else decode_review(data)
+
+    async def mutate(self, review: object) -> tuple[Json, str]:
+        uid, request = read_review(review)
+        work = partial(decide, self.chain, request)  # The request keeps this chain, even if the config is reloaded.
+        verdict = await self._lookups.run_with_lookups(work) if self._lookups else work(ClusterReader(self.cache))
+        if verdict.refusals or verdict.observed:
+            codes = [refusal.code for refusal in verdict.refusals]
+            for code in codes:
+                self.metrics.refusals.labels(code).inc()
+            meta = request.obj.get("metadata") or {}
+            name = str(meta.get("name") or meta.get("generateName"))[:253]
+            kind = "pod" if isinstance(request, PodRequest) else "statefulset"
+            log.info(verdict.outcome, kind=kind, namespace=request.namespace, name=name, codes=codes)
+        return reply(uid, verdict), verdict.outcome

@@ -1,0 +1,61 @@
+"""Prometheus metrics that are read from the server's state at each scrape."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from webhook import __version__
+from webhook.reports.audit import ADVICE
+from webhook.server.state import ServerState
+
+
+def _counter(name: str, help_text: str, value: float) -> Metric:
+    return CounterMetricFamily(f"berth_{name}", help_text, value=value)
+
+
+def _gauge(name: str, help_text: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"berth_{name}", help_text, value=value)
+
+
+def _gauges(name: str, help_text: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"berth_{name}", help_text, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
+
+
+class StateCollector(Collector):
+    def __init__(self, server: ServerState) -> None:
+        self._server = server
+
+    def collect(self) -> Iterator[Metric]:
+        server = self._server
+        cache, counts, now = server.cache, server.claims.counts, server.cache.clock.now()
+        yield _counter("claim_conflicts", "Writes to a claim that lost a race.", counts["conflict"])
+        yield _counter("claim_releases", "Claim entries removed.", counts["released"])
+        yield _counter("claim_rebuilds", "Claims rebuilt from bound pods.", counts["rebuilt"])
+        yield _counter("wakes", "Pods requeued because room appeared.", server.extender.requeuer.requeued)
+        yield _counter("task_crashes", "Background tasks that failed unexpectedly.", server.tasks.crashes.total())
+        yield _counter("relists", "Complete listings made for the cache.", sum(w.lists for w in server.watches))
+        yield _gauges("build_info", "Always 1.", "version", {__version__: 1})
+        yield _gauge("ready", "1 while synced and not shutting down.", server.ready)
+        yield _gauge("tasks", "Tasks on the event loop.", len(asyncio.all_tasks()))
+        valid = "config" not in server.tasks.errors
+        yield _gauge("config_valid", "0 if the config file's last change was rejected.", valid)
+        ages = {watch.kind.plural: now - watch.last_contact for watch in server.watches}
+        yield _gauges("cache_age_seconds", "Time since the last response from the API server.", "resource", ages)
+        sizes = {"pods": len(cache.pods), "nodes": len(cache.nodes), "claims": len(cache.claims)}
+        yield _gauges("cache_objects", "Records in the cache.", "resource", sizes)
+        yield _gauge("claim_entries", "Entries in all claims.", sum(len(c.entries) for c in cache.claims.values()))
+        expiry = {name: when.timestamp() for name, when in server.identity.expiry.items()}
+        yield _gauges("certificate_expiry_timestamp_seconds", "When each certificate expires.", "certificate", expiry)
+        found = Counter(finding.kind for finding in server.monitor.findings)
+        yield _gauges("audit_findings", "Findings of the last audit.", "kind", {kind: found[kind] for kind in ADVICE})
+        refused = sum(pod.refused for pod in cache.pending.values())
+        yield _gauge("pods_refused", "Pending pods that only Berth rejected. Autoscalers do not see them.", refused)
+        yield _gauge("pods_waiting", "Workers and bandwidth pods that have no node.", len(cache.pending))
+        behind = server.monitor.scheduler_versions_behind
+        yield _gauge("scheduler_minor_versions_behind", "How far the scheduler is behind the cluster.", behind)
