@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import command, filtering, reviews, scale, scheduling
+from benchmarks import bindings, command, filtering, reviews, scale, scheduling
 from benchmarks.publish import publish, table
 from tests.harness.berth import generate_certs
 
@@ -12,6 +12,7 @@ PARTS = {
     "reviews": reviews.measure,
     "filter": filtering.measure,
     "scheduling": scheduling.measure,
+    "bindings": bindings.measure,
     "scale": scale.measure,
     "command": command.measure,
 }

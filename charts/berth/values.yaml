@@ -8,6 +8,9 @@ imagePullSecrets: []
 # Berth's config file (docs/config.md). The webhook's match conditions and the scheduler follow from it.
 config: {}
 
+# While changing config.placement.route: the route that pending pods still wait on. See docs/operating.md.
+previousRoute: ""
+
 replicas: 2
 # How long a replica keeps serving after SIGTERM, while it is taken out of the Service.
 drainSeconds: 10
@@ -28,6 +31,8 @@ service:
 webhook:
   annotations: {}
   timeoutSeconds: 5
+  # For the Binding webhook. With Fail, no pod in a covered namespace is bound while Berth is down.
+  bindingFailurePolicy: Ignore
   # Besides Berth's own namespace and kube-system.
   excludedNamespaces: []
 

@@ -39,6 +39,7 @@ MATCHES = [
 SETTINGS = [
     ("placement", "namespaces", ["batch"]),
     ("placement", "observeNamespaces", ["batch"]),
+    ("placement", "route", "binding"),
     ("locality", "enabled", False),
     ("qos", "levelSelectors", {"reclaimed_cores": {"example.com/tier": "batch"}}),
     ("qos", "enhancementAliases", {"memory": ["example.com/mem"]}),
@@ -55,6 +56,7 @@ LABELS = [
     {o.DATASET: "plain-data"}, {o.PLACEMENT: "Shared"}, {o.DATASET: "x", o.PLACEMENT: "Shared"}, {INJECT: "true"},
     {INJECT: "false"}, {"fuse.serverful.fluid.io/inject": "true"}, {"opni.io/service": "drain"}, {"opni.io/service": "new"},
     {"app": "opensearch", "role": "kibana"}, {"app": "opensearch", "role": "data"}, {"app": "web"}, {"role": "kibana"},
+    {"berth.dev/claim": "pending"}, {"berth.dev/claim": "granted"},
 ]  # fmt: skip
 ANNOTATIONS = [
     (o.LEVEL, "system_cores"), (o.LEVEL, "typo"), (o.K + "cpu_enhancement", "typo"), (o.K + "net_class_id", "7"),
@@ -154,6 +156,7 @@ def missed(bare_site):
         dice = random.Random(seed)
         config = random_config(dice)
         hooks = render({"config": config})["MutatingWebhookConfiguration", "berth"]["webhooks"]
+        hooks = [hook for hook in hooks if hook["clientConfig"]["service"]["path"] == "/mutate"]
         for hook in hooks:
             hook["clientConfig"] = {"url": f"{url}/sent", "caBundle": base64.b64encode(ca).decode()}
             hook["matchConditions"][0]["expression"] = alter(hook["matchConditions"][0]["expression"])

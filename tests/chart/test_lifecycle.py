@@ -11,7 +11,6 @@ from contextlib import contextmanager
 import pytest
 import yaml
 
-from tests.chart.conftest import NAMESPACE
 from tests.harness import objects as o
 from tests.harness.checker import annotation, node_of
 from tests.harness.kubelet import project
@@ -19,6 +18,7 @@ from tests.harness.offline import affinity
 from tests.harness.plane import WEBHOOKS, Failure
 from tests.harness.processes import until
 from tests.harness.rig import is_mutating
+from tests.harness.site import NAMESPACE
 
 QUICK = {"drainSeconds": 3}
 SMALL = {**QUICK, "replicas": 1, "scheduler": {"replicas": 1}}

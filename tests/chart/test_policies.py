@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.chart.conftest import CHART, NAMESPACE
 from tests.harness import objects as o
 from tests.harness.offline import admit
 from tests.harness.plane import Failure, address
 from tests.harness.processes import until
+from tests.harness.site import CHART, NAMESPACE
 
 CONFIG = {
     "placement": {"observeNamespaces": ["watched"]},
@@ -46,7 +46,7 @@ CREATIONS = [
     ("optional", o.pod(namespace="infra", annotations={o.LEVEL: "system_cores"})),
     ("optional", o.pod(annotations={o.Q + "nic_name": "forged"})),
     ("optional", o.pod(annotations={"example.com/mem": "{}"})),
-    ("optional", o.pod(initContainers=[o.container("init", 5)])),
+    ("required", o.pod(initContainers=[o.container("init", 5)])),
     ("optional", o.application()),
     ("optional", o.pod(labels={"berth.dev/inject": "true"})),
     ("optional", {**o.statefulset(o.pod()), "metadata": o.meta("app", "default", {"berth.dev/inject": "true"})}),

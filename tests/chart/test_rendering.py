@@ -7,10 +7,10 @@ import subprocess
 import pytest
 import yaml
 
-from tests.chart.conftest import CHART
 from tests.harness.berth import Server, scheduler_config
 from tests.harness.processes import ROOT, environment
 from tests.harness.programs import program, promtool
+from tests.harness.site import CHART
 from webhook import __version__
 
 EVERYTHING = {
@@ -69,12 +69,39 @@ def test_the_scheduler_has_the_clusters_version(version, values, tag):
 
 
 @pytest.mark.parametrize("route", ["schedulerName", "resource"])
-def test_the_schedulers_config_is_the_one_that_berth_prints(route):
-    text = render({"config": {"placement": {"route": route}}})["ConfigMap", "berth-scheduler"]["data"]["scheduler.yaml"]
+def test_the_schedulers_config_is_the_one_that_berth_prints(route, tmp_path):
+    rendered = render({"config": {"placement": {"route": route}}})
+    (config := tmp_path / "config.yaml").write_text(rendered["ConfigMap", "berth"]["data"]["config.yaml"])
+    text = rendered["ConfigMap", "berth-scheduler"]["data"]["scheduler.yaml"]
     ours = yaml.safe_load(text.replace('resourceNamespace: "berth-system"', "resourceNamespace: kube-system"))
     for extender in ours["extenders"]:
         assert extender["tlsConfig"].pop("serverName") == "berth.berth-system.svc"
-    assert ours == scheduler_config("https://berth.berth-system.svc:8444", "/etc/berth/client", "--route", route)
+    assert ours == scheduler_config("https://berth.berth-system.svc:8444", "/etc/berth/client", "--config", config)
+    assert ours["extenders"][1]["managedResources"][0]["ignoredByScheduler"] == (route == "resource")
+
+
+@pytest.mark.parametrize(
+    ("placement", "previous", "scheduler", "webhook"),
+    [
+        ({}, "", True, False),
+        ({"bindingWebhook": True}, "", True, True),
+        ({"route": "binding"}, "", False, True),
+        ({"route": "binding"}, "schedulerName", True, True),
+        ({"route": "resource"}, "binding", False, True),
+        ({"route": "none"}, "", False, False),
+    ],
+)
+def test_each_route_gets_the_parts_that_it_needs(placement, previous, scheduler, webhook):
+    rendered = render({"config": {"placement": placement}, "previousRoute": previous})
+    paths = {
+        hook["clientConfig"]["service"]["path"]
+        for hook in rendered["MutatingWebhookConfiguration", "berth"]["webhooks"]
+    }
+    assert (("Deployment", "berth-scheduler") in rendered) == scheduler
+    assert ("/binding" in paths) == (("ValidatingAdmissionPolicy", "berth-claims") in rendered) == webhook
+    assert ("nodes/status" in json.dumps(rendered["ClusterRole", "berth"])) == (
+        ("ValidatingAdmissionPolicy", "berth-nodes") in rendered
+    )
 
 
 @pytest.mark.parametrize("helm", ["helm", "helm3"])

@@ -26,6 +26,11 @@ def mbps_of(pod):
     )
 
 
+def figure_of(node):
+    text = node["status"]["allocatable"].get(BANDWIDTH)
+    return text and int(text.replace("k", "000"))
+
+
 def annotation(pod, key):
     return pod["metadata"].get("annotations", {}).get(key)
 
@@ -68,34 +73,34 @@ class Layout:
         return [pod["metadata"]["name"] for pod in self.waiting if any(self.fits(pod, node) for node in nodes)]
 
 
-class Checker:
-    """Follows the pod watch, and notes every moment at which a guarantee is broken."""
+class Watcher:
+    """Keeps every version of every object of one kind, from when it is entered until it is left."""
 
-    def __init__(self, plane, nics=None):
-        self.violations, self.pods, self.binds = set(), {}, 0
-        self._plane, self._nics, self._stopped = plane, nics, False
+    def __init__(self, plane, path):
+        self.history = []
+        self._plane, self._path, self._stopped, self._listed = plane, path, False, threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
 
     def __enter__(self):
         self._thread.start()
+        self._listed.wait()
         return self
 
     def __exit__(self, *_):
         assert self._thread.is_alive(), "the checker died"
         self._stopped = True
         self._thread.join()
-        self.violations.update(Layout(self._plane.pods(), self._nics).violations())
 
     def _follow(self):
         version = None
         while not self._stopped:
             try:
                 if version is None:
-                    listing = self._plane.call("GET", "/api/v1/pods")
-                    self.pods = {pod["metadata"]["uid"]: pod for pod in listing["items"]}
-                    self.violations.update(Layout(self.pods.values(), self._nics).violations())
+                    listing = self._plane.call("GET", self._path)
+                    self._list(listing["items"])
+                    self._listed.set()
                     version = listing["metadata"]["resourceVersion"]
-                path = f"/api/v1/pods?watch=true&timeoutSeconds=2&resourceVersion={version}"
+                path = f"{self._path}?watch=true&timeoutSeconds=2&resourceVersion={version}"
                 for line in self._plane.open("GET", path, preload_content=False):
                     event = json.loads(line)
                     if event.get("type") in (None, "ERROR"):
@@ -106,7 +111,49 @@ class Checker:
             except (urllib3.exceptions.HTTPError, Failure, json.JSONDecodeError):
                 time.sleep(0.05)
 
+    def _list(self, items):
+        self.history += [("ADDED", item) for item in items]
+
+    def _see(self, change, obj):
+        self.history.append((change, obj))
+
+
+def figures_below_requests(pods, nodes):
+    """Replays two Watchers' histories as one. Both kinds are in one etcd, so their versions can be compared."""
+    requests, figures, found = defaultdict(dict), {}, set()
+    for change, obj in sorted(
+        pods.history + nodes.history, key=lambda event: int(event[1]["metadata"]["resourceVersion"])
+    ):
+        if "containers" in obj.get("spec", {}):
+            node = node_of(obj)
+            requests[node][obj["metadata"]["uid"]] = mbps_of(obj) * (change != "DELETED")
+        else:
+            figures[node := obj["metadata"]["name"]] = figure_of(obj)
+        if figures.get(node) is not None and figures[node] < sum(requests[node].values()):
+            found.add(node)
+    return found
+
+
+class Checker(Watcher):
+    """Follows the pod watch, and notes every moment at which a guarantee is broken."""
+
+    def __init__(self, plane, nics=None, keep_history=False):
+        super().__init__(plane, "/api/v1/pods")
+        self.violations, self.pods, self.binds = set(), {}, 0
+        self._nics, self._keep_history = nics, keep_history
+
+    def __exit__(self, *details):
+        super().__exit__(*details)
+        self.violations.update(Layout(self._plane.pods(), self._nics).violations())
+
+    def _list(self, items):
+        super()._list(items if self._keep_history else ())
+        self.pods = {pod["metadata"]["uid"]: pod for pod in items}
+        self.violations.update(Layout(items, self._nics).violations())
+
     def _see(self, change, pod):
+        if self._keep_history:
+            super()._see(change, pod)
         before = self.pods.pop(pod["metadata"]["uid"], None)
         if change != "DELETED":
             self.pods[pod["metadata"]["uid"]] = pod

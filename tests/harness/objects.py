@@ -131,3 +131,21 @@ def review(obj, stored=None):
         "oldObject": stored,
     }
     return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}
+
+
+def binding(of, node_name, **metadata):
+    own = {key: of["metadata"][key] for key in ("name", "namespace", "uid") if key in of["metadata"]}
+    return {
+        "apiVersion": "v1",
+        "kind": "Binding",
+        "metadata": own | metadata,
+        "target": {"kind": "Node", "name": node_name},
+    }
+
+
+def with_cpu(of, cpu):
+    of["spec"]["containers"][0].setdefault("resources", {})["requests"] = {"cpu": cpu}
+    return of
+
+
+TWO_NICS = [nic("eth0"), nic("eth1", address="198.51.100.1")]  # 9,000 Mbps each, at the default rates.

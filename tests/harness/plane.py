@@ -10,11 +10,18 @@ import urllib3
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from tests.harness import objects
 from tests.harness.processes import Process, environment, free_port, until
 from tests.harness.programs import program
 
 _CLUSTER_SCOPED = {"Node", "Namespace", "CustomResourceDefinition", "CustomNodeResource", "PriorityClass"}
-_CLUSTER_SCOPED |= {"MutatingWebhookConfiguration", "ClusterRole", "ClusterRoleBinding"}
+_CLUSTER_SCOPED |= {
+    "MutatingWebhookConfiguration",
+    "ClusterRole",
+    "ClusterRoleBinding",
+    "PersistentVolume",
+    "StorageClass",
+}
 WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
@@ -36,7 +43,8 @@ def address(obj):
 
 
 class ControlPlane:
-    def __init__(self, directory, audit=False):
+    def __init__(self, directory, audit=False, api_flags=()):
+        self._api_flags = api_flags
         self.dir = directory
         self.url = f"https://127.0.0.1:{free_port()}"
         self.ca = directory / "pki" / "apiserver.crt"
@@ -99,6 +107,7 @@ class ControlPlane:
             f"--service-account-signing-key-file={folder}/accounts.key",
             "--disable-admission-plugins=TaintNodesByCondition",
             *(audit if self._audit else ()),
+            *self._api_flags,
         )
         self.api_server.wait_for(self.is_ready, "the API server")
         self.controllers = self.run(
@@ -143,9 +152,13 @@ class ControlPlane:
         path.write_text(json.dumps(config))
         return path
 
-    def scheduler(self, config=None):
+    def scheduler(self, config=None, name="default-scheduler"):
         """Start a kube-scheduler with this configuration, less its leader election."""
-        config = config or {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
+        config = config or {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "profiles": [{"schedulerName": name}],
+        }
         connection = {
             "qps": 200,
             "burst": 400,
@@ -210,6 +223,22 @@ class ControlPlane:
                 self.call("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
             self.open("POST", f"/api/v1/namespaces/{name}/serviceaccounts", {"metadata": {"name": "default"}})
             self._namespaces.add(name)
+
+    def priority(self, value):
+        """The pod spec field that gives this priority."""
+        name = f"priority-{value}".replace("--", "-minus-")
+        self.open("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": name}, "value": value})
+        until(
+            lambda: (
+                self.open(
+                    "POST",
+                    "/api/v1/namespaces/kube-system/pods?dryRun=All",
+                    objects.pod("probe", "kube-system", priorityClassName=name),
+                ).status
+                == 201
+            )
+        )
+        return {"priorityClassName": name}
 
     def install_crd(self, crd):
         self.create(crd)

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 from tests.harness import objects
 from tests.harness.berth import Server, berth, scheduler_config, webhook_configuration
-from tests.harness.checker import node_of, reason_of
+from tests.harness.checker import figure_of, node_of, reason_of
 from tests.harness.network import ApiProxy, Balancer
 from tests.harness.plane import Failure
 from tests.harness.processes import until
@@ -49,7 +49,16 @@ class Rig(ExitStack):
         port = servers[0].extender
         if len(servers) > 1:
             port = self.enter_context(Balancer(lambda: [("127.0.0.1", server.extender) for server in servers])).port
-        return scheduler_config(f"https://127.0.0.1:{port}", self.certs, "--route", route, "--scheduler-name", name)
+        return scheduler_config(
+            f"https://127.0.0.1:{port}",
+            self.certs,
+            "--config",
+            servers[0].config,
+            "--route",
+            route,
+            "--scheduler-name",
+            name,
+        )
 
     def webhook(self, server):
         self.plane.create(webhook_configuration(server.url("/mutate"), (self.certs / "ca.crt").read_bytes()))
@@ -67,6 +76,10 @@ class Rig(ExitStack):
     def refused(self, pod, text="berth: "):
         until(lambda: text in reason_of(self.plane.get(pod)), lambda: f"{text!r} in {self.plane.get(pod)['status']}")
         return self.plane.get(pod)
+
+    def figure(self, node):
+        """The bandwidth that a node advertises, or None."""
+        return figure_of(self.plane.get(objects.node(node)))
 
     def lease(self, node):
         return self.plane.find(f"{LEASES}/berth-node-{node}")

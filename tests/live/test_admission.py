@@ -274,5 +274,5 @@ def test_an_update_can_neither_forge_nor_free_an_allocation(rig, server):
     # pods/status skips the webhook, and the claim still holds.
     wiped = {o.MAIN: "other", "berth.dev/allocation": None, o.Q + "nic_name": None}
     rig.plane.call("PATCH", address(pod) + "/status", {"metadata": {"annotations": wiped}})
-    server.holds(pods=0)
     rig.refused(rig.plane.create(o.pod("second", mbps=5000)), "no NIC has room")
+    server.holds(pods=2)

@@ -213,16 +213,7 @@ def test_few_pods_are_touched_for_one_freed_node(rig):
 
 @pytest.fixture
 def important(plane):
-    if not plane.find("/apis/scheduling.k8s.io/v1/priorityclasses/important"):
-        plane.create(
-            {
-                "apiVersion": "scheduling.k8s.io/v1",
-                "kind": "PriorityClass",
-                "metadata": {"name": "important"},
-                "value": 100,
-            }
-        )
-    return {"priorityClassName": "important"}
+    return plane.priority(100)
 
 
 def test_a_higher_priority_worker_wins_one_node_though_berths_watch_lags(rig, important):

@@ -30,7 +30,7 @@ class Side:
         elif action in ("bind", "touch"):
             pod = Occupant(*seen(self.pods), "default", "app", None, 0, "")
             await (
-                self.client.bind(pod, "node-0", {"key": str(number)})
+                self.client.bind(pod, "node-0", {"key": str(number)}, {})
                 if action == "bind"
                 else self.client.bump_version(pod)
             )

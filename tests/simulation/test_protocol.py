@@ -4,17 +4,32 @@ import os
 
 import pytest
 
+from tests.harness.objects import BANDWIDTH
+from tests.simulation.bindings import Advertising, BothCallers, PausedWhileLowering
 from tests.simulation.world import Broken, Retiring, UnlockedStore, World
+from webhook.admission import binding
 from webhook.claims import collector, release
 from webhook.claims.store import ClaimStore
 from webhook.cluster.cache import ClusterCache
+from webhook.domain.claims import write_mbps
 from webhook.domain.fit import NodeInfo
+from webhook.scheduling.advertiser import Advertiser
 
 SEEDS = int(os.environ.get("SIMULATION_SEEDS", "3000"))
 RARE_SEEDS = [16430]
 
 
-@pytest.mark.parametrize(("world", "seeds"), [(World, SEEDS), (Retiring, SEEDS // 3)], ids=["plain", "retiring"])
+@pytest.mark.parametrize(
+    ("world", "seeds"),
+    [
+        (World, SEEDS),
+        (Retiring, SEEDS // 3),
+        (BothCallers, SEEDS),
+        (Advertising, SEEDS // 2),
+        (PausedWhileLowering, SEEDS // 6),
+    ],
+    ids=["extender", "retiring", "both-callers", "advertising", "paused"],
+)
 def test_no_run_shares_a_node_oversells_a_nic_or_strands_a_node(world, seeds):
     binds = 0
     for seed in range(seeds):
@@ -62,24 +77,24 @@ class CachedRebuild(UnlockedStore):
 
 
 class NoClaims(UnlockedStore):
-    async def _compare_and_swap(self, node, claim, edit, may_have_existed):
-        edit(())
+    async def _compare_and_swap(self, node, claim, edit, *_):
+        edit((), None)
 
 
 class KeyedByUid(UnlockedStore):
     async def remove_entries(self, node, dead):
         uids = {entry.uid for entry in dead}
-        await self._change(node, lambda entries: tuple(entry for entry in entries if entry.uid not in uids))
+        await self._change(node, lambda entries, _: tuple(entry for entry in entries if entry.uid not in uids))
 
 
 def with_store(store_class):
     return lambda monkeypatch: type("Altered", (World,), {"store_class": store_class})
 
 
-def patching(owner, name, replacement):
+def patching(owner, name, replacement, world=World):
     def apply(monkeypatch):
         monkeypatch.setattr(owner, name, replacement)
-        return World
+        return world
 
     return apply
 
@@ -100,8 +115,32 @@ async def remove_nothing(*_):
     pass
 
 
+def without_a_version(given, label, annotations=None, version="", uid="", original=binding._with_metadata):
+    return original(given, label, annotations, "", uid)
+
+
+async def publish_without_a_ceiling(self, name, node, figure, lower, labels):
+    await self._patch(name, node, {BANDWIDTH: str(figure)}, write_mbps(figure, ""), labels)
+
+
 SAFETY, LIVENESS = "shared|oversold", "stranded|takes no pod"
 RULES = {
+    "the webhook ties the Binding to the reserved version": (
+        patching(binding, "_with_metadata", without_a_version, BothCallers),
+        SAFETY,
+    ),
+    "a figure is lowered only under a ceiling": (
+        patching(Advertiser, "_publish", publish_without_a_ceiling, Advertising),
+        "advertises less",
+    ),
+    "a figure is written only to the version of the node that was seen": (
+        altering(
+            "patch_node_status",
+            lambda name, patch: [name, {**patch, "metadata": patch["metadata"] | {"resourceVersion": ""}}],
+            PausedWhileLowering,
+        ),
+        "advertises less",
+    ),
     "a bind claims first": (with_store(NoClaims), SAFETY),
     "a claim is written by compare-and-swap": (
         altering("replace_lease", lambda lease: [without(lease, "resourceVersion")]),

@@ -74,7 +74,8 @@ class UnlockedStore(ClaimStore):
 class Replica:
     def __init__(self, world):
         self.clock = ManualClock()
-        self.cache = ClusterCache(CONFIG, self.clock)
+        self.cache = ClusterCache(world.config, self.clock)
+        self.cache.mark_synced(*kinds.WATCHED)
         self.store = world.store_class(self.cache, Wire(world, self.cache))
         self.collector = ClaimCollector(self.store)
         self.tasks = {}  # Each coroutine, with where it stands and what it is to be told.
@@ -114,22 +115,27 @@ def attempt(call):
 class World:
     """Override `perform` or `store_class` to take a rule out."""
 
-    store_class = UnlockedStore
+    store_class, replica_class, config = UnlockedStore, Replica, CONFIG
+    demands = (("Exclusive", 0), ("Exclusive", 4), ("Shared", 0), ("Shared", 6), (None, 6), (None, 4))
 
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.replicas, self.in_transit, self.nodes = [], [], dict(NODES)
         self.client = InMemoryClient(self._announce)
         self.births = self.binds = 0
-        self.replicas = [Replica(self) for _ in range(self.random.choice([2, 3]))]
+        self.replicas = [self.replica_class(self) for _ in range(self.random.choice([2, 3]))]
         # Each run has a character of its own: some have no crashes, some hardly any news.
         actions = {
             self.step: 40, self.ask_bind: 9, self.hear: 8, self.reconcile: 5, self.create: 4, self.delete: 1.5,
             self.edit: 1.5, self.complete: 0.5, self.crash: 0.7, self.lose: 2, self.arrive: 1.5,
             self.toggle_node: 0.5, self.delete_lease: 1, self.bypass: 0.5,
         }  # fmt: skip
+        actions |= self.more_actions()
         self.actions = list(actions)
         self.weights = [weight * self.random.choice([0.15, 1, 1, 3]) for weight in actions.values()]
+
+    def more_actions(self):
+        return {}
 
     def perform(self, cache, method, *arguments):
         return getattr(self.client, method)(*arguments)
@@ -163,9 +169,7 @@ class World:
     def create(self):
         name = f"pod-{self.random.randrange(6)}"
         if ("default", name) not in self.client.pods:
-            mode, mbps = self.random.choice(
-                [("Exclusive", 0), ("Exclusive", 4), ("Shared", 0), ("Shared", 6), (None, 6), (None, 4)]
-            )
+            mode, mbps = self.random.choice(self.demands)
             pod = objects.worker(name, mode=mode, mbps=mbps) if mode else objects.pod(name, mbps=mbps)
             self.births += 1
             pod["metadata"]["uid"] = f"uid-{self.births}"
@@ -189,7 +193,10 @@ class World:
         if pod := pod or self._pod(waiting=self.random.random() < 0.9):
             replica, meta = self.random.choice(self.replicas), pod["metadata"]
             request = BindRequest("default", meta["name"], meta["uid"], node or self.random.choice("aab"))
-            replica.begin(bind(replica.store, request, replica.cache.pods.get(meta["uid"])))
+            replica.begin(self.bind(replica, request))
+
+    def bind(self, replica, request):
+        return bind(replica.store, request, replica.cache.pods.get(request.uid))
 
     def step(self):
         replica, task = self._task()
@@ -222,7 +229,7 @@ class World:
         for task, (stop, _) in dead.tasks.items():
             self.in_transit += filter(None, [stop.call])
             task.close()
-        self.replicas.append(Replica(self))
+        self.replicas.append(self.replica_class(self))
 
     def toggle_node(self):
         name = self.random.choice("ab")

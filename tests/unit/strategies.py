@@ -199,7 +199,8 @@ configs = some(
         crossNamespace=st.booleans(),
         route=one_of(["schedulerName", "resource", "none"]),
         schedulerName=st.just("second"),
-    ),
+    )
+    | one_of([{"route": "binding"}, {"bindingWebhook": True}]),
     locality=some(enabled=st.booleans(), tiers=st.just([{"key": "pool", "weight": 5}])),
     qos=some(
         writeDefault=st.booleans(),

@@ -5,7 +5,7 @@ import json
 from tests.harness import objects as o
 from tests.harness.offline import config_of, undone
 from tests.harness.processes import ROOT
-from webhook.cluster.records import read_pod
+from webhook.cluster.records import read_node, read_pod
 from webhook.domain.claims import node_of, read_claim
 from webhook.domain.datasets import Placement
 
@@ -20,7 +20,19 @@ def test_claims_format_1():
         (("u", "7", "ml", "w", Placement.SHARED, 5, "ns/eth1"),),
         "",
         False,
+        None,
     )
+
+
+def test_ceiling_and_advertised_format_1():
+    text = '{"v":1,"mbps":13000,"seen":"8812"}'
+    lease = {
+        "metadata": o.meta(
+            "berth-node-n1", annotations={"berth.dev/claims": '{"v":1,"pods":[]}', "berth.dev/ceiling": text}
+        )
+    }
+    assert read_claim("n1", lease).ceiling == 13000
+    assert read_node({"metadata": o.meta("n1", annotations={"berth.dev/advertised": text})}).advertised == 13000
 
 
 def test_allocation_format_1():

@@ -159,3 +159,24 @@ def test_the_allocation_keys_follow_the_flags():
         "attributes": {"team": "ml"},
     }
     assert written == dict(zip(stems, ["198.51.100.1", "2001:db8::1", "/run/ns2", "eth1", "4", "2000"], strict=True))
+
+
+def sidecar(mbps):
+    return {**o.container("sidecar", mbps), "restartPolicy": "Always"}
+
+
+@pytest.mark.parametrize(
+    ("spec", "counted"),
+    [
+        ({"initContainers": [sidecar(8000)]}, 8100),
+        ({"initContainers": [o.container("init", 900)]}, 900),
+        ({"initContainers": [o.container("init", 900), sidecar(50)]}, 900),
+        ({"initContainers": [sidecar(50), o.container("init", 900)]}, 950),
+        ({"containers": [o.container(mbps=100), o.container("other", 700)]}, 800),
+        ({"overhead": {o.BANDWIDTH: "1k"}}, 1100),
+    ],
+)
+def test_a_pod_counts_for_its_effective_request_and_the_key_stays_the_main_containers(spec, counted):
+    cache = cache_of([o.node("n", [o.nic()])])
+    pod = read_pod(mutated(o.pod(mbps=100, **spec)), cache.config)
+    assert (pod.demand.mbps, allocation_keys(cache, pod, "n", "eth0")[o.Q + "net_bandwidth"]) == (counted, "100")

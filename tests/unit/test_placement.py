@@ -212,3 +212,26 @@ def test_a_pod_that_names_its_node_is_checked_against_the_cache():
         o.pod(mbps=9, nodeName="n"),
     ]
     assert [codes(admit(pod, cluster)) for pod in pods] == [["node_unavailable"], [], ["node_unavailable"], []]
+
+
+def test_the_route_binding_keeps_the_scheduler_and_labels_only_pods():
+    config = {"placement": {"route": "binding"}}
+    given = o.worker(
+        mode="sHared",
+        mbps=5000,
+        schedulerName="volcano",
+        annotations={o.K + "network_enhancement": '{"namespace_type": "host_ns"}'},
+    )
+    verdict = admit(given, [o.dataset(mode="Shared")], config)
+    pod = verdict.result
+    assert (pod["spec"]["schedulerName"], pod["metadata"]["labels"]["berth.dev/claim"], verdict.warnings) == (
+        "volcano",
+        "pending",
+        [],
+    )
+    assert "sHared" in affinity(pod)["podAntiAffinity"][o.REQUIRED][1]["labelSelector"]["matchExpressions"][1]["values"]
+    assert [term["matchExpressions"] for term in node_terms(pod)] == [
+        [{"key": "berth.dev/largest-host-nic", "operator": "Gt", "values": ["4999"]}],
+        [{"key": "berth.dev/largest-host-nic", "operator": "DoesNotExist"}],
+    ]
+    assert mutated(o.statefulset(given), config=config) == mutated(o.statefulset(given))

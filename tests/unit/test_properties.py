@@ -35,7 +35,11 @@ def test_a_patch_touches_only_what_berth_owns(obj, config):
         assert re.fullmatch(allowed, operation["path"]), operation
     before, after = template(obj)["metadata"]["labels"], template(verdict.result)["metadata"]["labels"]
     assert before.items() <= after.items()
-    assert after.keys() - before.keys() <= {PLACEMENT, "berth.dev/inject"}
+    assert after.keys() - before.keys() <= {
+        PLACEMENT,
+        "berth.dev/inject",
+        *["berth.dev/claim"] * (obj["kind"] == "Pod"),
+    }
     assert annotations(verdict.result).get("a/b~c") == annotations(obj).get("a/b~c")
 
 

@@ -32,6 +32,7 @@ class _Object(TypedDict, total=False):
     metadata: _Metadata | None
     spec: Any
     status: Any
+    target: Any  # Of a Binding.
 
 
 class _Request(TypedDict, total=False):
@@ -39,7 +40,9 @@ class _Request(TypedDict, total=False):
     kind: Any
     operation: Any
     namespace: Any
+    resource: Any
     subResource: Any
+    dryRun: Any
     object: _Object | None
     oldObject: _Object | None
 

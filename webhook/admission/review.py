@@ -31,7 +31,9 @@ class AdmissionRequest(TypedDict, total=False):
     kind: Required[_Kind]
     operation: Required[Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]]
     namespace: str | None
+    resource: Any
     subResource: str | None
+    dryRun: bool | None
     object: Any
     oldObject: Any
 

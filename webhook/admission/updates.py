@@ -35,6 +35,11 @@ def check_update(config: Config, cache: ClusterCache, stored: schemas.Pod, obj: 
         if after.node:
             check_node(cache, config, obj, warnings, refusals)
 
+    if before.claim_pending and not after.claim_pending and not before.node and after.demand:
+        refusals.append(
+            Refusal("claim_pending", f"label {keys.CLAIM} must stay {keys.CLAIM_PENDING} until the pod is bound")
+        )
+
     levels, class_key = config.qos.levels, config.network.net_class_annotation_key
     gained = set(levels.matching(annotations)) - set(levels.matching(old))
     refusals += guards.levels(config, namespace, gained)

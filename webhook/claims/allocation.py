@@ -20,9 +20,10 @@ def allocation_keys(cache: ClusterCache, pod: Pod, node: str, nic_id: str) -> di
     annotations = {
         network.nic_name_allocation_anno_key: interface.name,
         network.class_id_allocation_anno_key: str(pod.class_id),
-        network.bandwidth_allocation_anno_key: str(pod.demand.mbps),
         keys.ALLOCATION: orjson.dumps(record).decode(),
     }
+    if pod.main_mbps:  # As in Katalyst, this key is the main container's request.
+        annotations[network.bandwidth_allocation_anno_key] = str(pod.main_mbps)
     if interface.ipv4 is not None:
         annotations[network.ipv4_allocation_anno_key] = ",".join(interface.ipv4)
         annotations[network.ipv6_allocation_anno_key] = ",".join(interface.ipv6 or ())

@@ -103,5 +103,5 @@ class ClaimCollector:
         if claim.fault:
             return [None] if self._store.may_rebuild(claim) else []
         if not claim.entries:
-            return [] if node in cache.nodes or bound else [None]
+            return [] if node in cache.nodes or bound or claim.ceiling is not None else [None]
         return [entry for entry in claim.entries if entry.uid not in bound]

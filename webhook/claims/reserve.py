@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from webhook.claims.allocation import allocation_keys
-from webhook.claims.release import forget_deleted_pods
+from webhook.claims.release import forget_deleted_pods, release
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cluster.records import Pod
 from webhook.domain import fit
@@ -34,8 +34,28 @@ async def reserve(store: ClaimStore, pod: Pod | None, node: str) -> Reservation:
         raise DoesNotFit(fit.FORBIDDEN)
     if not demand:
         return Reservation(pod.occupant(), {})
-    if pod.nominated == node and isinstance(check_fit(cache.node_info(node), demand, [pod.uid]), Unschedulable):
+    if pod.nominated == node and isinstance(
+        check_fit(cache.node_info_for(pod.priority, node), demand, [pod.uid]), Unschedulable
+    ):
         with suppress(DoesNotFit):
             await forget_deleted_pods(store, node)
     entry = await store.add_entry(pod, node)
     return Reservation(entry, allocation_keys(cache, pod, node, entry.nic) if entry.mbps else {})
+
+
+async def reserve_only_here(store: ClaimStore, pod: Pod, node: str, read_first: bool) -> Reservation:
+    """Like `reserve`, for a Binding that someone else posts. First remove the pod's entries from earlier Bindings.
+
+    Berth is not told when such a Binding fails, and anyone can send a made-up one. With one entry for each pod,
+    neither can block more than one node.
+    """
+    cache = store.cache
+    earlier = {
+        other: [entry for entry in cache.claims[other].entries if entry.uid == pod.uid]
+        for other in cache.reserved_nodes.get(pod.uid, ())
+    }
+    for other, entries in earlier.items():
+        # An entry on this node can be reused if it is still valid. One elsewhere is made obsolete now.
+        await release(store, other, entries, overdue=entries if other != node else ())
+    current = await store.read_pod(pod.namespace, pod.name, pod.uid) if earlier or read_first else pod
+    return await reserve(store, current, node)

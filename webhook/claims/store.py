@@ -20,7 +20,7 @@ from webhook.domain.objects import Json
 MAX_ENTRIES = 512
 
 Entries = tuple[Occupant, ...]
-Edit = Callable[[Entries], Entries]
+Edit = Callable[[Entries, int | None], Entries]  # Takes a claim's entries and its ceiling.
 
 
 class DoesNotFit(Exception):
@@ -48,9 +48,9 @@ class ClaimStore:
         """Add this version of the pod to the node's claim, or raise DoesNotFit."""
         entry = pod.occupant()
 
-        def with_entry(entries: Entries) -> Entries:
+        def with_entry(entries: Entries, ceiling: int | None) -> Entries:
             nonlocal entry
-            answer = check_fit(self.cache.node_info(node, entries), pod.demand, [pod.uid])
+            answer = check_fit(self.cache.node_info_for(pod.priority, node, entries), pod.demand, [pod.uid])
             if isinstance(answer, Unschedulable):
                 raise DoesNotFit(answer)
             own = [other for other in entries if other.uid == pod.uid]
@@ -63,6 +63,9 @@ class ClaimStore:
                     return entries
             if len(entries) >= MAX_ENTRIES:
                 raise DoesNotFit(fit.CROWDED)
+            requested = self.cache.node_info(node, entries).without([pod.uid]).requested() + entry.mbps
+            if entry.mbps and ceiling is not None and requested > ceiling:
+                raise DoesNotFit(fit.ABOVE_FIGURE)
             reusable = [other.nic for other in own if other.nic in fitting]
             entry = entry._replace(nic=next(iter(reusable + fitting), ""))
             return (*entries, entry)
@@ -75,12 +78,24 @@ class ClaimStore:
     async def remove_entries(self, node: str, obsolete: Iterable[Occupant]) -> None:
         """The caller must have seen `is_obsolete` hold for each entry in a live read. Once true, that stays true."""
         if gone := set(obsolete):
-            await self._change(node, lambda entries: tuple(entry for entry in entries if entry not in gone))
+            await self._change(node, lambda entries, _: tuple(entry for entry in entries if entry not in gone))
             self.counts["released"] += len(gone)
 
     async def rebuild(self, node: str) -> None:
         """Write the claim from the node's bound pods, if it is missing, or unreadable and `may_rebuild` allows it."""
-        await self._change(node, lambda entries: entries)
+        await self._change(node, lambda entries, _: entries)
+
+    async def set_ceiling(self, claim: Claim, ceiling: int | None, node_version: str) -> Claim:
+        """Change the ceiling of exactly this version of the claim, or raise ApiError."""
+        cached = self.cache.claims.get(claim.node)
+        lease = to_lease(claim.node, claim.entries, claim._replace(ceiling=ceiling), node_version)
+        written = read_claim(claim.node, await self.client.replace_lease(lease))
+        self.cache.assume_claim(claim.node, cached, written)
+        return written
+
+    async def create_empty(self, node: str) -> None:
+        """Give a node that has no claim one, even if it has no pods."""
+        await self._change(node, lambda entries, _: entries, must_exist=True)
 
     async def delete_empty(self, claim: Claim) -> None:
         """Delete an empty claim, unless it has changed since it was read."""
@@ -94,7 +109,7 @@ class ClaimStore:
     def may_rebuild(self, claim: Claim) -> bool:
         return not claim.newer and self.cache.config.network.skip_network_state_corruption
 
-    async def _change(self, node: str, edit: Edit, read_first: bool = False) -> bool:
+    async def _change(self, node: str, edit: Edit, read_first: bool = False, must_exist: bool = False) -> bool:
         """Apply `edit` to the node's claim, and return whether that needed a write."""
         async with self.lock(node):
             claim = self.cache.claims.get(node)
@@ -103,7 +118,7 @@ class ClaimStore:
                 nonlocal claim
                 if live := read_first or is_retry:
                     claim = await self._read_claim(node)
-                return await self._compare_and_swap(node, claim, edit, may_have_existed=live)
+                return await self._compare_and_swap(node, claim, edit, live, must_exist)
 
             def should_retry(error: ApiError) -> bool:
                 self.counts["conflict"] += error.status == 409
@@ -112,19 +127,21 @@ class ClaimStore:
 
             return await retry(attempt, self.cache.clock, should_retry)
 
-    async def _compare_and_swap(self, node: str, claim: Claim | None, edit: Edit, may_have_existed: bool) -> bool:
-        entries = claim.entries if claim else ()
+    async def _compare_and_swap(
+        self, node: str, claim: Claim | None, edit: Edit, may_have_existed: bool, must_exist: bool
+    ) -> bool:
+        entries, ceiling = (claim.entries, claim.ceiling) if claim else ((), None)
         if claim and claim.fault and not self.may_rebuild(claim):
             raise DoesNotFit(fit.UNREADABLE)
         entries_lost = bool(claim.fault) if claim else may_have_existed or node in self.cache.deleted_claims
         if entries_lost:
-            wanted = edit(await self._list_bound_pods(node))
+            wanted = edit(await self._list_bound_pods(node), ceiling)
         elif claim:
-            wanted = edit(entries)
+            wanted = edit(entries, ceiling)
         else:
             # A node's first claim adopts the pods that were bound before Berth ran. Every replica has listed those.
-            wanted = edit(tuple(pod.occupant() for pod in self.cache.bound.get(node, {}).values()))
-        if wanted == entries and not (claim and claim.fault):
+            wanted = edit(tuple(pod.occupant() for pod in self.cache.bound.get(node, {}).values()), None)
+        if wanted == entries and not (claim.fault if claim else must_exist):
             return False
         cached = self.cache.claims.get(node)
         write = self.client.replace_lease if claim else self.client.create_lease

@@ -24,10 +24,11 @@ def add_arguments(parser: Parser) -> None:
 def run(
     url: str, cert_dir: Path, kubeconfig: Path | None, scheduler_name: str | None, route: str | None, **config: Any
 ) -> int:
-    placement = config_source(**config).load().placement
+    settings = config_source(**config).load()
+    placement = settings.placement
     chosen = route or placement.route
-    if chosen == "none":
-        raise BadInput("placement.route is none, so no scheduler calls Berth; give --route")
+    if chosen in ("none", "binding"):
+        raise BadInput(f"placement.route is {chosen}, so no scheduler needs to be configured; give --route")
     try:
         usable = urlsplit(url).scheme == "https" and urlsplit(url).hostname and urlsplit(url).port != 0
     except ValueError:
@@ -35,5 +36,6 @@ def run(
     if not usable:
         raise BadInput(f"--url is {quoted(url)}; allowed: https://HOST:PORT")
     name = scheduler_name or (keys.DEFAULT_SCHEDULER if chosen == "resource" else placement.scheduler_name)
-    write(to_yaml(scheduler_config(url, cert_dir.absolute(), chosen, name, kubeconfig and kubeconfig.absolute())))
+    kubeconfig = kubeconfig and kubeconfig.absolute()
+    write(to_yaml(scheduler_config(url, cert_dir.absolute(), chosen, name, kubeconfig, settings.advertises)))
     return 0

@@ -1,6 +1,7 @@
 """Berth's in-memory copy of the cluster. Watches and snapshots both fill it through `update` and `delete`."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from typing import Any, cast
 
@@ -12,7 +13,7 @@ from webhook.config.model import Config
 from webhook.domain import keys, schemas
 from webhook.domain.claims import Claim, node_of, read_claim
 from webhook.domain.datasets import Dataset, read_dataset, read_pvc, read_runtime
-from webhook.domain.fit import NodeInfo, Occupant
+from webhook.domain.fit import NodeInfo, Occupant, check_fit
 from webhook.domain.inventories import read_report, with_addresses
 from webhook.domain.nics import Inventory, build_inventory
 from webhook.domain.objects import Json, includes, labels_of
@@ -27,6 +28,7 @@ _READERS: dict[Kind, Callable[[Json], object]] = {
 }
 _NO_INVENTORY = Inventory()
 _MAX_DELETED_CLAIMS = 10_000
+_MAX_ORDINARY_PODS = 50_000
 
 
 def key_of(kind: Kind, obj: Json) -> Hashable:
@@ -47,6 +49,12 @@ def _discard(index: dict[str, dict[str, Any]], outer: str, inner: str) -> None:
         index.pop(outer, None)
 
 
+def _remember(recent: dict[str, None], key: str, limit: int) -> None:
+    recent[key] = None
+    if len(recent) > limit:
+        del recent[next(iter(recent))]
+
+
 class ClusterCache:
     """Only this class writes its tables. Other code reads them, subscribes to changes, or calls a method."""
 
@@ -60,6 +68,11 @@ class ClusterCache:
         self._pending: dict[str, Pod] = {}
         self._reserved_nodes: dict[str, dict[str, None]] = {}
         self._deleted_claims: dict[str, None] = {}
+        self._nominated: dict[str, dict[str, Pod]] = {}
+        self._ordinary_pending: dict[str, None] = {}
+        self._claims_pending: Counter[str] = Counter()
+        self._lowest_priority = 0
+        self._update_listeners: list[Callable[[Pod], None]] = []
         self._node_listeners: list[Callable[[str], None]] = []
         self._pod_listeners: list[Callable[[Pod], None]] = []
 
@@ -72,6 +85,9 @@ class ClusterCache:
         self.pending: Mapping[str, Pod] = self._pending  # Workers and bandwidth pods with no node, by UID.
         self.reserved_nodes: Mapping[str, Mapping[str, None]] = self._reserved_nodes  # Where a UID has claim entries.
         self.deleted_claims: Set[str] = self._deleted_claims.keys()  # Nodes whose claim was seen and then deleted.
+        self.nominated: Mapping[str, Mapping[str, Pod]] = self._nominated  # Pending pods by the node that they won.
+        self.ordinary_pending: Set[str] = self._ordinary_pending.keys()  # UIDs of pending pods that are not tracked.
+        self.claims_pending: Mapping[str, int] = self._claims_pending  # By namespace: pods with `claim_pending`.
 
     # Reading
 
@@ -82,6 +98,10 @@ class ClusterCache:
     @property
     def synced(self) -> bool:
         return all(event.is_set() for event in self._synced.values())
+
+    def may_preempt(self, pod: Pod) -> bool:
+        """Whether the cluster may have a pod of lower priority than this one."""
+        return pod.priority > self._lowest_priority
 
     async def wait_for_sync(self, *only: Kind) -> None:
         """Wait until these kinds, or by default all watched kinds, have been listed once."""
@@ -118,6 +138,20 @@ class ClusterCache:
         bound = (pod.occupant() for pod in self.bound.get(node, {}).values())
         return NodeInfo(self.inventory(node), (*entries, *bound), unreadable)
 
+    def node_info_for(self, priority: int, node: str, entries: Iterable[Occupant] | None = None) -> NodeInfo:
+        """`node_info`, plus the room kept for pods of higher priority that have preempted others on the node."""
+        info = self.node_info(node, entries)
+        if node not in self.nominated:
+            return info
+        leaving = [pod.uid for pod in self.bound.get(node, {}).values() if pod.terminating]
+        for pod in sorted(self.nominated[node].values(), key=lambda pod: (-pod.priority, pod.uid)):
+            if pod.priority > priority and all(occupant.uid != pod.uid for occupant in info.occupants):
+                nics = check_fit(info, pod.enforced_demand(self._config), leaving)
+                if isinstance(nics, list) and pod.enforced_demand(self._config):
+                    kept = pod.occupant()._replace(nic=nics[0].id if nics else "")
+                    info = info._replace(occupants=(*info.occupants, kept))
+        return info
+
     def to_record(self, kind: Kind, obj: Json) -> Any:
         """The part of an object that the cache would keep, or None if it keeps nothing. Raises BadInput."""
         if kind is kinds.POD:
@@ -134,19 +168,34 @@ class ClusterCache:
         """Call `listener` with a node's name whenever its `node_info` may have changed."""
         self._node_listeners.append(listener)
 
+    def on_pod_updated(self, listener: Callable[[Pod], None]) -> None:
+        self._update_listeners.append(listener)
+
     def on_pod_removed(self, listener: Callable[[Pod], None]) -> None:
         self._pod_listeners.append(listener)
 
     # Changing
 
     def update(self, kind: Kind, obj: Json) -> None:
-        self._set(kind, key_of(kind, obj), self.to_record(kind, obj))
+        key, record = key_of(kind, obj), self.to_record(kind, obj)
+        self._set(kind, key, record)
+        if kind is kinds.POD:
+            spec = obj.get("spec") or {}
+            self._lowest_priority = min(self._lowest_priority, spec.get("priority") or 0)
+            self._ordinary_pending.pop(str(key), None)
+            if record is None and not spec.get("nodeName"):
+                _remember(self._ordinary_pending, str(key), _MAX_ORDINARY_PODS)
 
     def delete(self, kind: Kind, key: Hashable) -> None:
         self._set(kind, key, None)
+        if kind is kinds.POD:
+            self._ordinary_pending.pop(str(key), None)
 
     def apply_event(self, kind: Kind, obj: Json, deleted: bool) -> None:
-        self._set(kind, key_of(kind, obj), None if deleted else self.to_record(kind, obj))
+        if deleted:
+            self.delete(kind, key_of(kind, obj))
+        else:
+            self.update(kind, obj)
 
     def assume_claim(self, node: str, previous: Claim | None, claim: Claim | None) -> None:
         """Store a claim that was just read or written, unless a watch event has replaced `previous` since."""
@@ -177,6 +226,8 @@ class ClusterCache:
             self._index_dataset(old, record)
         elif kind is kinds.LEASE:
             self._index_claim(key, old, record)
+        elif kind is kinds.NODE and old and record and old._replace(version=record.version) == record:
+            return  # Only a heartbeat, or a field that Berth does not read.
         elif kind in (kinds.NODE, kinds.NIC_REPORT):
             self._node_changed(key)
 
@@ -184,10 +235,22 @@ class ClusterCache:
         if old:
             self._pending.pop(old.uid, None)
             _discard(self._bound, old.node, old.uid)
+            _discard(self._nominated, old.nominated, old.uid)
+            if old.claim_pending:
+                self._claims_pending[old.namespace] -= 1
+                if not self._claims_pending[old.namespace]:
+                    del self._claims_pending[old.namespace]
         if new and new.demand:
             (self._bound.setdefault(new.node, {}) if new.node else self._pending)[new.uid] = new
-        for node in {pod.node for pod in (old, new) if pod and pod.node}:
+            if new.nominated and not new.node and not new.terminating:
+                self._nominated.setdefault(new.nominated, {})[new.uid] = new
+        if new and new.claim_pending:
+            self._claims_pending[new.namespace] += 1
+        for node in {pod.node or pod.nominated for pod in (old, new) if pod} - {""}:
             self._node_changed(node)
+        if new:
+            for listener in self._update_listeners:
+                listener(new)
         if old and not new:
             for listener in self._pod_listeners:
                 listener(old)
@@ -206,9 +269,7 @@ class ClusterCache:
         self._deleted_claims.pop(node, None)
         if new is None:
             # Remember this even if the Node is deleted too: pods that the watch has not shown yet may be bound to it.
-            self._deleted_claims[node] = None
-            if len(self._deleted_claims) > _MAX_DELETED_CLAIMS:
-                del self._deleted_claims[next(iter(self._deleted_claims))]
+            _remember(self._deleted_claims, node, _MAX_DELETED_CLAIMS)
         self._node_changed(node)
 
     def _node_changed(self, node: str) -> None:

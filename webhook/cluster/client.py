@@ -5,7 +5,7 @@ import secrets
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Protocol
 
-from webhook.cluster.kinds import EVENT, LEASE, POD, UNFINISHED
+from webhook.cluster.kinds import EVENT, LEASE, NODE, POD, UNFINISHED
 from webhook.domain import keys
 from webhook.domain.fit import Occupant
 from webhook.domain.objects import Json
@@ -21,11 +21,20 @@ class ClusterClient(Protocol):
 
     async def pods_on(self, node: str) -> list[Json]: ...
 
-    async def bind(self, pod: Occupant, node: str, annotations: dict[str, str]) -> None:
+    async def bind(self, pod: Occupant, node: str, annotations: dict[str, str], labels: dict[str, str]) -> None:
         """Bind the pod, if it is still at this UID and version."""
 
     async def bump_version(self, pod: Occupant) -> Json:
         """Give the pod a new resourceVersion by writing an annotation, if it is still at this UID and version."""
+
+    async def label_pod(self, namespace: str, name: str, uid: str, labels: dict[str, str]) -> None: ...
+
+    async def bound_pods_labelled(self, selector: str) -> list[Json]:
+        """Finished pods too. This one read may be served from the API server's cache."""
+
+    async def node_exists(self, name: str) -> bool: ...
+
+    async def patch_node_status(self, name: str, patch: Json) -> None: ...
 
     async def read_lease(self, name: str) -> Json | None: ...
 
@@ -52,7 +61,7 @@ class LiveClient:
         async with self._listing:  # One at a time: an older API server reads every pod from etcd for this.
             return await self._api.items(POD.path(), {"fieldSelector": f"spec.nodeName={value},{UNFINISHED}"})
 
-    async def bind(self, pod: Occupant, node: str, annotations: dict[str, str]) -> None:
+    async def bind(self, pod: Occupant, node: str, annotations: dict[str, str], labels: dict[str, str]) -> None:
         binding = {
             "apiVersion": "v1",
             "kind": "Binding",
@@ -61,6 +70,7 @@ class LiveClient:
                 "uid": pod.uid,
                 "resourceVersion": pod.version,
                 "annotations": annotations,
+                "labels": labels,
             },
             "target": {"kind": "Node", "name": node},
         }
@@ -71,6 +81,21 @@ class LiveClient:
         annotations = {keys.TOUCHED: secrets.token_hex(6)}
         patch = {"metadata": {"uid": pod.uid, "resourceVersion": pod.version, "annotations": annotations}}
         return await self._api.call("PATCH", POD.path(pod.namespace, pod.name) + "/status", patch)
+
+    async def label_pod(self, namespace: str, name: str, uid: str, labels: dict[str, str]) -> None:
+        await self._api.call(
+            "PATCH", POD.path(namespace, name) + "/status", {"metadata": {"uid": uid, "labels": labels}}
+        )
+
+    async def bound_pods_labelled(self, selector: str) -> list[Json]:
+        query = {"labelSelector": selector, "fieldSelector": "spec.nodeName!=", "resourceVersion": "0"}
+        return (await self._api.call("GET", POD.path(), query=query)).get("items") or []
+
+    async def node_exists(self, name: str) -> bool:
+        return await self._api.find(NODE.path(name=name)) is not None
+
+    async def patch_node_status(self, name: str, patch: Json) -> None:
+        await self._api.call("PATCH", NODE.path(name=name) + "/status", patch)
 
     async def read_lease(self, name: str) -> Json | None:
         return await self._api.find(LEASE.path(self._namespace, name))

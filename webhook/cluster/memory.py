@@ -6,11 +6,11 @@ from collections.abc import Callable
 import structlog
 
 from webhook.cluster.errors import ApiError
-from webhook.cluster.kinds import LEASE, POD, Kind
+from webhook.cluster.kinds import LEASE, NODE, POD, Kind
 from webhook.cluster.records import is_finished, pod_uid
 from webhook.domain import keys
 from webhook.domain.fit import Occupant
-from webhook.domain.objects import Json, ReadOnlyJson, annotations_of, dig
+from webhook.domain.objects import Json, ReadOnlyJson, dig, labels_of
 
 log = structlog.get_logger()
 
@@ -21,6 +21,7 @@ class InMemoryClient:
     def __init__(self, announce: Callable[[Kind, Json, bool], None]) -> None:
         self.pods: dict[tuple[str, str], Json] = {}
         self.leases: dict[str, Json] = {}
+        self.nodes: dict[str, Json] = {}
         self._announce = announce
         self._counter = itertools.count(1)
 
@@ -51,6 +52,10 @@ class InMemoryClient:
         self._announce(LEASE, lease, False)
         return lease
 
+    def save_node(self, node: Json) -> None:
+        self.nodes[node["metadata"]["name"]] = stored = self._stamped(node)
+        self._announce(NODE, stored, False)
+
     async def read_pod(self, namespace: str, name: str) -> Json | None:
         return self.pods.get((namespace, name))
 
@@ -58,15 +63,30 @@ class InMemoryClient:
         here = (pod for pod in self.pods.values() if dig(pod, "spec", "nodeName") == node)
         return [pod for pod in here if not is_finished(pod)]
 
-    async def bind(self, pod: Occupant, node: str, annotations: dict[str, str]) -> None:
+    async def bind(self, pod: Occupant, node: str, annotations: dict[str, str], labels: dict[str, str]) -> None:
         stored = _expect(self.pods.get((pod.namespace, pod.name)), pod.uid, pod.version)
         if dig(stored, "spec", "nodeName") or stored["metadata"].get("deletionTimestamp"):
             raise ApiError(409, "the pod is already bound, or is being deleted")
-        self.save_pod({**_annotated(stored, annotations), "spec": {**(stored.get("spec") or {}), "nodeName": node}})
+        self.save_pod(_merged(stored, {"metadata": {"annotations": annotations}, "spec": {"nodeName": node}}))
 
     async def bump_version(self, pod: Occupant) -> Json:
         stored = _expect(self.pods.get((pod.namespace, pod.name)), pod.uid, pod.version)
-        return self.save_pod(_annotated(stored, {keys.TOUCHED: str(next(self._counter))}))
+        return self.save_pod(_merged(stored, {"metadata": {"annotations": {keys.TOUCHED: str(next(self._counter))}}}))
+
+    async def label_pod(self, namespace: str, name: str, uid: str, labels: dict[str, str]) -> None:
+        self.save_pod(_merged(_expect(self.pods.get((namespace, name)), uid, None), {"metadata": {"labels": labels}}))
+
+    async def bound_pods_labelled(self, selector: str) -> list[Json]:
+        key, _, value = selector.partition("=")
+        return [pod for pod in self.pods.values() if dig(pod, "spec", "nodeName") and labels_of(pod).get(key) == value]
+
+    async def node_exists(self, name: str) -> bool:
+        return name in self.nodes
+
+    async def patch_node_status(self, name: str, patch: Json) -> None:
+        stored = _expect(self.nodes.get(name), None, patch["metadata"]["resourceVersion"])
+        if (patched := _merged(stored, patch)) != stored:  # A write that changes nothing keeps the version.
+            self.save_node(patched)
 
     async def read_lease(self, name: str) -> Json | None:
         return self.leases.get(name)
@@ -100,8 +120,10 @@ class InMemoryClient:
         }
 
 
-def _annotated(pod: Json, annotations: dict[str, str]) -> Json:
-    return {**pod, "metadata": {**pod["metadata"], "annotations": {**annotations_of(pod), **annotations}}}
+def _merged(obj: Json, patch: Json) -> Json:
+    """Apply a JSON merge patch."""
+    changes = {key: _merged(obj.get(key) or {}, new) if isinstance(new, dict) else new for key, new in patch.items()}
+    return {key: value for key, value in (obj | changes).items() if value is not None}
 
 
 def _expect(stored: Json | None, uid: str | None, version: str | None) -> Json:

@@ -11,13 +11,15 @@ import orjson
 
 from webhook.config.model import Config
 from webhook.domain import enhancements, keys, qos, schemas
-from webhook.domain.containers import bandwidth, containers_of, main_container
+from webhook.domain.claims import read_mbps
+from webhook.domain.containers import bandwidth, main_container, pod_bandwidth
 from webhook.domain.datasets import Placement, worker_placement
 from webhook.domain.errors import BadInput, Refusal
 from webhook.domain.fit import REASON_PREFIX, Demand, Occupant
 from webhook.domain.inventories import malformed, parse_interfaces
 from webhook.domain.nics import Interface, Inventory
 from webhook.domain.objects import Json, ReadOnlyJson, annotations_of, dig, labels_of
+from webhook.domain.quantity import parse_quantity
 
 
 class Pod(NamedTuple):
@@ -32,12 +34,15 @@ class Pod(NamedTuple):
     terminating: bool
     admitted: bool  # It went through the webhook.
     forbidden_level: str
-    # For a pending pod:
     priority: int = 0
+    claim_pending: bool = False  # It has the label berth.dev/claim=pending.
+    # For a pending pod:
+    failed_before: bool = False  # A scheduler has tried it, and failed.
     refused: bool = False  # Its PodScheduled condition has one of Berth's reasons.
     nominated: str = ""
     # For a pod that requests bandwidth:
     nic: str = ""
+    main_mbps: int = 0  # The main container's part of the request.
     class_id: int = 0
     attributes: tuple[tuple[str, str], ...] = ()
 
@@ -48,7 +53,7 @@ class Pod(NamedTuple):
     @property
     def tracked(self) -> bool:
         """Whether the cache keeps this pod."""
-        return not self.finished and bool(self.demand or self.forbidden_level)
+        return not self.finished and bool(self.demand or self.forbidden_level or self.claim_pending)
 
     def enforced_demand(self, config: Config) -> Demand:
         """The demand that scheduling holds the pod to. In an observed namespace it is empty, so any node fits."""
@@ -77,6 +82,7 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
     namespace = sys.intern(meta.get("namespace") or "default")
     levels = config.qos.levels.matching(annotations) if config.qos.allowed_namespaces else ()
     forbidden = [level for level in levels if level != qos.SHARED and not config.qos.allows(level, namespace)]
+    message = "" if spec.get("nodeName") else scheduler_message(obj)
     pod = Pod(
         uid=pod_uid(meta),
         version=meta.get("resourceVersion") or "",
@@ -90,7 +96,9 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
         admitted=keys.APPLIED in annotations,
         forbidden_level=forbidden[0] if forbidden else "",
         priority=spec.get("priority") or 0,
-        refused=not spec.get("nodeName") and REASON_PREFIX in scheduler_message(obj),
+        claim_pending=labels.get(keys.CLAIM) == keys.CLAIM_PENDING,
+        failed_before=bool(message),
+        refused=REASON_PREFIX in message,
         nominated=status.get("nominatedNodeName") or "",
     )
     return _with_network(pod, obj, config)
@@ -111,57 +119,43 @@ def scheduler_message(obj: schemas.Pod) -> str:
     return next((item.get("message") or "" for item in conditions if item.get("type") == "PodScheduled"), "")
 
 
-def _mbps(container: schemas.Container | None) -> int:
-    try:
-        return bandwidth(container)
-    except Refusal:
-        return 0
-
-
 def _with_network(pod: Pod, obj: schemas.Pod, config: Config) -> Pod:
-    most = max(map(_mbps, containers_of(obj)), default=0)
-    if not most:
+    try:
+        mbps = pod_bandwidth(obj)
+    except Refusal:  # The API server stores no invalid quantity, so this pod is from a file.
+        mbps = 0
+    if not mbps:
         return pod
     annotations, network = annotations_of(obj), config.network
-    mbps, nic = _mbps(main_container(obj)), ""
-    if pod.node:
-        nic, held = _allocation(annotations)
-        nic = nic or annotations.get(network.nic_name_allocation_anno_key) or ""
-        # Use the recorded allocation, so that renaming the main container frees no bandwidth. Cap it at the
-        # pod's largest request, so that a forged record cannot block a NIC.
-        mbps = max(mbps, min(held, most))
+    nic = _allocated_nic(annotations) or annotations.get(network.nic_name_allocation_anno_key) if pod.node else ""
     class_id = network.class_id(config.qos.levels.effective(annotations))
     with suppress(Refusal):
         stated = qos.stated_class_id(annotations, network.net_class_annotation_key)
         class_id = class_id if stated is None else stated
     return pod._replace(
-        demand=Demand(pod.demand.placement, mbps, _namespace_type(annotations, config)),
-        nic=sys.intern(nic),
+        demand=Demand(pod.demand.placement, mbps, enhancements.namespace_type(annotations, config.qos.aliases)),
+        nic=sys.intern(nic or ""),
+        main_mbps=bandwidth(main_container(obj, config.services.sidecars)),
         class_id=class_id,
         attributes=tuple((key, annotations[key]) for key in network.net_attributes_keys if key in annotations),
     )
 
 
-def _allocation(annotations: dict[str, str]) -> tuple[str, int]:
+def _allocated_nic(annotations: dict[str, str]) -> str:
     with suppress(orjson.JSONDecodeError):
         match orjson.loads(annotations.get(keys.ALLOCATION) or ""):
-            case {"v": 1, "nic": str(nic), "mbps": int(mbps)}:
-                return nic, mbps
-    return "", 0
-
-
-def _namespace_type(annotations: dict[str, str], config: Config) -> str:
-    families = {}
-    for family, aliases in config.qos.aliases.items():
-        if key := enhancements.source(annotations, family, aliases):
-            with suppress(Refusal):
-                families[family] = enhancements.parse(key, annotations[key])
-    return enhancements.flatten(families).get("namespace_type", "")
+            case {"v": 1, "nic": str(nic)}:
+                return nic
+    return ""
 
 
 def reads_pods_alike(one: Config, other: Config) -> bool:
     """Whether `read_pod` gives the same records under both configs."""
-    fields = {"qos": {"level_selectors", "enhancement_aliases", "allowed_namespaces"}, "network": True}
+    fields = {
+        "qos": {"level_selectors", "enhancement_aliases", "allowed_namespaces"},
+        "network": True,
+        "services": {"sidecars"},
+    }
     return one.model_dump(include=fields) == other.model_dump(include=fields)  # type: ignore[arg-type]
 
 
@@ -169,12 +163,31 @@ class Node(NamedTuple):
     labels: dict[str, str]
     interfaces: tuple[Interface, ...] | None = None
     fault: Inventory | None = None
+    capacity: int | None = None  # Of the bandwidth resource, in the node's status.
+    allocatable: int | None = None
+    advertised: int | None = None  # The figure that Berth last wrote there, if it wrote one.
+    version: str = ""
 
 
 def read_node(obj: Json) -> Node:
-    labels = {sys.intern(key): sys.intern(value or "") for key, value in labels_of(obj).items()}
-    text = annotations_of(obj).get(keys.NICS)
+    annotations = annotations_of(obj)
+    node = Node(
+        labels={sys.intern(key): sys.intern(value or "") for key, value in labels_of(obj).items()},
+        capacity=_status_mbps(obj, "capacity"),
+        allocatable=_status_mbps(obj, "allocatable"),
+        advertised=read_mbps(annotations[keys.ADVERTISED] or "") if keys.ADVERTISED in annotations else None,
+        version=obj["metadata"].get("resourceVersion") or "",
+    )
+    text = annotations.get(keys.NICS)
     try:
-        return Node(labels, None if text is None else parse_interfaces(text))
+        return node if text is None else node._replace(interfaces=parse_interfaces(text))
     except BadInput as error:
-        return Node(labels, fault=malformed(keys.NICS, error))
+        return node._replace(fault=malformed(keys.NICS, error))
+
+
+def _status_mbps(node: Json, field: str) -> int | None:
+    quantity = dig(node, "status", field, keys.BANDWIDTH)
+    try:
+        return None if quantity is None else parse_quantity(quantity)
+    except ValueError:
+        return 0

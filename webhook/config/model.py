@@ -15,10 +15,13 @@ _Weight = Annotated[int, Field(ge=1, le=100), NUMBER]
 
 class PlacementConfig(Section):
     cross_namespace: bool = Field(True, description="Give anti-affinity terms `namespaceSelector: {}`.")
-    route: Literal["schedulerName", "resource", "none"] = Field(
-        "schedulerName", description="How workers and bandwidth pods reach the extender."
+    route: Literal["binding", "schedulerName", "resource", "none"] = Field(
+        "schedulerName", description="How the binds of workers and bandwidth pods reach Berth."
     )
     scheduler_name: ObjectName = Field("berth", description="The scheduler of the route `schedulerName`.")
+    binding_webhook: bool = Field(
+        False, description="On the routes `schedulerName` and `resource`, also decide other schedulers' Bindings."
+    )
     namespaces: list[Namespace] | None = Field(
         None, description="Where Exclusive workers may be. Unset means everywhere."
     )
@@ -28,6 +31,18 @@ class PlacementConfig(Section):
     observe_namespaces: list[Namespace] = Field(
         [], description="Namespaces that are only observed, whatever `mode` is."
     )
+
+    @model_validator(mode="after")
+    def _route_is_usable(self) -> Self:
+        if self.route == "binding" and not self.cross_namespace:
+            raise ValueError("the route binding needs crossNamespace, or schedulers keep picking nodes that are held")
+        if self.route == "none" and self.binding_webhook:
+            raise ValueError("bindingWebhook is set, but route is none; use the route binding")
+        return self
+
+    @property
+    def decides_bindings(self) -> bool:
+        return self.route == "binding" or self.binding_webhook
 
     def observes(self, namespace: str) -> bool:
         return self.mode == "observe" or namespace in self.observe_namespaces
@@ -62,6 +77,16 @@ class Config(Section):
     qos: Qos = Field(default_factory=Qos, description="Levels, enhancements and their guards.")
     services: Services = Field(default_factory=Services, description="Per-service placement.")
     network: Network = Field(default_factory=Network, description="Class ids and NICs.")
+
+    @property
+    def advertises(self) -> bool:
+        return self.placement.route == "binding" if self.network.advertise is None else self.network.advertise
+
+    @model_validator(mode="after")
+    def _advertising_has_a_route(self) -> Self:
+        if self.advertises and self.placement.route == "none":
+            raise ValueError("network.advertise is set, but placement.route is none, so no NIC is allocated")
+        return self
 
     @model_validator(mode="after")
     def _rules_name_known_services(self) -> Self:

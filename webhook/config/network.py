@@ -72,6 +72,11 @@ class Network(KatalystFlags):
     inventories: list[DefaultInventory] = Field(
         [], description="NICs of nodes that report none. The first match applies."
     )
+    advertise: bool | None = Field(
+        None,
+        description="Publish each node's bandwidth as an extended resource. Unset means on for the route `binding`, "
+        "and also where the chart runs the scheduler.",
+    )
     shape: bool = Field(False, description="Also write the annotations by which a CNI plug-in limits traffic.")
 
     @model_validator(mode="after")

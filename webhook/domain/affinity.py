@@ -29,6 +29,16 @@ AVOID_EXCLUSIVE = _apart_from(is_in(keys.PLACEMENT, "Exclusive"))
 SPREAD_WORKERS = {"weight": 50, "podAffinityTerm": AVOID_WORKERS}
 
 
+def avoid_all_but_shared(own_label: str) -> Json:
+    """Unlike Fluid's AVOID_EXCLUSIVE, this also avoids workers whose placement label is missing or oddly spelt."""
+    shared = sorted({"Shared", "shared", "SHARED", own_label})
+    expressions = [
+        {"key": keys.DATASET, "operator": "Exists"},
+        {"key": keys.PLACEMENT, "operator": "NotIn", "values": shared},
+    ]
+    return widened({"labelSelector": {"matchExpressions": expressions}, "topologyKey": keys.HOSTNAME})
+
+
 def widened(term: Json) -> Json:
     """A required or preferred anti-affinity term, made to cover every namespace."""
     if "podAffinityTerm" in term:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Annotated, Literal, NamedTuple, Required
 
 import orjson
@@ -29,6 +30,8 @@ class Claim(NamedTuple):
     entries: tuple[Occupant, ...] = ()
     fault: str = ""
     newer: bool = False  # The fault is that a newer Berth wrote it.
+    # Set while the node may advertise less than its full bandwidth. The occupants' requests must stay within it.
+    ceiling: int | None = None
 
 
 class _Entry(TypedDict, total=False):
@@ -64,6 +67,8 @@ def node_of(lease: Json) -> str | None:
 def read_claim(node: str, lease: Json) -> Claim:
     meta = lease["metadata"]
     claim = Claim(node, meta.get("uid") or "", meta.get("resourceVersion") or "")
+    if (ceiling := annotations_of(lease).get(keys.CEILING)) is not None:
+        claim = claim._replace(ceiling=read_mbps(ceiling))
     try:
         stored = orjson.loads(annotations_of(lease).get(keys.CLAIMS) or "")
         version = dig(stored, "v")
@@ -73,6 +78,20 @@ def read_claim(node: str, lease: Json) -> Claim:
     except (orjson.JSONDecodeError, BadInput) as error:
         return claim._replace(fault=f"annotation {keys.CLAIMS}: {error}")
     return claim._replace(entries=tuple(map(_read_entry, items)))
+
+
+def read_mbps(text: str) -> int:
+    """The figure in berth.dev/ceiling or berth.dev/advertised. It is 0, and so gets rewritten, if it cannot be read."""
+    with suppress(orjson.JSONDecodeError):
+        match orjson.loads(text):
+            case {"v": 1, "mbps": int(mbps)}:
+                return mbps
+    return 0
+
+
+def write_mbps(mbps: int, seen: str) -> str:
+    """`seen` is a resourceVersion. It makes the text differ from before, so that the write is not a no-op."""
+    return orjson.dumps({"v": 1, "mbps": mbps, "seen": seen}).decode()
 
 
 def _read_entry(item: _Entry) -> Occupant:
@@ -94,7 +113,7 @@ def _write_entry(entry: Occupant) -> Json:
     return identity | {key: value for key, value in optional.items() if value}
 
 
-def to_lease(node: str, entries: Iterable[Occupant], previous: Claim | None) -> Json:
+def to_lease(node: str, entries: Iterable[Occupant], previous: Claim | None, node_version: str = "") -> Json:
     """The Lease to write in place of `previous`. It has no owner reference: bound pods outlive their Node."""
     pods = [_write_entry(entry) for entry in entries]
     metadata: Json = {
@@ -102,6 +121,8 @@ def to_lease(node: str, entries: Iterable[Occupant], previous: Claim | None) -> 
         "labels": {keys.CLAIMS: "true"},
         "annotations": {keys.CLAIMS: orjson.dumps({"v": FORMAT, "pods": pods}).decode()},
     }
+    if previous and previous.ceiling is not None:
+        metadata["annotations"][keys.CEILING] = write_mbps(previous.ceiling, node_version or previous.version)
     if previous:
         # Without the UID, a PUT to a deleted Lease succeeds and brings stale contents back.
         metadata |= {"uid": previous.uid, "resourceVersion": previous.version}

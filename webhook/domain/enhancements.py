@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import orjson
@@ -103,6 +104,16 @@ def validate(values: Mapping[str, object]) -> str | None:
 def flatten(families: Mapping[str, Values]) -> Values:
     """Katalyst's effective view: one map, in which the later family wins a repeated key."""
     return {name: value for family in FAMILIES for name, value in families.get(family, {}).items()}
+
+
+def namespace_type(annotations: Mapping[str, str], aliases: Mapping[str, Sequence[str]]) -> str:
+    """The kind of NIC that a pod asks for, or "". A family that cannot be read counts as empty."""
+    families = {}
+    for family, names in aliases.items():
+        if key := source(annotations, family, names):
+            with suppress(Refusal):
+                families[family] = parse(key, annotations[key])
+    return flatten(families).get("namespace_type", "")
 
 
 def oom_priority(level: str, memory: Values) -> int:

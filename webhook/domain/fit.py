@@ -53,6 +53,7 @@ TOO_SMALL = Unschedulable("no_nic_fits", "no NIC could ever fit this request (no
 NO_INVENTORY = Unschedulable("no_inventory", "no NIC inventory; run the agent or set network.inventories", True)
 NO_SPEED = Unschedulable("unknown_speed", "NIC speed is unknown; set network.defaultSpeed", True)
 UNREADABLE = Unschedulable("unreadable_claim", "node's claim cannot be read; see berth status", True)
+ABOVE_FIGURE = Unschedulable("above_figure", "the request exceeds the bandwidth that the node advertises now")
 CROWDED = Unschedulable("crowded", "node's claim is full")
 FORBIDDEN = Unschedulable("exclusive_forbidden", "placement.namespaces keeps this namespace from holding nodes", True)
 _INVENTORY_FAULTS = {
@@ -121,6 +122,13 @@ class NodeInfo(NamedTuple):
         """Free Mbps by NIC."""
         usage = self.usage()
         return {nic.id: max(0, nic.allocatable - sum(usage[nic.id].values())) for nic in self.inventory.nics}
+
+    def requested(self) -> int:
+        """The Mbps that the occupants request together, whatever their NICs. This is what the scheduler counts."""
+        by_pod: dict[str, int] = {}
+        for occupant in self.occupants:
+            by_pod[occupant.uid] = max(by_pod.get(occupant.uid, 0), occupant.mbps)
+        return sum(by_pod.values())
 
     def nic_fault(self) -> Unschedulable | None:
         """Why the node can serve no bandwidth request of any size, or None."""

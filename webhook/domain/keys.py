@@ -8,6 +8,18 @@ NICS = "berth.dev/nics"
 TOUCHED = "berth.dev/touched"
 ROUTE_RESOURCE = "berth.dev/placement"
 
+# A label. On a pod, PENDING makes the admission policy deny any Binding that has neither of the other two values.
+CLAIM = "berth.dev/claim"
+CLAIM_PENDING, CLAIM_GRANTED, CLAIM_NOT_NEEDED = "pending", "granted", "not-needed"
+CEILING = "berth.dev/ceiling"  # On a node's Lease.
+ADVERTISED = "berth.dev/advertised"  # On a node.
+# Node labels with the allocatable Mbps of the largest NIC, by the `namespace_type` that restricts the choice.
+LARGEST_NIC = {
+    "": "berth.dev/largest-nic",
+    "host_ns": "berth.dev/largest-host-nic",
+    "anti_host_ns": "berth.dev/largest-non-host-nic",
+}
+
 DATASET = "fluid.io/dataset"
 PLACEMENT = "fluid.io/dataset-placement"
 DATASET_COUNT = "fluid.io/dataset-num"

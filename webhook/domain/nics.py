@@ -5,6 +5,12 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 ANYWHERE, HOST_ONLY, NOT_HOST = "", "host_ns", "anti_host_ns"
+RESTRICTIONS = (ANYWHERE, HOST_ONLY, NOT_HOST)
+
+
+def restriction_of(namespace_type: str) -> str:
+    """The part of a `namespace_type` that rules NICs out. The `_preferred` types rule none out."""
+    return namespace_type if namespace_type in RESTRICTIONS else ANYWHERE
 
 
 def nic_id(netns: str, name: str) -> str:

@@ -8,7 +8,7 @@ from webhook.domain.errors import quoted
 
 MAX_EXPONENT = 30
 MAX_LENGTH = 64
-_LARGEST = 2**63 - 1
+LARGEST = 2**63 - 1
 _SUFFIXES: dict[str, Fraction] = {
     "": Fraction(1),
     **{suffix: Fraction(1, 1000**power) for power, suffix in enumerate("mun", 1)},
@@ -28,4 +28,4 @@ def parse_quantity(value: object) -> int:
     if exponent and abs(int(exponent)) > MAX_EXPONENT:
         raise ValueError(f"{quoted(value)} has an exponent beyond ±{MAX_EXPONENT}")
     scale = Fraction(10) ** int(exponent) if exponent else _SUFFIXES[suffix]
-    return min(math.ceil(Fraction(number) * scale), _LARGEST)
+    return min(math.ceil(Fraction(number) * scale), LARGEST)

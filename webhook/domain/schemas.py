@@ -94,6 +94,7 @@ class Container(TypedDict, total=False):
     image: str | None
     imagePullPolicy: str | None
     resources: Resources | None
+    restartPolicy: str | None
 
 
 class PvcSource(TypedDict, total=False):
@@ -111,6 +112,7 @@ class PodSpec(TypedDict, total=False):
     imagePullSecrets: List[Map[Any]] | None
     nodeName: str | None
     nodeSelector: Strings
+    overhead: Map[Any] | None
     priority: int | None
     priorityClassName: str | None
     schedulerName: str | None

@@ -47,7 +47,7 @@ class WritableField(_WithLayout, StrEnum):
         member._value_, member.layout = name, layout
         return member
 
-    LABEL = "label", MapField(("metadata", "labels"), (keys.PLACEMENT, keys.INJECT))
+    LABEL = "label", MapField(("metadata", "labels"), (keys.PLACEMENT, keys.INJECT, keys.CLAIM))
     ANNOTATION = "annotation", MapField(("metadata", "annotations"))
     NODE_SELECTOR = "nodeSelector", MapField(("spec", "nodeSelector"))
     SPEC = "spec", MapField(("spec",), ("schedulerName",))

@@ -5,7 +5,7 @@ from contextlib import suppress
 from webhook.cluster.reader import ClusterReader
 from webhook.config.model import Config
 from webhook.domain import keys
-from webhook.domain.containers import bandwidth, bandwidth_quantity, containers_of, init_containers_of
+from webhook.domain.containers import bandwidth, bandwidth_quantity, containers_of, init_containers_of, pod_bandwidth
 from webhook.domain.errors import quoted
 from webhook.domain.qos import LEVELS, stated_class_id
 from webhook.domain.quantity import parse_quantity
@@ -29,13 +29,13 @@ class NetworkStage:
         network = self._network
         if self._class_key in mutation.annotations:
             mutation.refusals += guards.class_id(self._config, mutation.namespace, mutation.annotations)
-        mutation.mbps = bandwidth(mutation.main)
+        mutation.mbps = pod_bandwidth(mutation.pod)
         results = {}
         if mutation.mbps or not mutation.opted_out:
             self._name_main_container(mutation)
             results[network.class_id_allocation_anno_key] = self._class_id(mutation)
-        if mutation.mbps:
-            results[network.bandwidth_allocation_anno_key] = str(mutation.mbps), "the main container's request"
+        if mutation.mbps and (main_mbps := bandwidth(mutation.main)):
+            results[network.bandwidth_allocation_anno_key] = str(main_mbps), "the main container's request"
         for key in self._result_keys:
             if key in mutation.annotations and key not in results:
                 mutation.remove_annotation(key, "only Berth writes the allocation keys")
@@ -50,15 +50,14 @@ class NetworkStage:
             if containers:
                 name = quoted(mutation.annotations.get(keys.MAIN_CONTAINER))
                 mutation.warn(
-                    f"{keys.MAIN_CONTAINER} is {name}, but no container has that name; no bandwidth is allocated"
+                    f"{keys.MAIN_CONTAINER} is {name}, but no container has that name; Katalyst allocates nothing"
                 )
             return
         name = main.get("name", "")
         for other in containers + init_containers_of(mutation.pod):
             if other is not main and bandwidth_quantity(other) is not None and other.get("name", "") != name:
-                mutation.warn(
-                    f"container {quoted(other.get('name'))} asks for bandwidth, but only {quoted(name)} gets it"
-                )
+                asks = f"container {quoted(other.get('name'))} asks for bandwidth"
+                mutation.warn(f"{asks}; it counts, but Katalyst allocates only to {quoted(name)}")
         mutation.depends_on_main = mutation.depends_on_main or mutation.mbps > 0
         if name and (mutation.depends_on_main or containers[0].get("name") != name):
             mutation.annotate(keys.MAIN_CONTAINER, name, "Katalyst would take whichever container is first")

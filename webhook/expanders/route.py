@@ -1,38 +1,70 @@
-"""Stage: routes workers and bandwidth pods to the extender. Templates are not routed, so they work without Berth."""
+"""Stage: makes sure that the bind of a worker or a bandwidth pod reaches Berth.
+
+Templates are not routed, so they work without Berth, and a change of route starts no rollout.
+"""
 
 from webhook.cluster.reader import ClusterReader
 from webhook.config.model import Config
-from webhook.domain import keys
+from webhook.domain import affinity, enhancements, keys
 from webhook.domain.containers import containers_of
+from webhook.domain.datasets import Placement
 from webhook.domain.errors import quoted
+from webhook.domain.nics import restriction_of
+from webhook.domain.objects import Json
 from webhook.expanders.fields import WritableField
 from webhook.expanders.mutation import PodMutation
+from webhook.expanders.terms import require_any
 
 
 class RouteStage:
     name = "route"
 
     def __init__(self, config: Config) -> None:
-        self._route = config.placement.route
-        self._scheduler = config.placement.scheduler_name
+        self._config, self._placement = config, config.placement
 
     def __call__(self, mutation: PodMutation, reader: ClusterReader) -> None:
-        if not (mutation.placement or mutation.mbps) or self._route == "none" or mutation.spec.get("nodeName"):
+        placement = self._placement
+        if not (mutation.placement or mutation.mbps) or placement.route == "none" or mutation.spec.get("nodeName"):
             return
         scheduler = mutation.spec.get("schedulerName") or keys.DEFAULT_SCHEDULER
-        if scheduler not in (keys.DEFAULT_SCHEDULER, self._scheduler):
+        foreign = scheduler not in (keys.DEFAULT_SCHEDULER, placement.scheduler_name)
+        by_binding = placement.route == "binding" or (foreign and placement.binding_webhook)
+        if foreign and not by_binding:
             mutation.warn(
                 f"schedulerName is {quoted(scheduler)}; unless it calls Berth, nodes and NICs are not guarded"
             )
         if mutation.is_template:
             return
+        if by_binding:
+            self._to_binding_webhook(mutation)
+        else:
+            self._to_extender(mutation, scheduler)
+
+    def _to_extender(self, mutation: PodMutation, scheduler: str) -> None:
         why = "so that Berth's extender places it"
-        if self._route == "schedulerName":
+        if self._placement.route == "schedulerName":
             if scheduler == keys.DEFAULT_SCHEDULER:
-                mutation.set(WritableField.SPEC, "schedulerName", self._scheduler, why)
+                mutation.set(WritableField.SPEC, "schedulerName", self._placement.scheduler_name, why)
         elif containers := containers_of(mutation.pod):
             name = (mutation.main or containers[0]).get("name", "")
             mutation.depends_on_main = True
             # Set the request too. If the API server copied it from the limit, a second pass could not undo it.
             for field in (WritableField.LIMITS, WritableField.REQUESTS):
                 mutation.set(field, keys.ROUTE_RESOURCE, "1", why, name)
+
+    def _to_binding_webhook(self, mutation: PodMutation) -> None:
+        """The scheduler does not ask Berth before it picks a node, so affinity must keep it from bad picks."""
+        mutation.set(WritableField.LABEL, keys.CLAIM, keys.CLAIM_PENDING, "so that it is not bound while Berth is down")
+        if mutation.placement is Placement.SHARED and self._placement.cross_namespace:
+            term = affinity.avoid_all_but_shared(mutation.labels[keys.PLACEMENT])
+            mutation.add_once(WritableField.ANTI_REQUIRED, term, "apart from workers that are not labelled Shared")
+        if mutation.mbps and self._config.advertises:
+            wanted = enhancements.namespace_type(mutation.annotations, self._config.qos.aliases)
+            key = keys.LARGEST_NIC[restriction_of(wanted)]
+            # The scheduler never preempts on a node that affinity rules out. The second term keeps the pod
+            # schedulable if Berth is removed, and its node labels with it.
+            terms: list[Json] = [
+                {"matchExpressions": [{"key": key, "operator": "Gt", "values": [str(mutation.mbps - 1)]}]},
+                {"matchExpressions": [{"key": key, "operator": "DoesNotExist"}]},
+            ]
+            require_any(mutation, terms, "only nodes with a NIC that is large enough")

@@ -10,7 +10,7 @@ from webhook.cluster.reader import ClusterReader
 from webhook.config.model import Config
 from webhook.config.services import OPNI_SERVICE
 from webhook.domain import keys
-from webhook.domain.containers import bandwidth_quantity, containers_of, init_containers_of
+from webhook.domain.containers import requests_bandwidth
 from webhook.expanders.fields import WritableField
 from webhook.expanders.mutation import PodMutation
 from webhook.expanders.rules import Rules
@@ -73,7 +73,7 @@ class ScopeStage:
             or is_fluid_application(self._config, labels)
             or has_service_settings(self._config, mutation)
             or any(key in self._annotation_keys or keys.KATALYST in key for key in mutation.annotations)
-            or any(bandwidth_quantity(each) is not None for each in containers_of(pod) + init_containers_of(pod))
+            or requests_bandwidth(pod)
             or reader.namespace_labels(mutation.namespace).get(keys.INJECT) == "true"
         )
 

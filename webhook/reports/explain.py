@@ -59,7 +59,7 @@ def _holder(cache: ClusterCache, occupant: Occupant) -> str:
 
 
 def _holders(cache: ClusterCache, pod: Pod, node: str, unschedulable: Unschedulable) -> list[str]:
-    info = cache.node_info(node).without([pod.uid])
+    info = cache.node_info_for(pod.priority, node).without([pod.uid])
     if unschedulable is fit.NO_ROOM:
         held = {f"pod {o.namespace}/{o.name}" for o in info.occupants if o.mbps}
         return sorted(held | {f"pod {allocation.pod}" for allocation in info.inventory.allocations})
@@ -103,7 +103,7 @@ def explain(chain: Chain, obj: Json, exists: bool, reader: ClusterReader) -> Jso
     allowed: list[str] = []
     refused: dict[Unschedulable, list[Json]] = {}
     for node in () if verdict.refusals and not exists else sorted(cache.nodes):
-        unschedulable = check_fit(cache.node_info(node), pod.enforced_demand(cache.config), [pod.uid])
+        unschedulable = check_fit(cache.node_info_for(pod.priority, node), pod.enforced_demand(cache.config), [pod.uid])
         if isinstance(unschedulable, Unschedulable):
             refused.setdefault(unschedulable, []).append(
                 {"name": node, "heldBy": _holders(cache, pod, node, unschedulable)}

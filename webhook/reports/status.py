@@ -82,9 +82,9 @@ def _waiting(cache: ClusterCache, pods: list[Pod]) -> list[Json]:
     reasons: dict[object, str] = {}
     rows = []
     for pod in sorted(pods, key=lambda pod: pod.title):
-        alike = pod.namespace, pod.demand, pod.uid in cache.reserved_nodes and pod.uid
+        alike = pod.namespace, pod.demand, pod.priority, pod.uid in cache.reserved_nodes and pod.uid
         if alike not in reasons:
-            passed, failed, unresolvable = index.filter(pod.enforced_demand(cache.config), pod.uid, names)
+            passed, failed, unresolvable = index.filter(pod.enforced_demand(cache.config), pod.uid, names, pod.priority)
             distinct = sorted({reason.removeprefix(REASON_PREFIX) for reason in (failed | unresolvable).values()})
             reasons[alike] = f"Berth allows {len(passed)} of the nodes" if passed else "; ".join(distinct) or "no nodes"
         rows.append({"pod": pod.title, "mode": pod.demand.placement, "mbps": pod.demand.mbps, "reason": reasons[alike]})

@@ -8,6 +8,7 @@ from webhook.claims.store import ClaimStore
 from webhook.cluster.errors import ApiError
 from webhook.cluster.records import Pod
 from webhook.cluster.retry import retry
+from webhook.domain import keys
 from webhook.domain.fit import Occupant
 
 
@@ -35,7 +36,9 @@ async def bind(store: ClaimStore, request: BindRequest, cached: Pod | None) -> N
         if pod and pod.node == node:
             return  # The scheduler repeated its call, or the response to Berth's own Binding was lost.
         entry, annotations = await reserve(store, pod, node)
-        await store.client.bind(entry, node, annotations)
+        # Where the admission policy is installed, the label lets this Binding skip it.
+        labels = {keys.CLAIM: keys.CLAIM_GRANTED} if store.cache.claims_pending.get(request.namespace) else {}
+        await store.client.bind(entry, node, annotations, labels)
 
     def should_retry(error: ApiError) -> bool:
         # After a 404 for a cached pod, the live read shows that the pod is gone, and its entry is removed.

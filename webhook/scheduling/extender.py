@@ -4,8 +4,7 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
-import structlog
-
+from webhook.claims.outcomes import BIND_SECONDS, report_failure
 from webhook.claims.release import forget_deleted_pods
 from webhook.claims.reserve import Unbindable
 from webhook.claims.store import ClaimStore, DoesNotFit
@@ -15,16 +14,14 @@ from webhook.cluster.memory import InMemoryClient
 from webhook.cluster.records import Pod, read_pod
 from webhook.domain import schemas
 from webhook.domain.errors import BadInput
-from webhook.domain.fit import REASON_PREFIX, Unschedulable, check_fit
+from webhook.domain.fit import REASON_PREFIX
 from webhook.domain.objects import Json
 from webhook.scheduling import wire
 from webhook.scheduling.bind import BindRequest, bind
 from webhook.scheduling.node_index import NodeIndex
+from webhook.scheduling.preemption import victims_needed
 from webhook.scheduling.requeuer import PodRequeuer
 
-log = structlog.get_logger()
-
-BIND_SECONDS = 4.5  # The scheduler gives up after 5.
 _NOT_SYNCED = REASON_PREFIX + "not synced with the cluster yet"
 _MAX_RECENT = 2048
 
@@ -57,16 +54,22 @@ class Extender:
             return {"Error": _NOT_SYNCED}, "error"
         self._remember(pod, args["Pod"])
         demand = pod.enforced_demand(self._cache.config)
-        passed, failed, unresolvable = self._index.filter(demand, pod.uid, names)
+        passed, failed, unresolvable = self._index.filter(demand, pod.uid, names, pod.priority)
         if names == [pod.nominated] and not passed:
             with suppress(ApiError, DoesNotFit, TimeoutError):
                 async with asyncio.timeout(1):
                     await forget_deleted_pods(self._store, pod.nominated)
-            passed, failed, unresolvable = self._index.filter(demand, pod.uid, names)
+            passed, failed, unresolvable = self._index.filter(demand, pod.uid, names, pod.priority)
         if passed:
             self.requeuer.forget(pod.uid)
         else:
             self.requeuer.note_rejected(pod.uid)
+            if self._cache.may_preempt(pod):
+                # These nodes passed the scheduler's own filters, so its preemption would find no victims there. It
+                # would fail with a different message each time, rewrite the pod, and so retry it without end.
+                # The nominated node is the exception: calling it unresolvable would start a second preemption.
+                unresolvable |= {node: reason for node, reason in failed.items() if node != pod.nominated}
+                failed = {node: reason for node, reason in failed.items() if node == pod.nominated}
         reply: Json = {"FailedNodes": failed, "FailedAndUnresolvableNodes": unresolvable, "Error": ""}
         if args.get("NodeNames") is None:
             kept = set(passed)
@@ -82,14 +85,13 @@ class Extender:
         return [{"Host": name, "Score": score} for name, score in zip(names, scores, strict=True)], "scored"
 
     async def preempt(self, body: object) -> Answer:
-        """Keep the candidate nodes on which the pod would fit once the victims are gone."""
+        """Keep the candidate nodes on which the pod would fit once the victims are gone. It may add victims."""
         args, cache = schemas.parse(wire.PreemptionArgs, body), self._cache
         pod = read_pod(args["Pod"], cache.config)
-        demand = pod.enforced_demand(cache.config)
         kept = {}
         for node, victims in wire.victims(args).items() if cache.synced else ():
-            uids = [victim["UID"] for victim in victims.get("Pods") or ()]
-            if not isinstance(check_fit(cache.node_info(node), demand, [pod.uid, *uids]), Unschedulable):
+            uids = victims_needed(cache, pod, node, [victim["UID"] for victim in victims.get("Pods") or ()])
+            if uids is not None:
                 violations = victims.get("NumPDBViolations", 0)
                 kept[node] = {"Pods": [{"UID": uid} for uid in uids], "NumPDBViolations": violations}
         return {"NodeNameToMetaVictims": kept}, "passed" if kept else "refused"
@@ -106,22 +108,10 @@ class Extender:
         cached = self._cache.pods.get(request.uid) or recent
         if cached and (cached.namespace, cached.name) != (request.namespace, request.name):
             cached = None
-        started = self._cache.clock.now()
         try:
             async with asyncio.timeout(BIND_SECONDS):
                 await bind(self._store, request, cached)
-            return {"Error": ""}, "bound"
-        except DoesNotFit as error:
-            outcome, event_reason, cause = "refused", "BindRefused", str(error)
-        except Unbindable as error:
-            outcome, event_reason, cause = "obsolete", "", str(error)
-        except (ApiError, TimeoutError) as error:
-            outcome, event_reason, cause = "error", "BindFailed", str(error) or "the API server did not answer in time"
-        message = f"{REASON_PREFIX}not bound to {request.node}: {cause}"
-        seconds = round(self._cache.clock.now() - started, 3)
-        log.warning(
-            "not bound", pod=f"{request.namespace}/{request.name}", node=request.node, cause=cause, seconds=seconds
-        )
-        if event_reason:
-            self._events.record(request.namespace, request.name, request.uid, event_reason, message)
-        return {"Error": message}, outcome
+        except (DoesNotFit, Unbindable, ApiError, TimeoutError) as error:
+            message, outcome = report_failure(error, *request, self._events)
+            return {"Error": message}, outcome
+        return {"Error": ""}, "bound"

@@ -11,9 +11,8 @@ from webhook.cluster.cache import ClusterCache
 from webhook.domain import fit
 from webhook.domain.datasets import Placement
 from webhook.domain.fit import Demand, NodeInfo, Unschedulable, check_fit
-from webhook.domain.nics import ANYWHERE, HOST_ONLY, NOT_HOST
+from webhook.domain.nics import RESTRICTIONS, restriction_of
 
-_RESTRICTIONS = (ANYWHERE, HOST_ONLY, NOT_HOST)
 _NO_NICS = 0, -1
 
 
@@ -37,10 +36,6 @@ class FilterResult(NamedTuple):
         self.add(node, answer)
 
 
-def _restriction(demand: Demand) -> str:
-    return demand.namespace_type if demand.namespace_type in _RESTRICTIONS else ANYWHERE
-
-
 def _set_reason(reasons: dict[str, str], node: str, unschedulable: Unschedulable | None) -> bool:
     """Returns True if the node had a reason and now has none."""
     if unschedulable:
@@ -55,10 +50,11 @@ class NodeIndex:
         self._stale = {*cache.nodes, *cache.bound, *cache.claims, *cache.nic_reports}
         self._gained_room: dict[str, float] = {}
         self._conflicts: dict[Placement | None, dict[str, str]] = {placement: {} for placement in (*Placement, None)}
+        self._nominations: dict[str, int] = {}
         self._unreadable: dict[str, str] = {}
         self._nic_faults: dict[str, str] = {}
         # By restriction, then node: the largest free Mbps of one NIC, and the largest allocatable Mbps of one NIC.
-        self._room: dict[str, dict[str, tuple[int, int]]] = {restriction: {} for restriction in _RESTRICTIONS}
+        self._room: dict[str, dict[str, tuple[int, int]]] = {restriction: {} for restriction in RESTRICTIONS}
         cache.on_node_change(self._stale.add)
 
     def refresh(self, limit: int | None = None) -> bool:
@@ -77,12 +73,16 @@ class NodeIndex:
     def _update(self, node: str, info: NodeInfo) -> bool:
         """Returns whether the node has gained room."""
         gained = _set_reason(self._unreadable, node, fit.UNREADABLE if info.unreadable else None)
+        nominations = len(self._cache.nominated.get(node, ()))
+        gained |= nominations < self._nominations.pop(node, 0)
+        if nominations:
+            self._nominations[node] = nominations
         for placement in Placement:
             gained |= _set_reason(self._conflicts[placement], node, info.placement_conflict(placement))
         fault = info.nic_fault()
         _set_reason(self._nic_faults, node, None if fault is fit.NO_INVENTORY else fault)
         free = {} if fault else info.free()
-        for restriction in _RESTRICTIONS:
+        for restriction in RESTRICTIONS:
             had, _ = self._room[restriction].pop(node, _NO_NICS)
             if not fault:
                 nics = [nic for nic in info.inventory.nics if nic.suits(restriction)]
@@ -91,7 +91,7 @@ class NodeIndex:
                 gained |= has > had
         return gained
 
-    def filter(self, demand: Demand, uid: str, nodes: Sequence[str]) -> FilterResult:
+    def filter(self, demand: Demand, uid: str, nodes: Sequence[str], priority: int = 0) -> FilterResult:
         if not demand:
             return FilterResult(list(nodes), {}, {})
         if demand.forbidden:
@@ -101,11 +101,11 @@ class NodeIndex:
         if self._unreadable:
             for node in self._unreadable.keys() & nodes:
                 result.replace(node, fit.UNREADABLE)
-        # The index counts the pod's own claim entries, which must not block it.
+        # The index counts the pod's own claim entries, which must not block it, and leaves out nominated pods.
         pod = self._cache.pods.get(uid)
-        for node in {*self._cache.reserved_nodes.get(uid, ()), pod.node if pod else ""} - {""}:
+        for node in {*self._cache.reserved_nodes.get(uid, ()), *self._cache.nominated, pod.node if pod else ""} - {""}:
             if node in nodes:
-                result.replace(node, check_fit(self._cache.node_info(node), demand, [uid]))
+                result.replace(node, check_fit(self._cache.node_info_for(priority, node), demand, [uid]))
         return result
 
     def _filter_by_placement(self, demand: Demand, nodes: Sequence[str]) -> FilterResult:
@@ -122,7 +122,7 @@ class NodeIndex:
     def _filter_by_bandwidth(self, demand: Demand, nodes: Sequence[str]) -> FilterResult:
         passed, failed, unresolvable = result = FilterResult([], {}, {})
         mbps, no_room = demand.mbps, fit.NO_ROOM.reason
-        room = self._room[_restriction(demand)]
+        room = self._room[restriction_of(demand.namespace_type)]
         for node in nodes:
             free, largest = room.get(node, _NO_NICS)
             if free >= mbps:
@@ -141,7 +141,7 @@ class NodeIndex:
     def score(self, demand: Demand, nodes: Sequence[str]) -> list[int]:
         """0 to 10, by the share of a NIC that would stay free. A NIC of the pod's preferred type counts for more."""
         self.refresh()
-        room = self._room[_restriction(demand)]
+        room = self._room[restriction_of(demand.namespace_type)]
         has_preference = demand.namespace_type.endswith("_preferred")
         preferred = self._room.get(demand.namespace_type.removesuffix("_preferred"), {})
         scores = []

@@ -63,7 +63,8 @@ class PodRequeuer:
         chosen: list[Pod] = []
         for demand, pods in self._rejected_pods().items() if self._gained_room else ():
             await asyncio.sleep(0)
-            times = [self._gained_room[node] for node in self._index.filter(demand, "", list(self._gained_room)).passed]
+            fitting = self._index.filter(demand, "", list(self._gained_room), max(pod.priority for pod in pods)).passed
+            times = [self._gained_room[node] for node in fitting]
             if not times:
                 continue
             latest = max(t + SECOND_REQUEUE_SECONDS if now - t >= SECOND_REQUEUE_SECONDS else t for t in times)
@@ -80,7 +81,8 @@ class PodRequeuer:
         for uid, pod in cache.pending.items():
             # Skip a pod that has a claim entry: a new resourceVersion would make its Binding fail.
             idle = uid not in cache.reserved_nodes and not pod.terminating
-            if idle and (pod.refused or uid in self._last_tried):
+            # After a denied Binding, schedulers retry by themselves.
+            if idle and ((pod.refused and not pod.claim_pending) or uid in self._last_tried):
                 groups.setdefault(pod.enforced_demand(cache.config), []).append(pod)
         return groups
 

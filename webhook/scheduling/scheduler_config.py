@@ -6,9 +6,12 @@ from webhook.domain import keys
 from webhook.domain.objects import Json
 
 
-def scheduler_config(url: str, cert_dir: Path, route: str, name: str, kubeconfig: Path | None) -> Json:
+def scheduler_config(
+    url: str, cert_dir: Path, route: str, name: str, kubeconfig: Path | None, advertised: bool
+) -> Json:
     def extender(resource: str | None, **verbs: object) -> Json:
-        managed = {"managedResources": [{"name": resource, "ignoredByScheduler": True}]} if resource else {}
+        ignored = not (advertised and resource == keys.BANDWIDTH)
+        managed = {"managedResources": [{"name": resource, "ignoredByScheduler": ignored}]} if resource else {}
         return {
             "urlPrefix": url,
             **verbs,
@@ -42,7 +45,7 @@ def scheduler_config(url: str, cert_dir: Path, route: str, name: str, kubeconfig
         "profiles": [{"schedulerName": name}],
         "extenders": [
             extender(marker, filterVerb="filter", preemptVerb="preempt", bindVerb="bind"),
-            # A separate entry, so that only bandwidth pods cause this call. Nodes need not advertise the resource.
+            # A separate entry, so that only bandwidth pods cause this call.
             extender(keys.BANDWIDTH, prioritizeVerb="prioritize", weight=1),
         ],
     }

@@ -11,8 +11,8 @@ from aiohttp import web
 from aiohttp.typedefs import Middleware
 
 from webhook import __version__
+from webhook.claims.outcomes import BIND_SECONDS
 from webhook.cluster.api import Api
-from webhook.scheduling.extender import BIND_SECONDS
 from webhook.server.certificates import keep_certificates
 from webhook.server.listener import Listener
 from webhook.server.options import Options
@@ -73,7 +73,9 @@ async def _start(server: ServerState, options: Options, api: Api | None, stack: 
     await listen("metrics", probe_routes(server), options.metrics_port, None)
     await keep_certificates(server.identity, options, api, server.tasks)
     extender, observe, tls = server.extender, server.metrics.observe, server.identity.listening_context
-    admission = json_routes({"mutate": server.mutate}, MAX_REVIEW_BYTES, observe, server.decode_review)
+    admission = json_routes(
+        {"mutate": server.mutate, "binding": server.bindings.handle}, MAX_REVIEW_BYTES, observe, server.decode_review
+    )
     await listen("admission", admission, options.admission_port, tls(verify_clients=False))
     verbs = {
         "filter": extender.filter,

@@ -5,9 +5,11 @@ from functools import partial
 import orjson
 import structlog
 
+from webhook.admission.binding import BindingWebhook
 from webhook.admission.decoding import decode_review
 from webhook.admission.review import PodRequest, decide, read_review, reply
 from webhook.claims.collector import ClaimCollector
+from webhook.claims.labeler import ClaimLabeler
 from webhook.claims.store import ClaimStore
 from webhook.cluster import kinds
 from webhook.cluster.api import Api
@@ -24,6 +26,7 @@ from webhook.domain.objects import Json
 from webhook.expanders.chain import Chain
 from webhook.files.objects import read_objects
 from webhook.pki.identity import Identity
+from webhook.scheduling.advertiser import Advertiser
 from webhook.scheduling.extender import Extender
 from webhook.server.metrics import RequestMetrics
 from webhook.server.monitor import Monitor
@@ -54,7 +57,10 @@ class ServerState:
         self.claims = ClaimStore(cache, client)
         self._collector = ClaimCollector(self.claims)
         self._events = EventRecorder(client, cache.clock)
+        self._labeler = ClaimLabeler(cache, client)
+        self.advertiser = Advertiser(self.claims)
         self.extender = Extender(self.claims, self._events)
+        self.bindings = BindingWebhook(self.claims, self._events, self.advertiser.note_denied)
 
     def _load_snapshot(self, paths: list[str]) -> InMemoryClient:
         client = InMemoryClient(self.cache.apply_event)
@@ -63,6 +69,8 @@ class ServerState:
                 client.save_pod(obj)
             elif kind is kinds.LEASE:
                 client.save_lease(obj)
+            elif kind is kinds.NODE:
+                client.save_node(obj)
         return client
 
     def start_tasks(self) -> None:
@@ -71,6 +79,8 @@ class ServerState:
             repeat(f"watch {watch.kind.plural}", watch.run)
         repeat("collector", self._collector.run)
         repeat("requeuer", self.extender.requeuer.run)
+        repeat("labels", self._labeler.relabel_due_pods, 0.2)
+        repeat("advertise", self.advertiser.reconcile_queued_nodes, 0.2)
         repeat("events", self._events.run)
         repeat("audit", self.monitor.audit, _AUDIT_SECONDS)
         if self._config.can_change:

@@ -12,6 +12,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler, Middleware
 
+from webhook.cluster.errors import ApiError
 from webhook.domain.errors import BadInput
 from webhook.server.tasks import crash_site
 
@@ -71,6 +72,8 @@ class _Routes:
         except web.HTTPError as error:
             response = web.Response(status=error.status, body=error.body, headers=error.headers)
             outcome = "shed" if error.status == 429 else "bad_request"
+        except ApiError as error:
+            response, outcome = web.Response(status=503, text=f"{error}\n"), "error"
         except Exception as error:
             log.error("request crashed", path=request.path, **crash_site(error))
             response, outcome = web.Response(status=500, text="internal error; see Berth's log\n"), "crashed"

@@ -31,21 +31,20 @@ Unless a comment says otherwise, a template here takes the parsed result of "ber
 {{- define "berth.cel.changed" -}}
 {{- $more := concat (list .keys.MAIN_CONTAINER) (ternary .keys.SHAPING list .config.network.shape) -}}
 oldObject == null || (request.kind.kind != "Pod" ? object.?spec.?template != oldObject.?spec.?template :
-  {{ list .keys.DATASET .keys.PLACEMENT | toJson }}.exists(k, object.metadata.?labels[?k] != oldObject.metadata.?labels[?k]) ||
+  {{ list .keys.DATASET .keys.PLACEMENT .keys.CLAIM | toJson }}.exists(k, object.metadata.?labels[?k] != oldObject.metadata.?labels[?k]) ||
   ({{ include "berth.annotationKeys" . }} + {{ toJson $more }}).exists(k,
     object.metadata.?annotations[?k] != oldObject.metadata.?annotations[?k]))
 {{- end }}
 
-{{/* Takes (list SETTINGS CONTAINER-LIST). */}}
 {{- define "berth.cel.bandwidth" -}}
-p.?spec.?{{ last . }}.orValue([]).exists(c, ["requests", "limits"].exists(r,
-  c.?resources[?r][?{{ toJson (first .).keys.BANDWIDTH }}].hasValue()))
+(p.?spec.?containers.orValue([]) + p.?spec.?initContainers.orValue([])).exists(c, ["requests", "limits"].exists(r,
+  c.?resources[?r][?{{ toJson .keys.BANDWIDTH }}].hasValue())) || p.?spec.?overhead[?{{ toJson .keys.BANDWIDTH }}].hasValue()
 {{- end }}
 
 {{/* Pods on which a guarantee or a guard depends. */}}
 {{- define "berth.cel.guarded" -}}
 {{- $qos := .config.qos -}}
-{{ toJson .keys.DATASET }} in labels || {{ include "berth.cel.bandwidth" (list . "containers") }}
+{{ toJson .keys.DATASET }} in labels || {{ include "berth.cel.bandwidth" . }}
 {{- range $level, $namespaces := $qos.allowedNamespaces }}
 || (!(request.namespace in {{ toJson $namespaces }}) && (annotations[?{{ toJson $.keys.LEVEL }}] == optional.of({{ toJson $level }})
   {{- range $key, $value := dig $level dict $qos.levelSelectors }} || annotations[?{{ toJson $key }}] == optional.of({{ toJson $value }}){{ end }}))
@@ -84,7 +83,7 @@ false
 
 {{- define "berth.cel.inScope" -}}
 {{- $inject := toJson .keys.INJECT -}}
-{{ include "berth.cel.guarded" . }} || {{ include "berth.cel.bandwidth" (list . "initContainers") }}
+{{ include "berth.cel.guarded" . }}
 || labels[?{{ $inject }}] == optional.of("true") || o.metadata.?labels[?{{ $inject }}] == optional.of("true")
 || annotations.exists(k, k == {{ toJson .keys.APPLIED }} || k.contains({{ toJson .keys.KATALYST }}) || k in {{ include "berth.annotationKeys" . }})
 {{- if .config.locality.enabled }}

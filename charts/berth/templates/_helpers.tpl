@@ -82,7 +82,8 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
 {{/*
-As JSON: files/constants.json, plus `config`, which is the value `config` with its defaults filled in.
+As JSON: files/constants.json, plus `config`, which is the value `config` with its defaults filled in, and
+what the route and `previousRoute` need: `runsScheduler`, `usesExtender` and `decidesBindings`.
 */}}
 {{- define "berth.settings" -}}
 {{- $settings := .Files.Get "files/constants.json" | fromJson }}
@@ -92,7 +93,25 @@ As JSON: files/constants.json, plus `config`, which is the value `config` with i
 {{- end }}
 {{- end }}
 {{- $_ := set $settings "config" $settings.defaults }}
+{{- $placement := $settings.config.placement }}
+{{- $routes := list $placement.route .Values.previousRoute }}
+{{- $_ := set $settings "runsScheduler" (has "schedulerName" $routes) }}
+{{- $_ := set $settings "usesExtender" (or $settings.runsScheduler (has "resource" $routes)) }}
+{{- $_ := set $settings "decidesBindings" (or (has "binding" $routes) $placement.bindingWebhook) }}
+{{- if not (hasKey $settings.config.network "advertise") }}
+{{- $wanted := or $settings.runsScheduler (has "binding" $routes) }}
+{{- $_ := set $settings.config.network "advertise" (and $wanted (ne $placement.route "none")) }}
+{{- end }}
 {{- omit $settings "defaults" | toJson }}
+{{- end }}
+
+{{/* Berth's own namespace, kube-system and the like, which no webhook or policy covers. */}}
+{{- define "berth.excludedNamespaces" -}}
+{{- concat (list .Release.Namespace "kube-system") .Values.webhook.excludedNamespaces | uniq | toJson -}}
+{{- end }}
+
+{{- define "berth.serverUser" -}}
+system:serviceaccount:{{ .Release.Namespace }}:{{ include "berth.name" . }}
 {{- end }}
 
 {{- define "berth.route" -}}

@@ -1,5 +1,5 @@
 {{- if .Values.networkPolicy.enabled }}
-{{- $route := include "berth.route" . }}
+{{- $settings := include "berth.settings" . | fromJson }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {{- include "berth.metadata" (list . "server" (include "berth.name" .)) | nindent 2 }}
@@ -8,11 +8,11 @@ spec:
     matchLabels: {{- include "berth.selector" (list . "server") | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
-  - ports: [{port: admission}{{ if eq $route "resource" }}, {port: extender}{{ end }}]
+  - ports: [{port: admission}{{ if has "resource" (list $settings.config.placement.route .Values.previousRoute) }}, {port: extender}{{ end }}]
     from: {{ toJson .Values.networkPolicy.controlPlaneFrom }}
   - ports: [{port: metrics}]
     from: {{ toJson .Values.networkPolicy.metricsFrom }}
-  {{- if eq $route "schedulerName" }}
+  {{- if $settings.runsScheduler }}
   - ports: [{port: extender}]
     from:
     - podSelector:

@@ -1,5 +1,5 @@
 {{- $name := include "berth.name" . }}
-{{- $route := include "berth.route" . }}
+{{- $settings := include "berth.settings" . | fromJson }}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "berth.metadata" (list . "server" $name) | nindent 2 }}
@@ -10,8 +10,7 @@ metadata:
   name: {{ $name }}
   labels: {{- include "berth.labels" (list . "server") | nindent 4 }}
 rules:
-- {apiGroups: [""], resources: [pods, namespaces], verbs: [get, list, watch]}
-- {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods, nodes, namespaces], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
 - {apiGroups: [data.fluid.io], resources: [datasets], verbs: [get, list, watch]}
 - apiGroups: [data.fluid.io]
@@ -22,9 +21,13 @@ rules:
   resources: [mutatingwebhookconfigurations]
   resourceNames: [{{ $name }}]
   verbs: [get, update]
-{{- if ne $route "none" }}
-- {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
-- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+{{- if $settings.usesExtender }}
+- {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+{{- end }}
+{{- if or $settings.usesExtender $settings.decidesBindings }}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+# nodes/status also with network.advertise off, so that Berth can remove its figures. A policy narrows this right.
+- {apiGroups: [""], resources: [pods/status, nodes/status], verbs: [patch]}
 {{- end }}
 ---
 {{ include "berth.binding" (list . "ClusterRole" $name $name $name) }}
@@ -37,7 +40,7 @@ rules:
 {{- if eq .Values.certificates.mode "self" }}
 - {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "berth.secret" . }}], verbs: [get, update]}
 {{- end }}
-{{- if eq $route "schedulerName" }}
+{{- if $settings.runsScheduler }}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 {{- end }}
 ---

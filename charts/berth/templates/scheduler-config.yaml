@@ -11,9 +11,10 @@ nodeCacheCapable: true
 ignorable: false
 {{- end }}
 {{- $name := print (include "berth.name" .) "-scheduler" }}
-{{- $keys := (include "berth.settings" . | fromJson).keys }}
-{{- $own := eq (include "berth.route" .) "schedulerName" }}
-{{- if ne (include "berth.route" .) "none" }}
+{{- $settings := include "berth.settings" . | fromJson }}
+{{- $keys := $settings.keys }}
+{{- $own := $settings.runsScheduler }}
+{{- if $settings.usesExtender }}
 # As `berth scheduler-config` prints it. For the route `resource`, it is what to give the cluster's scheduler.
 apiVersion: v1
 kind: ConfigMap
@@ -41,6 +42,6 @@ data:
       {{- include "berth.extender" . | nindent 6 }}
     - prioritizeVerb: prioritize
       weight: 1
-      managedResources: [{name: {{ $keys.BANDWIDTH }}, ignoredByScheduler: true}]
+      managedResources: [{name: {{ $keys.BANDWIDTH }}, ignoredByScheduler: {{ not $settings.config.network.advertise }}}]
       {{- include "berth.extender" . | nindent 6 }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{- if eq (include "berth.route" .) "schedulerName" }}
+{{- if (include "berth.settings" . | fromJson).runsScheduler }}
 {{- $name := print (include "berth.name" .) "-scheduler" }}
 {{- $stem := ternary "client" "tls" (eq .Values.certificates.mode "self") }}
 apiVersion: apps/v1

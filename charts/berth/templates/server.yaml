@@ -1,11 +1,16 @@
 {{- $name := include "berth.name" . }}
+{{- $settings := include "berth.settings" . | fromJson }}
 {{- $self := eq .Values.certificates.mode "self" }}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "berth.metadata" (list . "server" $name) | nindent 2 }}
 data:
   config.yaml: |
-    {{- toYaml .Values.config | nindent 4 }}
+    {{- $config := deepCopy .Values.config }}
+    {{- if and $settings.config.network.advertise (ne $settings.config.placement.route "binding") }}
+    {{- $_ := set $config "network" (set ($config.network | default dict) "advertise" true) }}
+    {{- end }}
+    {{- toYaml $config | nindent 4 }}
 ---
 apiVersion: v1
 kind: Service
@@ -54,7 +59,7 @@ spec:
         - --cert-dir=/etc/berth/tls
         - {{ print "--client-name=" .Values.certificates.clientName | quote }}
         {{- end }}
-        {{- if eq (include "berth.route" .) "schedulerName" }}
+        {{- if $settings.runsScheduler }}
         - --scheduler-pods=app.kubernetes.io/instance={{ .Release.Name }},app.kubernetes.io/component=scheduler
         - --scheduler-version={{ include "berth.schedulerTag" . }}
         {{- end }}

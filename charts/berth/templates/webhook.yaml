@@ -41,12 +41,33 @@ webhooks:
     matchExpressions:
     - key: kubernetes.io/metadata.name
       operator: NotIn
-      values: {{ concat (list $.Release.Namespace "kube-system") $.Values.webhook.excludedNamespaces | uniq | toJson }}
+      values: {{ include "berth.excludedNamespaces" $ }}
   matchConditions:
   # A single expression: the API server evaluates every condition in a list, and the authorizer check is slow.
   - name: concerns-berth
     expression: |-
       {{- printf "(%s)\n&& %s\n&& !%s" (include "berth.cel.changed" $settings) .when (include "berth.cel.off" $) | nindent 6 }}
+{{- end }}
+{{- if $settings.decidesBindings }}
+# A Binding does not show its pod's labels, so this one gets them all. The policy in policies.yaml fails closed.
+- name: binding.berth.dev
+  admissionReviewVersions: [v1]
+  sideEffects: NoneOnDryRun
+  reinvocationPolicy: IfNeeded
+  failurePolicy: {{ ternary "Ignore" (.Values.webhook.bindingFailurePolicy | default "Ignore") (eq $settings.config.placement.mode "observe") }}
+  timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
+  clientConfig:
+    service: {name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}, port: 8443, path: /binding}
+  rules:
+  - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings]}
+  namespaceSelector:
+    matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ include "berth.excludedNamespaces" . }}}
+  matchConditions:
+  # Berth's extender has reserved before it posts a Binding.
+  - name: concerns-berth
+    expression: |-
+      request.userInfo.username != {{ include "berth.serverUser" . | toJson }} && !{{ include "berth.cel.off" . }}
 {{- end }}
 ---
 # Bound to nobody. Binding it is the emergency switch.

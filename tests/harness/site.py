@@ -1,0 +1,110 @@
+"""A cluster into which the unchanged chart is installed."""
+
+import json
+import re
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.harness import objects as o
+from tests.harness.berth import read_metrics
+from tests.harness.kubelet import Kubelet
+from tests.harness.plane import ControlPlane
+from tests.harness.processes import ROOT, environment, until
+from tests.harness.programs import program
+from tests.harness.rig import Rig, is_mutating
+
+NAMESPACE = "berth-system"
+CHART = ROOT / "charts" / "berth"
+
+
+class Site(Rig):
+    """A cluster of its own, into which the unchanged chart is installed."""
+
+    uninstalled = False  # From then on, Berth drains without its rights.
+
+    def helm(self, *arguments, values=None, helm="helm"):
+        flags = ["--values", "-"] if values else []
+        return self.plane.tool(helm, *arguments, "--namespace", NAMESPACE, *flags, stdin=json.dumps(values))
+
+    def install(self, values=None, helm="helm"):
+        notes = self.helm("upgrade", "--install", "berth", CHART, values=values, helm=helm)
+        self.settle()
+        until(lambda: is_mutating(self.plane) or "observe" in json.dumps(values), "the webhook to be called")
+        return notes
+
+    def settle(self):
+        """Wait until every Deployment has rolled out, and the old pods are gone."""
+
+        def settled():
+            sets = self.plane.items(f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments")
+            ready = self.kubelet.ready("server") + self.kubelet.ready("scheduler")
+            return len(self.kubelet.pods) == len(ready) == sum(d["spec"]["replicas"] for d in sets) and all(
+                d["status"].get("observedGeneration") == d["metadata"]["generation"]
+                and d["status"].get("updatedReplicas", 0) == d["status"].get("replicas", 0) == d["spec"]["replicas"]
+                for d in sets
+            )
+
+        until(settled, lambda: "\n".join(p.process.output()[-1500:] for p in self.kubelet.history if p.process), 180)
+
+    def secret(self):
+        return self.plane.find(f"/api/v1/namespaces/{NAMESPACE}/secrets/berth-tls")
+
+    def webhook_calls(self, metric="apiserver_admission_webhook_request_total"):
+        """The API server's own count, by webhook."""
+        counts = {}
+        lines = self.plane.open("GET", "/metrics").data.decode().splitlines(keepends=True)
+        for (name, *labels), value in read_metrics("".join(line for line in lines if line.startswith(metric))).items():
+            for hook in (label for label in labels if name.startswith(metric) and label.endswith(".berth.dev")):
+                counts[hook.partition(".")[0]] = counts.get(hook.partition(".")[0], 0) + value
+        return counts
+
+    def remove(self):
+        self.uninstalled = True
+        assert not self.forbidden()
+        self.follow("Removing")
+
+    def forbidden(self):
+        events = map(json.loads, (self.plane.dir / "audit.log").read_text().split("\n")[:-1])
+        return {
+            (event["user"]["username"], event["verb"], event["requestURI"])
+            for event in events
+            if NAMESPACE in event["user"].get("username", "") and event.get("responseStatus", {}).get("code") == 403
+        }
+
+    def shell(self, script):
+        path = ":".join([*(str(Path(program(name)).parent) for name in ("kubectl", "helm")), environment()["PATH"]])
+        env = environment(KUBECONFIG=str(self.plane.kubeconfig), PATH=path, HOME=str(self.dir))
+        done = subprocess.run(
+            ["bash", "-euo", "pipefail", "-c", script], env=env, cwd=ROOT, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+
+    def follow(self, heading, block=0, before=""):
+        """Run the commands that docs/operating.md gives under a heading."""
+        section = (ROOT / "docs" / "operating.md").read_text().partition(f"## {heading}\n")[2]
+        self.shell(before + re.findall(r"```sh\n(.*?)```", section, re.S)[block])
+
+
+@contextmanager
+def new_site(folder, certs, **settings):
+    with ControlPlane(folder, **settings) as plane, Site(plane, folder, certs) as site:
+        restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
+        plane.create({"apiVersion": "v1", "kind": "Namespace", "metadata": o.meta(NAMESPACE, labels=restricted)})
+        yield site
+
+
+def install_on_the_binding_route(site, **values):
+    """Berth's own pods get a node that no other pod tolerates, and the cluster gets two plain schedulers."""
+    plane = site.plane
+    plane.create({**o.node("system"), "spec": {"taints": [{"key": "system", "effect": "NoSchedule"}]}})
+    site.schedulers = [plane.scheduler(), plane.scheduler(name="second")]
+    site.kubelet = site.enter_context(Kubelet(plane, NAMESPACE, site.dir))
+    site.values = {
+        "drainSeconds": 1,
+        "nodeSelector": {"kubernetes.io/hostname": "system"},
+        "tolerations": [{"operator": "Exists"}],
+        "config": {"placement": {"route": "binding", "observeNamespaces": ["watched"]}},
+        **values,
+    }
+    site.install(site.values)

@@ -1,0 +1,27 @@
+"""How the extender and the Binding webhook report a bind that did not happen."""
+
+import structlog
+
+from webhook.claims.reserve import Unbindable
+from webhook.claims.store import DoesNotFit
+from webhook.cluster.events import EventRecorder
+from webhook.domain.fit import REASON_PREFIX
+
+log = structlog.get_logger()
+
+BIND_SECONDS = 4.5  # By default, the scheduler and the API server both give up after 5.
+
+
+def report_failure(
+    error: Exception, namespace: str, name: str, uid: str, node: str, events: EventRecorder | None
+) -> tuple[str, str]:
+    """Log it and record an Event. Returns the message for the scheduler, and the outcome label for the metrics."""
+    cause = str(error) or "the API server did not answer in time"
+    message = f"{REASON_PREFIX}not bound to {node}: {cause}"
+    log.warning("not bound", pod=f"{namespace}/{name}", node=node, cause=cause)
+    if isinstance(error, Unbindable):
+        return message, "obsolete"
+    refused = isinstance(error, DoesNotFit)
+    if events:
+        events.record(namespace, name, uid, "BindRefused" if refused else "BindFailed", message)
+    return message, "refused" if refused else "error"
