@@ -38,6 +38,9 @@ def _cpu_ms(plane: Any, *namespaces: str) -> dict[str, float]:
         for pod in pods:
             _bind(plane, pod)
         runs[namespace].append((sum(server.cpu_times()[:2]) - before) * 1000 / BINDINGS)
+        plane.call(
+            "DELETE", f"/api/v1/namespaces/{namespace}/pods?labelSelector=app=ordinary", {"gracePeriodSeconds": 0}
+        )
     return {namespace: median(each) for namespace, each in runs.items()}
 
 
@@ -46,11 +49,14 @@ def measure(folder: Path, certs: Path) -> list[Row]:
         plane = site.plane
         plane.create_all([{**o.node(f"node-{n}"), "spec": {"unschedulable": True}} for n in range(10)])
         schedulers = [plane.scheduler(), plane.scheduler(name="second")]  # They watch pods afterwards too.
+        worker = {o.DATASET: "data", o.PLACEMENT: "Shared"}
+        plane.create_all([_pod("before", worker) for _ in range(2 * BERTHS_PODS)])  # So that it holds as many pods.
         without = _cpu_ms(plane, "before")["before"]
+        plane.call("DELETE", "/api/v1/namespaces/before/pods", {"gracePeriodSeconds": 0})
         for scheduler in schedulers:
             scheduler.kill()
         install_on_the_binding_route(site)
-        worker = {o.DATASET: "data", o.PLACEMENT: "Shared"}
+        site.kubelet.pause()  # It polls, which a real kubelet does not.
         plane.create_all([_pod("waiting", worker) for _ in range(BERTHS_PODS)])
         for pod in plane.create_all([_pod("bound", worker) for _ in range(BERTHS_PODS)]):
             _bind(plane, pod)

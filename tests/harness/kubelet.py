@@ -70,9 +70,13 @@ class Kubelet(ExitStack):
         self._thread.start()
         return self
 
-    def __exit__(self, *details):
+    def pause(self):
+        """Stop looking at the API server, for good. Pods and Services keep running."""
         self._stop.set()
         self._thread.join()
+
+    def __exit__(self, *details):
+        self.pause()
         super().__exit__(*details)
         assert not self.failure, self.failure
 
