@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
+import urllib3
 import yaml
 
 from tests.harness import objects as o
@@ -118,11 +119,15 @@ def test_with_every_replica_down_nothing_else_is_blocked_and_the_switch_works(si
     site.helm("upgrade", "berth", "charts/berth", "--reuse-values", helm="helm3")  # As a tool that heals drift would.
     until(lambda: plane.open("POST", "/api/v1/namespaces/default/pods", o.worker("free", mode="Shared")).status == 201)
     assert site.placed(plane.get(o.pod("free")))["spec"]["schedulerName"] == "default-scheduler"
-    site.shell(on)
 
     plane.tool("kubectl", "-n", NAMESPACE, "delete", "pods", "-l", "app.kubernetes.io/component=server", "--wait=false")
     site.kubelet.images_pull = True
     site.settle()
+    assert "switched_off" in site.run("status", "--kubeconfig", plane.kubeconfig, status=1).stdout
+    probes = f"http://{site.kubelet.ready('server')[0].address}:8080"
+    until(lambda: "switched_off" in urllib3.request("GET", f"{probes}/status").data.decode())
+    assert b"\nberth_switched_off 1" in urllib3.request("GET", f"{probes}/metrics").data
+    site.shell(on)
     until(lambda: is_mutating(plane), "Berth to start again, though it fails closed")
     assert not site.forbidden()
     site.uninstalled = True

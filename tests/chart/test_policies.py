@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness import objects as o
-from tests.harness.offline import admit
+from tests.harness.offline import admit, mutated
 from tests.harness.plane import Failure, address
 from tests.harness.processes import until
 from tests.harness.site import CHART, NAMESPACE
@@ -28,6 +28,9 @@ NAMESPACES = [
     {"apiVersion": "v1", "kind": "Namespace", "metadata": o.meta(name, labels=labels)}
     for name, labels in {"opted-in": {"berth.dev/inject": "true"}, "cheap": {"class": "cheap"}}.items()
 ]
+WITH_NULLS = {**o.statefulset(o.pod()), "apiVersion": "apps.kruise.io/v1beta1"}
+WITH_NULLS["spec"]["template"]["metadata"] = {"labels": None, "annotations": None}
+WITH_NULLS["spec"]["template"]["spec"]["initContainers"] = None
 CREATIONS = [
     (None, o.pod()),
     (
@@ -35,6 +38,9 @@ CREATIONS = [
         o.pod(labels={"tier": "offline", "opni.io/service": "metrics", "role": "kibana"}, annotations={"note": "a"}),
     ),
     (None, o.statefulset(o.pod())),
+    (None, {**o.statefulset(o.pod()), "metadata": o.meta("app", "default", {"berth.dev/inject": "false"})}),
+    (None, o.worker(annotations={"kubernetes.io/config.mirror": "hash"}, nodeName="n")),
+    (None, WITH_NULLS),
     ("required", o.worker()),
     ("required", o.statefulset(o.worker())),
     ("required", {**o.statefulset(o.worker()), "apiVersion": "apps.kruise.io/v1beta1"}),
@@ -66,6 +72,8 @@ def test_the_webhook_gets_all_that_is_ours_and_little_else(bare_site):
     plane.create_all(NAMESPACES)
     worker, workers = plane.create(o.worker("stored")), plane.create(o.statefulset(o.worker("stored"), 0))
     plain = plane.create(o.pod("plain"))
+    as_written = o.statefulset(o.pod("qos-only", annotations={o.LEVEL: "reclaimed_cores"}), 0)
+    plane.create(mutated(as_written))
     site.helm("install", "berth", CHART, values={"replicas": 0, "scheduler": {"replicas": 0}, "config": CONFIG})
 
     def called(action):
@@ -102,6 +110,8 @@ def test_the_webhook_gets_all_that_is_ours_and_little_else(bare_site):
         ("optional", plain, {"metadata": {"annotations": {o.LEVEL: "reclaimed_cores"}}}),
     ]:
         assert called(lambda obj=obj, change=change: plane.patch(obj, change, "?dryRun=All")) == hook, change
+    # Letting this through would drop Berth's edits, and so restart the pods.
+    assert called(lambda: plane.call("PUT", address(as_written) + "?dryRun=All", as_written)) == "required"
     assert not any(site.webhook_calls("apiserver_admission_match_condition_evaluation_errors_total").values())
 
 

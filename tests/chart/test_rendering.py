@@ -74,9 +74,9 @@ def test_the_schedulers_config_is_the_one_that_berth_prints(route, tmp_path):
     (config := tmp_path / "config.yaml").write_text(rendered["ConfigMap", "berth"]["data"]["config.yaml"])
     text = rendered["ConfigMap", "berth-scheduler"]["data"]["scheduler.yaml"]
     ours = yaml.safe_load(text.replace('resourceNamespace: "berth-system"', "resourceNamespace: kube-system"))
-    for extender in ours["extenders"]:
-        assert extender["tlsConfig"].pop("serverName") == "berth.berth-system.svc"
     assert ours == scheduler_config("https://berth.berth-system.svc:8444", "/etc/berth/client", "--config", config)
+    by_address = scheduler_config("https://10.96.0.9:8444", "/etc/berth/client", "--config", config)
+    assert [each["tlsConfig"] for each in by_address["extenders"]] == [each["tlsConfig"] for each in ours["extenders"]]
     assert ours["extenders"][1]["managedResources"][0]["ignoredByScheduler"] == (route == "resource")
 
 
@@ -176,6 +176,13 @@ ALERTS = {
         {'berth_certificate_expiry_timestamp_seconds{certificate="tls"}': "8640000x90"},
     ),
     "BerthConfigRejected": ({}, {"berth_config_valid": "0x90"}, {"berth_config_valid": "1x90"}),
+    "BerthCannotWork": (
+        {"part": "claims"},
+        {'berth_errors{part="claims"}': "1x90"},
+        {'berth_errors{part="claims"}': "0x77 1x13"},
+    ),
+    "BerthSwitchedOff": ({}, {"berth_switched_off": "1x90"}, {"berth_switched_off": "0x90"}),
+    "BerthObserving": ({}, {"berth_observing": "1x90"}, {"berth_observing": "0x90"}),
     "BerthSchedulerBehind": (
         {},
         {"berth_scheduler_minor_versions_behind": "1x90"},

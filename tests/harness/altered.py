@@ -25,12 +25,18 @@ async def _choose_nobody(self):
     return []
 
 
+async def _crash(self):
+    raise RuntimeError("a bug")
+
+
 if __name__ == "__main__":
     match sys.argv.pop(1):
         case "no-claims":
             ClaimStore.add_entry = _reserve_nothing
         case "no-requeuing":
             PodRequeuer.choose = _choose_nobody
+        case "crashing":
+            PodRequeuer.choose = _crash
         case "impatient":
             watch.WATCH_SECONDS, watch.SILENCE_SECONDS = 2, 3
         case unknown:

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import random
 import ssl
 import threading
 import time
@@ -80,6 +81,7 @@ class ApiProxy(Background):
 
     def __init__(self, plane, delay=0):
         self.delay = delay  # Of watch events, in seconds.
+        self.latency = 0  # Of each call, in seconds.
         self.silent = False  # Watches stay open, and say nothing more.
         self.refuse = lambda method, path: None  # A status to give instead of passing the call on.
         self.lose_reply = lambda method, path: False
@@ -89,6 +91,12 @@ class ApiProxy(Background):
         self.kubeconfig = plane.write_kubeconfig(
             f"proxy-{self._port}", {"token": plane.token}, f"http://127.0.0.1:{self._port}"
         )
+
+    def unwell(self, seed=1):
+        """Add 80 ms to each call, and answer one in twenty with 429 or 500."""
+        dice, self.latency = random.Random(seed), 0.08
+        self.refuse = lambda *_: dice.choice([429, 500]) if dice.random() < 0.05 else None
+        return self
 
     async def open(self):
         connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=self._plane.ca), limit=0)
@@ -107,6 +115,7 @@ class ApiProxy(Background):
         call, query, body = (request.method, request.path), dict(request.query), await request.read()
         if "watch" not in query:
             self.calls.append(call)
+        await asyncio.sleep(self.latency)
         while self.hold(*call):
             await asyncio.sleep(0.01)
         if status := self.refuse(*call):

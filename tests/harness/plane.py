@@ -176,7 +176,8 @@ class ControlPlane:
             "Authorization": f"Bearer {token or self.token}",
             "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
         }
-        return self._pool.request(method, self.url + path, body=body and json.dumps(body), headers=headers, **settings)
+        data = body if isinstance(body, bytes) else body and json.dumps(body)
+        return self._pool.request(method, self.url + path, body=data, headers=headers, **settings)
 
     def call(self, method, path, body=None, token=None):
         response = self.open(method, path, body, token)

@@ -276,3 +276,29 @@ def test_an_update_can_neither_forge_nor_free_an_allocation(rig, server):
     rig.plane.call("PATCH", address(pod) + "/status", {"metadata": {"annotations": wiped}})
     rig.refused(rig.plane.create(o.pod("second", mbps=5000)), "no NIC has room")
     server.holds(pods=2)
+
+
+def test_applying_a_pod_again_changes_nothing(rig):
+    config = {
+        "services": {
+            "profiles": {
+                "web": {
+                    "match": {"labels": {"is": "web"}},
+                    "image": "example.com/web:3",
+                    "tolerations": [{"key": "pool", "operator": "Exists"}],
+                }
+            }
+        }
+    }
+    rig.webhook(rig.berth(config=config))
+    own = {"weight": 1, "preference": {"matchExpressions": [o.is_in("zone", "a")]}}
+    pod = o.worker(
+        labels={"is": "web"},
+        affinity={"nodeAffinity": {o.PREFERRED: [own]}},
+        tolerations=[{"key": "own", "operator": "Exists"}],
+    )
+    rig.plane.tool("kubectl", "apply", "-f", "-", stdin=json.dumps(pod))
+    stored = rig.plane.get(pod)
+    assert stored["spec"]["containers"][0]["image"] == "example.com/web:3"
+    rig.plane.tool("kubectl", "apply", "-f", "-", stdin=json.dumps(pod))
+    assert rig.plane.get(pod)["spec"] == stored["spec"]

@@ -60,6 +60,19 @@ def test_it_reports_real_nics_and_leaves_out_pod_and_bridge_interfaces(host):
     assert (bridge["name"], bridge["speed"]) == ("switch", 1234)
 
 
+def test_macvlans_on_a_nic_are_not_listed_beside_it(host):
+    outer, _ = host
+    for number in (1, 2):
+        if subprocess.run(
+            f"ip -n {outer} link add link eth0 name mv{number} type macvlan".split(), capture_output=True
+        ).returncode:
+            pytest.skip("this kernel has no macvlan")
+        for command in (f"addr add 192.0.2.{number}/24 dev mv{number}", f"link set dev mv{number} up"):
+            subprocess.run(["ip", "-n", outer, *command.split()], check=True)
+    until(lambda: any(nic["enabled"] for nic in read(outer)))
+    assert [nic["name"] for nic in read(outer)] == ["eth0"]
+
+
 def test_a_bound_pod_carries_the_address_that_the_agent_found(rig, host):
     plane, proxy, (_, inner) = rig.plane, rig.proxy(), host
     rig.nodes(1)

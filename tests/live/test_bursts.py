@@ -3,6 +3,7 @@
 import json
 import random
 import signal
+import time
 
 import pytest
 
@@ -27,11 +28,11 @@ def until_nothing_fits(plane, nodes, nics=None):
     until(lambda: not Layout(plane.pods(), nics).stuck(nodes), lambda: Layout(plane.pods(), nics).stuck(nodes), 120)
 
 
-@pytest.mark.parametrize("claims", [True, False])
-def test_no_exclusive_node_is_ever_shared(rig, claims):
+@pytest.mark.parametrize(("claims", "unwell"), [(True, False), (False, False), (True, True)])
+def test_no_exclusive_node_is_ever_shared(rig, claims, unwell):
     plane, dice = rig.plane, random.Random(3)
     nodes = rig.nodes(100)
-    one, two, three = start(rig, 3, claims)
+    one, two, three = start(rig, 3, claims, kubeconfig=rig.proxy().unwell().kubeconfig if unwell else None)
     modes = dice.choices(["Exclusive", "Shared"], [3, 1], k=300)
     workers = [
         o.worker(f"w-{n}", f"team-{n % 10}", mode, schedulerName=SCHEDULERS[n // 10 % 2])
@@ -54,8 +55,10 @@ def test_no_exclusive_node_is_ever_shared(rig, claims):
         # A second rush, with every waiting pod after the same few nodes.
         for pod in dice.sample([pod for pod in plane.pods() if node_of(pod)], 60):
             plane.delete(pod)
+        freed = time.monotonic()
         one.ready().kill()
         until_nothing_fits(plane, nodes)
+        print(f"unwell={unwell}: refilled in {time.monotonic() - freed:.1f} s")
     print(f"claims={claims}: {checker.binds} binds, {len(checker.violations)} nodes shared")
     assert checker.binds > 100
     assert bool(checker.violations) != claims, checker.violations
@@ -77,12 +80,19 @@ def from_katalyst(rig):
 
 
 @pytest.mark.parametrize(
-    ("inventory", "claims"), [(from_annotation, True), (from_katalyst, True), (from_annotation, False)]
+    ("inventory", "claims", "unwell"),
+    [
+        (from_annotation, True, False),
+        (from_katalyst, True, False),
+        (from_annotation, False, False),
+        (from_annotation, True, True),
+    ],
 )
-def test_no_nic_is_ever_oversold(rig, inventory, claims):
+def test_no_nic_is_ever_oversold(rig, inventory, claims, unwell):
     plane, dice = rig.plane, random.Random(5)
     nics = inventory(rig)
-    doomed, _ = start(rig, 2, claims, kubeconfig=rig.proxy(delay=0.5).kubeconfig)
+    proxy = rig.proxy(delay=0.5)
+    doomed, _ = start(rig, 2, claims, kubeconfig=(proxy.unwell() if unwell else proxy).kubeconfig)
     pods = []
     for number in range(120):
         wish = dice.choice(["host_ns", "anti_host_ns", "host_ns_preferred", "anti_host_ns_preferred"])
@@ -99,6 +109,11 @@ def test_no_nic_is_ever_oversold(rig, inventory, claims):
         doomed.kill()
         plane.create_all(pods[80:])
         until_nothing_fits(plane, nics, nics)
+        for pod in dice.sample([pod for pod in plane.pods() if node_of(pod)], 20):
+            plane.delete(pod)
+        freed = time.monotonic()
+        until_nothing_fits(plane, nics, nics)
+        print(f"unwell={unwell}: refilled in {time.monotonic() - freed:.1f} s")
     print(f"claims={claims}: {checker.binds} binds, {len(checker.violations)} NICs oversold")
     assert bool(checker.violations) != claims, checker.violations
 

@@ -130,7 +130,8 @@ def test_the_dataset_crd_may_come_later_and_go_again(rig):
     rig.plane.install_crd(crd)
     rig.plane.create(o.dataset())
     proxy.refuse = lambda method, path: 500 if path.endswith("/datasets/data") else None  # Only the watch can know.
-    until(lambda: not warnings_for(server, PROBE))
+    until(lambda: (reply := server.ask("/mutate", o.review(PROBE))["response"])["allowed"] and "warnings" not in reply)
+    proxy.refuse = lambda *_: None
     rig.plane.delete(crd)
     until(lambda: warnings_for(server, PROBE))
     assert server.probe("/readyz").status == 200
@@ -153,11 +154,13 @@ def test_a_dataset_that_the_watch_has_not_shown_is_fetched_once(rig, name):
     assert affinity(json.loads(done.stdout))["nodeAffinity"]
 
 
-def test_a_look_up_that_hangs_is_given_up(rig):
+@pytest.mark.parametrize("trouble", ["hold", "refuse"])
+def test_a_look_up_that_fails_is_not_taken_for_an_absent_object(rig, trouble):
     proxy = rig.proxy()
     server = rig.berth(kubeconfig=proxy.kubeconfig)
-    proxy.hold = lambda method, path: "/namespaces/default/" in path and "leases" not in path
-    assert "not found" in warnings_for(server, PROBE)[0]
+    setattr(proxy, trouble, lambda method, path: "/namespaces/default/" in path and "leases" not in path and 500)
+    refusal = server.ask("/mutate", o.review(o.worker(mode=None)))["response"]["status"]
+    assert "lookup_failed" in refusal["message"]
     refusal = server.ask("/mutate", o.review(o.application("data", required=["data"])))["response"]["status"]
     assert "locality_unknown" in refusal["message"]
 

@@ -28,6 +28,11 @@ def test_replicas_that_start_together_agree_on_one_ca_and_put_it_back(rig):
     plane.patch(SECRET, {"data": None})
     assert until(lambda: stored(plane, "ca.crt")) == ca
 
+    key = stored(plane, "ca.key")
+    plane.patch(SECRET, {"stringData": {"ca.key": "damaged"}})
+    until(lambda: stored(plane, "ca.key") != "damaged")
+    assert (stored(plane, "ca.crt"), stored(plane, "ca.key")) == (ca, key)
+
     before = plane.patch(SECRET, {"metadata": {"annotations": {"berth.dev/format": "2", "berth.dev/renew": "now"}}})
     assert served(rig.berth(certs=None)) == stored(plane, "tls.crt")
     assert plane.get(SECRET) == before, "a newer format is served, and never written"

@@ -64,10 +64,12 @@ async def test_both_stores_give_the_same_answers_to_a_random_script(plane):
     script = [("rebirth", 1), ("create", 1)] + [(dice.choice(actions), dice.choice([1, 1, 2, 4])) for _ in range(400)]
     answers = set()
     async with Api(str(plane.kubeconfig)) as api:
-        real = Side(LiveClient(api, "default"), lambda _: plane.create(o.pod()), lambda: plane.delete(o.pod()))
+        real = Side(
+            LiveClient(api, "default"), lambda _: plane.create(o.worker("app")), lambda: plane.delete(o.worker("app"))
+        )
         model = Side(
             memory,
-            lambda number: memory.save_pod({**o.pod(), "metadata": {"name": "app", "uid": f"uid-{number}"}}),
+            lambda number: memory.save_pod({**o.worker("app"), "metadata": {"name": "app", "uid": f"uid-{number}"}}),
             lambda: memory.delete_pod("default", "app"),
         )
         for number, (action, age) in enumerate(script):

@@ -52,8 +52,10 @@ def ask(rig):
             rig.run(*arguments, "--config", config, "-o", "json", *where, status=status).stdout
             for where in (["--kubeconfig", kubeconfig], ["--objects", snapshot])
         )
-        assert live == offline
-        return json.loads(live)
+        result = json.loads(live)
+        assert result.pop("cluster")["server"] == plane.url
+        assert result == json.loads(offline)
+        return result
 
     return ask
 

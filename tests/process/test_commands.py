@@ -58,7 +58,11 @@ def test_a_refusal_is_exit_1_and_users_text_stays_text():
         (["mutate", "examples/worker.yaml", "absent.yaml"], [], "absent.yaml: No such file"),
         (["mutate", "-"], [{**o.worker(), "kind": "POD "}], "did you mean Pod?"),
         (["audit", "--objects=-"], [{**o.node("n"), "apiVersion": "V1"}], "apiVersion is"),
-        (["mutate", "examples"], [], "examples: Is a directory"),
+        (["mutate", "webhook/pki"], [], "webhook/pki: the folder has no .yaml"),
+        (["audit", "--objects=-"], [{"apiVersion": "v1", "kind": "Status", "message": "no"}], 'not a snapshot: "no"'),
+        (["audit", "--objects=-"], [OTHER], "has no Node and no Pod"),
+        (["status", "--objects=-"], [], "has no Node and no Pod"),
+        (["status", *CLUSTER, "--context", "x"], [], "not both"),
         (["mutate", "-"], [OTHER, {"kind": "Pod"}], "line 2: apiVersion is missing"),
         (["mutate", "-"], [o.pod(labels={"a": 1})], "metadata.labels.a: must be a valid string"),
         (["mutate", "examples/worker.yaml", "--objects", "-"], [o.dataset(terms=["x"])], "Dataset: spec.nodeAffinity"),
@@ -169,7 +173,9 @@ def test_the_readme_shows_real_output():
 
 def test_an_empty_file_earns_a_warning(tmp_path):
     (empty := tmp_path / "empty.yaml").touch()
-    assert run("audit", "--objects", empty, "--config", empty).stderr.count("empty.yaml is empty") == 2
+    assert (
+        run("audit", *CLUSTER, "--objects", empty, "--config", empty, status=1).stderr.count("empty.yaml is empty") == 2
+    )
 
 
 def test_kubectl_agrees_about_those_scalars():
@@ -215,3 +221,38 @@ def test_a_repeatable_flag_replaces_its_variable_and_a_bad_variable_is_named():
     assert berth("status", *CLUSTER, env=variable).returncode == 0
     done = berth("serve", env={"BERTH_LOG_LEVEL": "warn"})
     assert done.returncode == 2 and "did you mean warning" in done.stderr
+
+
+def test_a_block_at_the_end_of_a_file_gets_the_newline_that_kubectl_reads():
+    text = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: c}\ndata:\n  text: |\n    last"
+    assert json.loads(berth("mutate", "-", "-o", "json", stdin=text.encode()).stdout)["data"]["text"] == "last\n"
+
+
+def test_a_document_that_berth_does_not_change_passes_through_as_it_came():
+    text = "# Keep this.\nkind:   ConfigMap  # And this.\napiVersion: 'v1'\nmetadata: {name: c}\n"
+    output = berth("mutate", "-", stdin=f"{text}---\n{json.dumps(o.worker())}".encode()).stdout
+    assert output.startswith(f"{text}---\n") and "schedulerName: berth" in output
+
+
+def test_folders_and_a_cluster_info_dump_are_read(tmp_path):
+    pods = {"apiVersion": "v1", "kind": "PodList", "items": [o.worker(name, nodeName="n") for name in "ab"]}
+    nodes = {"apiVersion": "v1", "kind": "NodeList", "items": [o.node("n")]}
+    logs = "==== START logs for container main of pod default/a ====\n{ not JSON\n==== END logs for container main of pod default/a ====\n"
+    (tmp_path / "dump" / "default").mkdir(parents=True)
+    (tmp_path / "dump" / "nodes.json").write_text(json.dumps(nodes))
+    (tmp_path / "dump" / "default" / "pods.json").write_text(json.dumps(pods))
+    (tmp_path / "dump" / "default" / "logs.txt").write_text(logs)
+    (tmp_path / "stream").write_text(f"{json.dumps(nodes, indent=4)}\n{json.dumps(pods, indent=4)}\n{logs}")
+    for name in ("dump", "stream"):
+        assert "shared_node" in run("audit", "--objects", tmp_path / name, status=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ([o.node("n")], "has no Pod"),
+        ([o.node("n"), o.pod(nodeName="other")], 'lacks 1 node(s) to which its pods are bound, such as "other"'),
+    ],
+)
+def test_part_of_a_cluster_is_named_as_such(given, said):
+    assert said in run("audit", "--objects=-", given=given).stderr

@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import ssl
+import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -17,6 +18,7 @@ from tests.harness import objects as o
 from tests.harness.berth import BERTH, Server, berth, generate_certs
 from tests.harness.kubelet import project
 from tests.harness.processes import until
+from webhook.cluster.api import Api
 from webhook.server import transport
 
 ROUTES = ["/mutate", "/filter", "/prioritize", "/bind", "/preempt"]
@@ -287,3 +289,55 @@ def test_costly_requests_stay_within_the_cap_on_memory_and_time(server):
         record = json.dumps({"v": 1, "edits": [["add", slot, None, "0", 0]] * 3000})
         response = server.ask("/mutate", o.review(o.worker(annotations={o.APPLIED: record}, **spec)))["response"]
         assert any("cannot be read" in warning for warning in response["warnings"])
+
+
+def test_observe_mode_shows_in_the_status_a_metric_and_the_log(tmp_path, certs):
+    with Server(tmp_path, certs, CLUSTER, config={"placement": {"mode": "observe"}}) as server:
+        assert "observe mode" in server.status()["notices"][0] and server.metrics()["berth_observing",] == 1
+        assert "observe mode" in berth("status", CLUSTER, "--config", server.config).stdout
+        for pod in (o.worker(), o.pod(annotations={o.LEVEL: "typo"})):
+            server.ask("/mutate", o.review(pod))
+        until(
+            lambda: '"codes": ["unknown_level"]' in server.output() and '"stages": ["placement"' in server.output(),
+            server.output,
+        )
+
+
+def test_a_replica_that_starts_on_an_empty_config_says_so(tmp_path, certs):
+    with Server(tmp_path, certs, CLUSTER, config="\n") as server:
+        until(lambda: "is empty" in " ".join(server.status()["conditions"]))
+        assert server.metrics()["berth_config_valid",] == 0
+        server.reconfigure({})
+        until(lambda: server.metrics()["berth_config_valid",] == 1)
+
+
+def test_an_error_that_a_library_logs_stays_an_error():
+    code = "import logging, webhook.server.logs as l; l.configure_logs('info'); logging.getLogger('lib').error('bad')"
+    assert json.loads(berth("-c", code, command=BERTH[:1]).stderr)["level"] == "error"
+
+
+async def test_an_intermediate_ca_is_trusted_by_the_extender_and_in_a_kubeconfig(tmp_path):
+    def issue(name, signer, *extensions):
+        signing = ["-CA", f"{signer}.crt", "-CAkey", f"{signer}.key"] if signer else []
+        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-config", "/dev/null"]
+        files = ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.crt"]
+        added = [f"-addext={extension}" for extension in extensions]
+        subprocess.run(
+            ["openssl", "req", "-x509", *key, *files, *signing, *added], cwd=tmp_path, check=True, capture_output=True
+        )
+
+    issue("root", None, "basicConstraints=critical,CA:TRUE")
+    issue("ca", "root", "basicConstraints=critical,CA:TRUE")
+    issue("tls", "ca", "subjectAltName=IP:127.0.0.1")
+    issue("client", "ca")
+    user = {"client-certificate": "client.crt", "client-key": "client.key"}
+    with Server(tmp_path, tmp_path, CLUSTER) as server:
+        config = {
+            "current-context": "x",
+            "clusters": [{"name": "x", "cluster": {"server": server.url(), "certificate-authority": "ca.crt"}}],
+            "users": [{"name": "x", "user": user}],
+            "contexts": [{"name": "x", "context": {"cluster": "x", "user": "x"}}],
+        }
+        (tmp_path / "kubeconfig").write_text(json.dumps(config))
+        async with Api(str(tmp_path / "kubeconfig")) as api:
+            assert (await api.call("POST", "/filter", {"Pod": o.pod(), "NodeNames": NODES}))["NodeNames"] == NODES

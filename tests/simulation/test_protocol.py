@@ -6,7 +6,7 @@ import pytest
 
 from tests.harness.objects import BANDWIDTH
 from tests.simulation.bindings import Advertising, BothCallers, PausedWhileLowering
-from tests.simulation.world import Broken, Retiring, UnlockedStore, World
+from tests.simulation.world import Broken, NeverWell, Retiring, UnlockedStore, World
 from webhook.admission import binding
 from webhook.claims import collector, release
 from webhook.claims.store import ClaimStore
@@ -38,6 +38,10 @@ def test_no_run_shares_a_node_oversells_a_nic_or_strands_a_node(world, seeds):
         except Broken as broken:
             pytest.fail(f"seed {seed}: {broken}")
     assert binds > seeds, "the runs must bind pods, or they show nothing"
+
+
+def test_progress_is_made_though_calls_keep_failing():
+    assert all(NeverWell(seed).run().binds for seed in range(SEEDS // 10))
 
 
 class TrustsItsCache(UnlockedStore):
@@ -111,6 +115,11 @@ async def release_without_bump(store, node, entries, overdue=()):
     await release.release(store, node, entries)
 
 
+async def release_all_or_nothing(store, node, entries, overdue=()):
+    pods = [await store.read_pod(entry.namespace, entry.name, entry.uid) for entry in entries]
+    await store.remove_entries(node, [entry for entry, pod in zip(entries, pods, strict=True) if pod is None])
+
+
 async def remove_nothing(*_):
     pass
 
@@ -169,6 +178,7 @@ RULES = {
         patching(collector, "release", release_without_bump),
         LIVENESS,
     ),
+    "a release keeps its progress": (patching(collector, "release", release_all_or_nothing, NeverWell), LIVENESS),
     "entries are released": (patching(ClaimStore, "remove_entries", remove_nothing), LIVENESS),
 }
 

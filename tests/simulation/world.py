@@ -18,6 +18,8 @@ from webhook.cluster.cache import ClusterCache
 from webhook.cluster.errors import ApiError
 from webhook.cluster.memory import InMemoryClient
 from webhook.domain.claims import lease_name, read_claim, to_lease
+from webhook.domain.errors import BerthError
+from webhook.domain.fit import Occupant
 from webhook.scheduling.bind import BindRequest, bind
 
 CONFIG = config_of({"network": {"egressCapacityRate": 1, "ingressCapacityRate": 1}})
@@ -101,7 +103,7 @@ class Replica:
         stop, pending = self.tasks.pop(coroutine)
         if stop and stop.call:
             pending = answer or attempt(stop.call)
-        with suppress(StopIteration, DoesNotFit, Unbindable, ApiError):
+        with suppress(StopIteration, DoesNotFit, Unbindable, BerthError):
             self.tasks[coroutine] = coroutine.send(pending), None
 
 
@@ -313,3 +315,29 @@ class Retiring(World):
         self.in_transit.append(stop.call)
         replica.advance(task, ApiError(0, "lost"))
         self._announce(kinds.NODE, NODES["a"], False)
+
+
+class NeverWell(World):
+    """One call in eight fails, even while the claims are put right. A long job must keep what it has done."""
+
+    def perform(self, cache, method, *arguments):
+        if self.random.random() < 1 / 8:
+            raise ApiError(self.random.choice([429, 500]), "unwell")
+        return super().perform(cache, method, *arguments)
+
+    def run(self, steps=0):
+        gone = [Occupant(f"gone-{n}", "1", "default", f"gone-{n}", None, 1, "eth0") for n in range(40)]
+        finish(self.client.create_lease(to_lease("b", gone, None)))
+        self.create()
+        for _ in range(3):
+            self._calm()
+        (pod,) = self.client.pods.values()
+        for _ in range(3):
+            self.ask_bind(pod, "b")
+            self._quiet()
+        if len(read_claim("b", self.client.leases[lease_name("b")]).entries) > 1:
+            raise Broken("b is stranded")
+        if not node_of(self.client.pods["default", pod["metadata"]["name"]]):
+            raise Broken("an empty node takes no pod")
+        self.binds = 1
+        return self

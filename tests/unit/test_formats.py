@@ -17,7 +17,7 @@ def test_claims_format_1():
         "n1",
         "",
         "",
-        (("u", "7", "ml", "w", Placement.SHARED, 5, "ns/eth1"),),
+        (("u", "7", "ml", "w", Placement.SHARED, 5, "ns/eth1", False),),
         "",
         False,
         None,

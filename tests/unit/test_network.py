@@ -107,12 +107,10 @@ def test_a_pod_counts_once_and_katalysts_choice_beats_our_forecast():
     assert cache.node_info("n", entries).free() == {"eth0": 3200, "ns2/eth1": 3000}
 
 
-def test_a_pod_with_no_allocation_counts_on_every_nic_and_one_on_a_vanished_nic_on_none():
+def test_a_pod_with_no_allocation_or_on_a_nic_that_is_no_longer_known_counts_on_every_nic():
     cache = cache_of([o.node("n", [o.nic(), FAR])])
-    assert cache.node_info("n", [entry("a", 1000, ""), entry("b", 5000, "gone")]).free() == {
-        "eth0": 8000,
-        "ns2/eth1": 8000,
-    }
+    node = cache.node_info("n", [entry("a", 1000, ""), entry("b", 5000, "gone")])
+    assert node.free() == {"eth0": 3000, "ns2/eth1": 3000}
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import orjson
 import pytest
 
 from webhook.cluster import pacing
+from webhook.cluster.errors import ApiError
 
 
 def test_parsing_a_page_does_not_promote_it_to_the_oldest_generation():
@@ -17,7 +18,7 @@ def test_parsing_a_page_does_not_promote_it_to_the_oldest_generation():
 
 
 def test_garbage_is_still_collected_after_a_broken_page():
-    with pytest.raises(orjson.JSONDecodeError):
+    with pytest.raises(ApiError):
         pacing.parse_page(b"{")
     assert gc.isenabled()
 

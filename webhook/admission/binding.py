@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 
 from webhook.admission.review import AdmissionReview, reply
 from webhook.admission.verdict import Verdict
-from webhook.claims.outcomes import BIND_SECONDS, report_failure
+from webhook.claims.outcomes import BIND_SECONDS, CHANGES_TOO_OFTEN, report_failure
 from webhook.claims.reserve import Reservation, Unbindable, reserve_only_here
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cluster.errors import ApiError
@@ -31,6 +31,7 @@ MANY_PENDING = 4
 # The scheduler can be quicker than Berth's watch. Waiting for the watch is cheaper than reading the pod.
 _WATCH_WAITS = (0.002, 0.004, 0.008, 0.016, 0.032, 0.064)
 _MAX_REMEMBERED = 10_000
+_MANY_FAILED_BINDINGS = 2
 
 
 class _Target(TypedDict):
@@ -66,11 +67,15 @@ def read_binding(review: object) -> tuple[str, BindingRequest]:
 
 
 class BindingWebhook:
-    def __init__(self, store: ClaimStore, events: EventRecorder, on_denied: Callable[[Pod, str], None]) -> None:
+    def __init__(self, store: ClaimStore, events: EventRecorder | None, on_denied: Callable[[Pod, str], None]) -> None:
         self._store, self._cache, self._events, self._on_denied = store, store.cache, events, on_denied
         self._in_flight: set[str] = set()
-        self._decided: dict[str, None] = {}  # UIDs of pods for which this replica has had a Binding.
-        store.cache.on_pod_removed(lambda pod: self._decided.pop(pod.uid, None))
+        # By UID: how many Bindings this replica has allowed since it last denied one.
+        self._decided: dict[str, int] = {}
+        store.cache.on_pod_removed(self._forget)
+
+    def _forget(self, pod: Pod) -> None:
+        self._decided.pop(pod.uid, None)
 
     async def handle(self, review: object) -> tuple[Json, str]:
         """Raises ApiError if it cannot tell whose pod this is. The webhook's failure policy then decides."""
@@ -140,17 +145,23 @@ class BindingWebhook:
             raise Unbindable("another Binding of this pod is being decided")
         # A stale version makes the Binding fail. After any earlier attempt the cache is likely to be behind.
         may_be_stale = pod.failed_before or pod.uid in self._decided or request.version not in ("", pod.version)
-        self._decided[pod.uid] = None
+        allowed, self._decided[pod.uid] = self._decided.get(pod.uid, 0), 0
         if len(self._decided) > _MAX_REMEMBERED:
             del self._decided[next(iter(self._decided))]
         self._in_flight.add(pod.uid)
         try:
-            return await retry(
+            reservation = await retry(
                 lambda is_retry: reserve_only_here(self._store, pod, request.node, may_be_stale or is_retry),
                 self._cache.clock,
             )
         finally:
             self._in_flight.discard(pod.uid)
+        self._decided[pod.uid] = allowed + 1
+        if allowed == _MANY_FAILED_BINDINGS and self._events:
+            # Berth does not see why an allowed Binding fails, but this is the cause that it can do nothing about.
+            message = f"{REASON_PREFIX}{allowed} allowed Bindings have failed. If with a conflict: {CHANGES_TOO_OFTEN}"
+            self._events.record(pod.namespace, pod.name, pod.uid, "BindFailed", message)
+        return reservation
 
     def _without_a_claim(self, request: BindingRequest, pod: Pod | None) -> Verdict:
         """For an ordinary pod, or one in an observed namespace."""

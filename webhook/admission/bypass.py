@@ -1,17 +1,13 @@
 """Checks a pod that gets a node without being bound: it has spec.nodeName, or becomes a worker while running."""
 
 from webhook.cluster.cache import ClusterCache
-from webhook.cluster.records import read_pod
-from webhook.config.model import Config
 from webhook.domain import fit, schemas
 from webhook.domain.errors import Refusal, quoted
 
 
-def check_node(
-    cache: ClusterCache, config: Config, obj: schemas.Pod, warnings: list[str], refusals: list[Refusal]
-) -> None:
+def check_node(cache: ClusterCache, obj: schemas.Pod, warnings: list[str], refusals: list[Refusal]) -> None:
     """This reads only the cache and reserves nothing, so it cannot catch two such pods that arrive together."""
-    pod = read_pod(obj, config)
+    pod = cache.read_pod(obj)
     if pod.finished:
         return
     node, demand = cache.node_info(pod.node), pod.demand

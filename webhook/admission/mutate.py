@@ -3,22 +3,25 @@
 from typing import Any
 
 from webhook.admission.bypass import check_node
+from webhook.admission.reapply import can_update_in_place, carry_over
 from webhook.admission.record import MAX_BYTES, undo_edits, write_record
 from webhook.admission.verdict import Verdict
 from webhook.cluster.reader import ClusterReader
+from webhook.config.model import Config
 from webhook.domain import keys, schemas
 from webhook.domain.errors import Refusal
-from webhook.domain.objects import labels_of
+from webhook.domain.objects import MAX_ANNOTATION_BYTES, annotation_bytes, dig, labels_of
 from webhook.expanders.chain import Chain
 from webhook.expanders.mutation import PodMutation, Subject
 
+_ROOM_FOR_BIND = 2048
 _NOTHING_UNDONE = f"annotation {keys.APPLIED} cannot be read, so nothing was undone"
 
 
-def _run_chain(
+def run_chain(
     chain: Chain, reader: ClusterReader, pod: schemas.Pod, namespace: str, workload: schemas.Workload | None = None
 ) -> PodMutation:
-    original, first_container, added_labels, broken = undo_edits(pod)
+    original, first_container, added_labels, broken, _ = undo_edits(pod)
     labels = labels_of(pod)
     if workload and keys.INJECT in added_labels and keys.INJECT in labels_of(workload):
         # Berth copied this label from the StatefulSet, so the StatefulSet's current value replaces it.
@@ -34,13 +37,25 @@ def _run_chain(
 
 
 def mutate_pod(chain: Chain, reader: ClusterReader, pod: schemas.Pod, namespace: str) -> Verdict:
-    mutation = _run_chain(chain, reader, pod, namespace)
+    mutation = run_chain(chain, reader, pod, namespace)
     warnings, refusals = mutation.warnings, mutation.refusals
     if mutation.spec.get("nodeName") and (mutation.placement or mutation.mbps):
-        check_node(reader.cache, chain.config, mutation.pod, warnings, refusals)
+        check_node(reader.cache, mutation.pod, warnings, refusals)
+    elif mutation.placement or mutation.mbps:
+        refusals += _check_annotation_room(chain.config, mutation)
     if refusals:
         return Verdict.denied(pod, refusals, warnings)
     return Verdict.patched(pod, mutation.pod, warnings, mutation.edits)
+
+
+def _check_annotation_room(config: Config, mutation: PodMutation) -> list[Refusal]:
+    """Binding the pod adds annotations, among them a copy of those that net-attributes-keys names."""
+    annotations = mutation.annotations
+    needed = _ROOM_FOR_BIND + sum(2 * len(annotations.get(key) or "") for key in config.network.net_attributes_keys)
+    if (size := annotation_bytes(annotations)) + needed <= MAX_ANNOTATION_BYTES:
+        return []
+    limit = MAX_ANNOTATION_BYTES - needed
+    return [Refusal("too_large", f"metadata.annotations take {size} bytes; allowed: {limit}, as binding adds more")]
 
 
 def mutate_workload(
@@ -52,17 +67,26 @@ def mutate_workload(
     if before is not None and (template == before or _as_written(template) == _as_written(before)):
         # Keep the stored template exactly, since any difference would restart the pods.
         return Verdict.patched(workload, _with_template(workload, before))
-    mutation = _run_chain(chain, reader, template, namespace, workload)
+    mutation = run_chain(chain, reader, template, namespace, workload)
     warnings, refusals = mutation.warnings, mutation.refusals
     if refusals and before is not None:
         # Do not block an update for an error that the stored template has too.
-        inherited = set(map(str, _run_chain(chain, reader, before, namespace, stored).refusals))
+        inherited = set(map(str, run_chain(chain, reader, before, namespace, stored).refusals))
         warnings += [f"its pods will be refused: {refusal}" for refusal in refusals if str(refusal) in inherited]
         refusals = [refusal for refusal in refusals if str(refusal) not in inherited]
         if not refusals:
             return Verdict.allowed(workload, warnings)
     if refusals:
         return Verdict.denied(workload, refusals, warnings)
+    if (
+        before is not None
+        and workload.get("apiVersion") != "apps/v1"
+        and mutation.spec.get("affinity") != dig(before, "spec", "affinity")
+    ):
+        # New affinity would make an Advanced StatefulSet recreate pods that it could update in place.
+        old, new = undo_edits(before).pod, undo_edits(template).pod
+        if can_update_in_place(_as_written(before), _as_written(template)):
+            return Verdict.patched(workload, _with_template(workload, carry_over(before, old, new)), warnings)
     return Verdict.patched(workload, _with_template(workload, mutation.pod), warnings, mutation.edits)
 
 

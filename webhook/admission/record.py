@@ -1,7 +1,8 @@
 """The annotation berth.dev/applied, which records Berth's edits to a pod so that they can be undone.
 
 Format 1 is `{"v": 1, "made": n, "first": name, "edits": [[action, field, key, digest, made, before?], ...]}`, where
-`made` is a number of created parents. An edit is undone only if the value still has that digest, so a value that
+`made` is a number of created parents. On a template it also has `"template": true`.
+An edit is undone only if the value still has that digest, so a value that
 someone has changed since is kept.
 
 The record is untrusted input. It can name only Berth's writable fields, so a forged one can do nothing that the pod's
@@ -9,6 +10,7 @@ author could not do directly.
 """
 
 import zlib
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -27,6 +29,11 @@ MAX_BYTES = 128 * 1024
 # The limit on the work of undoing, in bytes examined. A genuine record needs a small part of it.
 _MAX_WORK = 32 * 2**20
 _STEP_WORK = 256
+_DROPPABLE: dict[WritableField, type] = {
+    WritableField.NODE_REQUIRED: schemas.NodeTerm,
+    WritableField.NODE_PREFERRED: schemas.NodePreference,
+    WritableField.MATCH_EXPRESSIONS: schemas.Expression,
+}
 
 
 class Undone(NamedTuple):
@@ -34,9 +41,10 @@ class Undone(NamedTuple):
     first_container: str | None = None
     added_labels: tuple[str, ...] = ()
     broken: bool = False  # The record could not be read, so nothing was undone.
+    edits: Sequence["StoredEdit"] = ()
 
 
-class _StoredEdit(NamedTuple):
+class StoredEdit(NamedTuple):
     action: Action
     field: WritableField
     target: str | None
@@ -64,6 +72,8 @@ def write_record(mutation: PodMutation) -> int:
         record["made"] = created_parents
     if mutation.depends_on_main and not mutation.is_template:
         record["first"] = mutation.subject.first_container or dig(mutation.spec, "containers", 0, "name") or ""
+    if mutation.is_template:
+        record["template"] = True
     text = _canonical(record)
     mutation.annotations[keys.APPLIED] = text.decode()
     return len(text)
@@ -94,16 +104,16 @@ def _undo(pod: schemas.Pod, record: Any) -> Undone:
     for edit in reversed(edits):
         undoer.undo(edit)
     labels = tuple(edit.key for edit in edits if edit.field is WritableField.LABEL)
-    return Undone(cast("schemas.Pod", undoer.editor.root), first, labels)
+    return Undone(cast("schemas.Pod", undoer.editor.root), first, labels, edits=edits)
 
 
-def _read_edit(item: Any) -> _StoredEdit:
+def _read_edit(item: Any) -> StoredEdit:
     match item:
         case [str(action), str(name), key, str(digest), int(created_parents), *before]:
             field_name, colon, target = name.partition(":")
             field = BY_STORED_NAME.get(field_name)
             if field and bool(colon) != (field.layout.parent is Parent.POD) and _is_allowed(action, field, key, before):
-                return _StoredEdit(
+                return StoredEdit(
                     Action(action), field, target if colon else None, key, digest, created_parents, before
                 )
     raise BadInput("not an edit that Berth makes")
@@ -117,9 +127,9 @@ def _is_allowed(action: str, field: WritableField, key: Any, before: list[Any]) 
             return True
         case Action.WIDEN, ListField(), None, []:
             return field in (WritableField.ANTI_REQUIRED, WritableField.ANTI_PREFERRED)
-        case Action.DROP, ListField(), int(index), [term]:
-            schemas.parse(schemas.NodeTerm, term)
-            return field is WritableField.NODE_REQUIRED and 0 <= index < MAX_BYTES
+        case Action.DROP, ListField(), int(index), [item] if field in _DROPPABLE:
+            schemas.parse(_DROPPABLE[field], item)
+            return 0 <= index < MAX_BYTES
     return False
 
 
@@ -133,7 +143,7 @@ class _Undoer:
         del self.editor.open(path)[0][keys.APPLIED]
         self.editor.remove_empty_parents(path, created_parents)
 
-    def undo(self, edit: _StoredEdit) -> None:
+    def undo(self, edit: StoredEdit) -> None:
         self._spend(len(dig(self.editor.root, "spec", "containers") or ()) * _STEP_WORK)
         if path := edit.field.locate(self.editor.root, edit.target):
             if isinstance(edit.field.layout, MapField):
@@ -142,7 +152,7 @@ class _Undoer:
                 self._undo_in_list(path, edit)
             self.editor.remove_empty_parents(path, edit.created_parents)
 
-    def _undo_in_map(self, path: Path, edit: _StoredEdit) -> None:
+    def _undo_in_map(self, path: Path, edit: StoredEdit) -> None:
         if self._has_digest(dig(self.editor.root, *path, edit.key), edit.digest):
             entries, _ = self.editor.open(path)
             if edit.before:
@@ -150,7 +160,7 @@ class _Undoer:
             else:
                 entries.pop(edit.key, None)
 
-    def _undo_in_list(self, path: Path, edit: _StoredEdit) -> None:
+    def _undo_in_list(self, path: Path, edit: StoredEdit) -> None:
         items = dig(self.editor.root, *path)
         for index in reversed(range(len(items))) if isinstance(items, list) else ():
             if self._has_digest(items[index], edit.digest):

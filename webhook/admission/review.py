@@ -7,12 +7,13 @@ import orjson
 from typing_extensions import TypedDict
 
 from webhook.admission.mutate import mutate_pod, mutate_workload, template_of, undo_pod, undo_workload
+from webhook.admission.reapply import restore_pod_edits
 from webhook.admission.updates import check_update
 from webhook.admission.verdict import Verdict
 from webhook.cluster.reader import ClusterReader
-from webhook.domain import schemas
+from webhook.domain import keys, schemas
 from webhook.domain.errors import printable
-from webhook.domain.objects import Json, dig
+from webhook.domain.objects import Json, annotations_of, dig
 from webhook.expanders.chain import Chain
 
 _MAX_WARNINGS = 16
@@ -102,10 +103,15 @@ def decide(chain: Chain, request: Request, reader: ClusterReader) -> Verdict:
         verdict = mutate_workload(chain, reader, request.obj, request.namespace, request.stored)
         if request.stored and dig(verdict.result, "spec", "template") is template_of(request.stored):
             return verdict  # Even in observe mode: dropping Berth's earlier edits would start a rollout.
+    elif keys.MIRROR in annotations_of(request.obj) and dig(request.obj, "spec", "nodeName"):
+        return Verdict.allowed(request.obj)  # Its static pod runs whatever is done to this copy of it.
     elif request.stored is None:
         verdict = mutate_pod(chain, reader, request.obj, request.namespace)
     else:
-        verdict = check_update(chain.config, reader.cache, request.stored, request.obj, request.namespace)
+        restored = restore_pod_edits(request.stored, request.obj)
+        verdict = check_update(chain, reader, request.stored, restored, request.namespace)
+        if not verdict.refusals:  # Even in observe mode: the API server would reject the change to the spec.
+            return Verdict.patched(request.obj, restored, verdict.warnings)
     return verdict.as_observed(request.obj) if chain.config.placement.observes(request.namespace) else verdict
 
 

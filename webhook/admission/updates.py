@@ -1,12 +1,13 @@
-"""Checks an update to a pod. It is never patched, and only the labels and annotations that it changes are checked."""
+"""An update to a pod. Only the labels and annotations that it changes are checked, and Berth adds nothing new."""
 
 from collections.abc import Callable
 from functools import partial
 
 from webhook.admission.bypass import check_node
+from webhook.admission.mutate import run_chain
+from webhook.admission.record import undo_edits
 from webhook.admission.verdict import Verdict
-from webhook.cluster.cache import ClusterCache
-from webhook.cluster.records import read_pod
+from webhook.cluster.reader import ClusterReader
 from webhook.config.model import Config
 from webhook.domain import enhancements, keys, schemas
 from webhook.domain.datasets import stated_placement
@@ -14,18 +15,36 @@ from webhook.domain.errors import Refusal, quoted
 from webhook.domain.objects import annotations_of, labels_of
 from webhook.domain.qos import stated_class_id
 from webhook.expanders import guards
+from webhook.expanders.chain import Chain
 
 
 def _changed(old: dict[str, str], new: dict[str, str]) -> set[str]:
     return {key for key in old.keys() | new.keys() if (key in old, old.get(key)) != (key in new, new.get(key))}
 
 
-def check_update(config: Config, cache: ClusterCache, stored: schemas.Pod, obj: schemas.Pod, namespace: str) -> Verdict:
+def _berths_own_values(chain: Chain, reader: ClusterReader, obj: schemas.Pod, namespace: str) -> set[str]:
+    """The class annotations whose value comes from Berth. An in-place update copies them from the template."""
+    config, annotations = chain.config, annotations_of(obj)
+    class_keys = {config.network.net_class_annotation_key, config.network.class_id_allocation_anno_key}
+    as_written = annotations_of(undo_edits(obj).pod)
+    recorded = {key for key in class_keys if annotations.get(key) not in (None, as_written.get(key))}
+    allowed = config.qos.class_id_namespaces
+    if allowed is None or namespace in allowed:
+        # The template may date from an older config. The record can be forged, but this pod may state any class.
+        return recorded
+    computed = run_chain(chain, reader, obj, namespace).annotations
+    return {key for key in recorded if annotations[key] == computed.get(key)}
+
+
+def check_update(chain: Chain, reader: ClusterReader, stored: schemas.Pod, obj: schemas.Pod, namespace: str) -> Verdict:
+    config, cache = chain.config, reader.cache
     warnings: list[str] = []
     refusals: list[Refusal] = []
     labels, annotations, old = labels_of(obj), annotations_of(obj), annotations_of(stored)
     changed = _changed(old, annotations)
-    before, after = read_pod(stored, config), read_pod(obj, config)
+    if keys.APPLIED in changed:
+        changed -= _berths_own_values(chain, reader, obj, namespace)
+    before, after = cache.read_pod(stored), cache.read_pod(obj)
     checks: list[Callable[[], object]] = []
 
     if keys.DATASET in labels and _changed(labels_of(stored), labels) & {keys.DATASET, keys.PLACEMENT}:
@@ -33,16 +52,14 @@ def check_update(config: Config, cache: ClusterCache, stored: schemas.Pod, obj: 
     if after.demand.placement not in (None, before.demand.placement):
         refusals += guards.exclusive(config, namespace, after.demand.placement)
         if after.node:
-            check_node(cache, config, obj, warnings, refusals)
-
+            check_node(cache, obj, warnings, refusals)
     if before.claim_pending and not after.claim_pending and not before.node and after.demand:
         refusals.append(
             Refusal("claim_pending", f"label {keys.CLAIM} must stay {keys.CLAIM_PENDING} until the pod is bound")
         )
 
     levels, class_key = config.qos.levels, config.network.net_class_annotation_key
-    gained = set(levels.matching(annotations)) - set(levels.matching(old))
-    refusals += guards.levels(config, namespace, gained)
+    refusals += guards.levels(config, namespace, set(levels.matching(annotations)) - set(levels.matching(old)))
     if class_key in changed:
         refusals += guards.class_id(config, namespace, annotations)
     if labels.get(keys.INJECT) != "false":
@@ -54,10 +71,7 @@ def check_update(config: Config, cache: ClusterCache, stored: schemas.Pod, obj: 
             if (key := enhancements.source(annotations, family, aliases)) and key in changed:
                 checks.append(partial(enhancements.parse, key, annotations[key]))
 
-    fixed = set(config.network.result_keys)
-    if before.demand.mbps or after.demand.mbps:
-        fixed |= {keys.MAIN_CONTAINER, *keys.SHAPING} if config.network.shape else {keys.MAIN_CONTAINER}
-    for key in sorted(changed & fixed):
+    for key in sorted(changed & _allocation_keys(config, bool(before.demand.mbps or after.demand.mbps))):
         was = f"must stay {quoted(old[key])}" if key in old else "may not be added"
         refusals.append(
             Refusal("allocation_fixed", f"annotation {key} belongs to the pod's network allocation, and {was}")
@@ -69,3 +83,10 @@ def check_update(config: Config, cache: ClusterCache, stored: schemas.Pod, obj: 
         except Refusal as refusal:
             refusals.append(refusal)
     return Verdict.denied(obj, refusals, warnings) if refusals else Verdict.allowed(obj, warnings)
+
+
+def _allocation_keys(config: Config, requests_bandwidth: bool) -> set[str]:
+    fixed = set(config.network.result_keys)
+    if requests_bandwidth:
+        fixed |= {keys.MAIN_CONTAINER, keys.QRM_DECLARATION, *(keys.SHAPING if config.network.shape else ())}
+    return fixed

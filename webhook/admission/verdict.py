@@ -24,6 +24,7 @@ class Verdict(NamedTuple):
     refusals: Sequence[Refusal] = ()
     edits: Sequence[Edit] = ()
     observed: Observed | None = None
+    waived: Sequence[Refusal] = ()  # The refusals that observe mode did not enforce.
 
     @classmethod
     def allowed(cls, obj: ReadOnlyJson, warnings: Sequence[str] = ()) -> "Verdict":
@@ -50,12 +51,21 @@ class Verdict(NamedTuple):
     def message(self) -> str:
         return "; ".join(map(str, self.refusals))
 
+    @property
+    def stages(self) -> list[str]:
+        return list(dict.fromkeys(edit.stage for edit in self.edits))
+
     def as_observed(self, original: ReadOnlyJson) -> "Verdict":
         """Allow the object unchanged, with a warning that says what this verdict would have done."""
         if self.refusals:
-            return Verdict(original, warnings=[f"observe mode: would refuse: {self.message}"], observed=Observed.REFUSE)
+            return Verdict(
+                original,
+                warnings=[f"observe mode: would refuse: {self.message}"],
+                observed=Observed.REFUSE,
+                waived=self.refusals,
+            )
         if not self.patch:
             return self
-        stages = ", ".join(dict.fromkeys(edit.stage for edit in self.edits)) or "earlier additions"
+        stages = ", ".join(self.stages) or "earlier additions"
         warnings = [f"observe mode: would change: {stages}", *self.warnings]
         return Verdict(original, warnings=warnings, edits=self.edits, observed=Observed.PATCH)

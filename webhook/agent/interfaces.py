@@ -1,12 +1,9 @@
 """Reads the host's network interfaces, in its own network namespace and in named ones."""
 
-import array
 import ctypes
-import fcntl
 import multiprocessing
 import os
 import socket
-import struct
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from fnmatch import fnmatchcase
@@ -15,6 +12,7 @@ from typing import NamedTuple
 
 import psutil
 
+from webhook.agent.links import Link, read_links
 from webhook.domain.errors import HostError
 from webhook.domain.inventories import global_addresses
 from webhook.domain.nics import Interface
@@ -26,7 +24,8 @@ POD_INTERFACES = (
     "wireguard.cali",
 )  # fmt: skip
 _POD_NAMESPACES = ("cni-*", "????????-????-????-????-????????????")
-_SIOCETHTOOL, _ETHTOOL_GDRVINFO, _DRVINFO_BYTES = 0x8946, 3, 196
+_BRIDGES, _BONDS = ("bridge", "openvswitch"), ("bond", "team")
+_STACKED = ("vlan", "macvlan", "macvtap", "ipvlan", "ipvtap", "macsec")
 _CLONE_NEWNET = 0x40000000
 _UNKNOWN_SPEED = 65535
 
@@ -43,26 +42,38 @@ def _matches(name: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _is_bridge(name: str) -> bool:
-    """Asks the driver, because /sys shows only the network namespace in which it was mounted."""
-    info = array.array("B", struct.pack("I", _ETHTOOL_GDRVINFO).ljust(_DRVINFO_BYTES, b"\0"))
-    request = struct.pack("16sP", name.encode(), info.buffer_info()[0]).ljust(40, b"\0")
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
-        try:
-            fcntl.ioctl(handle, _SIOCETHTOOL, request)
-        except OSError:
-            return False
-    return info.tobytes()[4:36].rstrip(b"\0") in (b"bridge", b"openvswitch")
-
-
-def _wanted(name: str, selection: Selection) -> bool:
-    if _matches(name, selection.exclude):
+def _wanted(link: Link, selection: Selection) -> bool:
+    if _matches(link.name, selection.exclude):
         return False
-    return (
-        _matches(name, selection.include)
-        if selection.include
-        else not (_matches(name, POD_INTERFACES) or _is_bridge(name))
-    )
+    if selection.include:
+        return _matches(link.name, selection.include)
+    return not _matches(link.name, POD_INTERFACES) and link.kind not in _BRIDGES
+
+
+def one_for_each_link(interfaces: list[Interface], links: dict[int, Link], is_host: bool) -> list[Interface]:
+    """VLANs, macvlans and a bond's members share their bandwidth with another interface, so list only one of them."""
+    by_name = {link.name: (index, link) for index, link in links.items()}
+
+    def bottom(index: int, link: Link) -> tuple[bool, int]:
+        """The link that carries the interface's traffic: whether it is in another namespace, and its index."""
+        if link.master in links and links[link.master].kind in _BONDS:
+            return bottom(link.master, links[link.master])
+        if link.kind not in _STACKED:
+            return False, index
+        if link.lower_is_elsewhere or link.lower not in links:
+            return True, link.lower
+        return bottom(link.lower, links[link.lower])
+
+    groups: dict[tuple[bool, int], list[Interface]] = {}
+    for interface in interfaces:
+        groups.setdefault(bottom(*by_name[interface.name]), []).append(interface)
+    chosen = []
+    for (elsewhere, index), group in groups.items():
+        if elsewhere and not is_host:
+            continue  # It is stacked on one of the host's interfaces, which is listed there.
+        # The bottom interface itself, unless only one that is stacked on it has an address.
+        chosen.append(min(group, key=lambda each: (not each.usable, by_name[each.name][0] != index or elsewhere)))
+    return sorted(chosen, key=lambda interface: interface.name)
 
 
 def _read_here(selection: Selection, netns: str = "", path: str = "") -> list[Interface]:
@@ -70,7 +81,9 @@ def _read_here(selection: Selection, netns: str = "", path: str = "") -> list[In
     for label, entries in psutil.net_if_addrs().items():
         for entry in entries:
             addresses.setdefault((label.partition(":")[0], entry.family), []).append(entry.address)
-    return [
+    links = read_links()
+    wanted = {link.name for link in links.values() if _wanted(link, selection)}
+    interfaces = [
         Interface(
             name=name,
             speed=stats.speed if 0 < stats.speed != _UNKNOWN_SPEED else selection.default_speed,
@@ -81,8 +94,9 @@ def _read_here(selection: Selection, netns: str = "", path: str = "") -> list[In
             netns_path=path,
         )
         for name, stats in sorted(psutil.net_if_stats().items())
-        if _wanted(name, selection)
+        if name in wanted
     ]
+    return one_for_each_link(interfaces, links, is_host=not netns)
 
 
 def _read_inside(selection: Selection, path: Path) -> list[Interface]:

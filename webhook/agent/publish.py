@@ -24,11 +24,11 @@ async def publish(api: Api, node: str, text: str) -> None:
         log.info("inventory written", node=node)
 
 
-async def run_agent(kubeconfig: str | None, node: str, read: Callable[[], str], interval: float | None) -> None:
+async def run_agent(api: Api, node: str, read: Callable[[], str], interval: float | None) -> None:
     """Publish every `interval` seconds, or once if it is None."""
     stop = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-    async with Api(kubeconfig) as api:
+    async with api:
         while not stop.is_set():
             try:
                 await publish(api, node, read())

@@ -22,7 +22,7 @@ OVERDUE_SECONDS = 6.0  # Longer than the scheduler waits for a bind.
 _LONG_MISMATCH_SECONDS, _SLOW_RECHECK_SECONDS = 60.0, 10.0
 _TICK_SECONDS = 0.1
 _WORKERS = 8
-_BATCH = 500
+_RECONCILE_SECONDS = 10.0  # What a release has not done by then is left for the next check.
 
 # An entry whose pod the cache does not show on the node. None stands for the claim as a whole.
 Mismatch = Occupant | None
@@ -34,6 +34,11 @@ class ClaimCollector:
         self.next_check: dict[str, float] = dict.fromkeys([*self._cache.claims, *self._cache.bound], 0.0)
         self._first_seen: dict[str, dict[Mismatch, float]] = {}  # By node.
         self._removed_pods: dict[str, set[str]] = {}  # By node: UIDs that have left the cache since the last check.
+        # By node: pods that a live read found running there, although the cache does not track them.
+        self.untracked: dict[str, set[str]] = {}
+        self._due: list[str] = []
+        self._in_progress: set[str] = set()
+        self._has_work = asyncio.Event()
         self._pacer = Pacer()
         self._cache.on_node_change(self._enqueue)
         self._cache.on_pod_removed(self._note_removed)
@@ -48,21 +53,31 @@ class ClaimCollector:
 
     async def run(self) -> None:
         await self._cache.wait_for_sync()
-        while True:
-            await self._clock.sleep(_TICK_SECONDS)
-            now = self._clock.now()
-            # Workers pop from the end. Nodes that a pod has left go there, ahead of the many checks after a start.
-            due = (node for node, when in self.next_check.items() if when <= now)
-            batch = sorted(due, key=self._removed_pods.__contains__)[-_BATCH:]
-            async with asyncio.TaskGroup() as group:
-                for _ in range(min(_WORKERS, len(batch))):
-                    group.create_task(self._work(batch, until=now + 1), name="collector-worker")
+        async with asyncio.TaskGroup() as group:
+            for _ in range(_WORKERS):
+                group.create_task(self._work(), name="collector-worker")
+            while True:
+                await self._clock.sleep(_TICK_SECONDS)
+                now = self._clock.now()
+                due = (node for node, when in self.next_check.items() if when <= now and node not in self._in_progress)
+                # Workers pop from the end. Nodes that a pod has left go there, ahead of the many checks after a start.
+                self._due = sorted(due, key=self._removed_pods.__contains__)
+                if self._due:
+                    self._has_work.set()
 
-    async def _work(self, nodes: list[str], until: float) -> None:
-        while nodes and self._clock.now() < until:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(OVERDUE_SECONDS):
-                    await self.reconcile(nodes.pop())
+    async def _work(self) -> None:
+        """The workers are independent, so one slow node delays no other."""
+        while await self._has_work.wait():
+            if not self._due:
+                self._has_work.clear()
+                continue
+            self._in_progress.add(node := self._due.pop())
+            try:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_RECONCILE_SECONDS):
+                        await self.reconcile(node)
+            finally:
+                self._in_progress.discard(node)
             await self._pacer.yield_if_due()
 
     async def reconcile(self, node: str) -> None:
@@ -72,6 +87,7 @@ class ClaimCollector:
         before, removed = self._first_seen.pop(node, {}), self._removed_pods.pop(node, ())
         first_seen = {mismatch: before.get(mismatch, now) for mismatch in self._mismatches(node)}
         if not first_seen:
+            self.untracked.pop(node, None)
             return
         # 2. Plan the next check. A running pod whose worker label was removed mismatches for life; check it less often.
         self._first_seen[node] = first_seen
@@ -87,7 +103,7 @@ class ClaimCollector:
         try:
             if entries:
                 overdue = {entry for entry in entries if now - first_seen[entry] >= OVERDUE_SECONDS}
-                await release(self._store, node, entries, overdue)
+                self.untracked[node] = await release(self._store, node, entries, overdue)
             elif due:
                 claim = self._cache.claims.get(node)
                 await (self._store.delete_empty(claim) if claim and not claim.fault else self._store.rebuild(node))

@@ -10,6 +10,10 @@ from webhook.domain.fit import REASON_PREFIX
 log = structlog.get_logger()
 
 BIND_SECONDS = 4.5  # By default, the scheduler and the API server both give up after 5.
+CHANGES_TOO_OFTEN = (
+    "the pod is modified again each time between Berth's reservation and its Binding; "
+    "whatever keeps updating it must pause for the time of three API calls"
+)
 
 
 def report_failure(

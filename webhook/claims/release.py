@@ -8,6 +8,8 @@ from webhook.cluster.errors import ApiError
 from webhook.cluster.records import Pod
 from webhook.domain.fit import Occupant
 
+_WRITE_SECONDS = 0.5
+
 
 def is_obsolete(entry: Occupant, node: str, pod: Pod | None) -> bool:
     """Whether the entry's pod is not running on the node, and the entry's Binding can no longer succeed."""
@@ -18,24 +20,42 @@ def is_obsolete(entry: Occupant, node: str, pod: Pod | None) -> bool:
 
 async def release(
     store: ClaimStore, node: str, entries: Iterable[Occupant], overdue: Collection[Occupant] = ()
-) -> None:
-    """Remove those of the entries that are obsolete.
+) -> set[str]:
+    """Remove those of the entries that are obsolete. Returns the UIDs of the pods that were found running on the node.
 
     If an `overdue` entry's pod is still pending, bump its resourceVersion first, so that its Binding cannot succeed.
+    Entries are removed as it goes along, so that an error or a timeout loses little.
     """
-    obsolete = []
+    clock = store.cache.clock
+    obsolete: list[Occupant] = []
+    running, last_write = set(), clock.now()
     for entry in entries:
-        pod = await store.read_pod(entry.namespace, entry.name, entry.uid)
-        if pod and not pod.node and not is_obsolete(entry, node, pod) and entry in overdue:
-            try:
-                await store.client.bump_version(entry)
-            except ApiError as error:
-                if error.status not in (404, 409):
-                    raise
-            pod = await store.read_pod(entry.namespace, entry.name, entry.uid)
+        try:
+            pod = await _read_after_cancelling(store, node, entry, cancel=entry in overdue)
+        except ApiError:
+            await store.remove_entries(node, obsolete)
+            raise
         if is_obsolete(entry, node, pod):
             obsolete.append(entry)
+        elif pod and pod.node:
+            running.add(pod.uid)
+        if clock.now() - last_write >= _WRITE_SECONDS:
+            await store.remove_entries(node, obsolete)
+            obsolete, last_write = [], clock.now()
     await store.remove_entries(node, obsolete)
+    return running
+
+
+async def _read_after_cancelling(store: ClaimStore, node: str, entry: Occupant, cancel: bool) -> Pod | None:
+    pod = await store.read_pod(entry.namespace, entry.name, entry.uid)
+    if not cancel or pod is None or pod.node or is_obsolete(entry, node, pod):
+        return pod
+    try:
+        await store.client.bump_version(entry)
+    except ApiError as error:
+        if error.status not in (404, 409):
+            raise
+    return await store.read_pod(entry.namespace, entry.name, entry.uid)
 
 
 async def forget_deleted_pods(store: ClaimStore, node: str) -> None:

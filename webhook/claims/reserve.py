@@ -9,6 +9,9 @@ from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cluster.records import Pod
 from webhook.domain import fit
 from webhook.domain.fit import Occupant, Unschedulable, check_fit
+from webhook.domain.objects import MAX_ANNOTATION_BYTES, annotation_bytes
+
+_TOUCHED_BYTES = 32
 
 
 class Unbindable(Exception):
@@ -34,13 +37,19 @@ async def reserve(store: ClaimStore, pod: Pod | None, node: str) -> Reservation:
         raise DoesNotFit(fit.FORBIDDEN)
     if not demand:
         return Reservation(pod.occupant(), {})
+    if pod.annotation_bytes + _TOUCHED_BYTES > MAX_ANNOTATION_BYTES:  # Its entry could not be cancelled after a crash.
+        raise DoesNotFit(fit.ANNOTATIONS_FULL)
     if pod.nominated == node and isinstance(
         check_fit(cache.node_info_for(pod.priority, node), demand, [pod.uid]), Unschedulable
     ):
         with suppress(DoesNotFit):
             await forget_deleted_pods(store, node)
     entry = await store.add_entry(pod, node)
-    return Reservation(entry, allocation_keys(cache, pod, node, entry.nic) if entry.mbps else {})
+    annotations = allocation_keys(cache, pod, node, entry.nic) if entry.mbps else {}
+    # The API server does not check the size when it copies them, and would then reject every update of the pod.
+    if pod.annotation_bytes + annotation_bytes(annotations) > MAX_ANNOTATION_BYTES:
+        raise DoesNotFit(fit.ANNOTATIONS_FULL)
+    return Reservation(entry, annotations)
 
 
 async def reserve_only_here(store: ClaimStore, pod: Pod, node: str, read_first: bool) -> Reservation:

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.client import ClusterClient
 from webhook.cluster.errors import ApiError
-from webhook.cluster.records import Pod, read_pod
+from webhook.cluster.records import Pod
 from webhook.cluster.retry import retry
 from webhook.domain import fit, schemas
 from webhook.domain.claims import Claim, lease_name, read_claim, to_lease
@@ -18,6 +18,7 @@ from webhook.domain.fit import Occupant, Unschedulable, check_fit
 from webhook.domain.objects import Json
 
 MAX_ENTRIES = 512
+_ERROR_SECONDS = 360  # Longer than a scheduler waits before it retries a pod.
 
 Entries = tuple[Occupant, ...]
 Edit = Callable[[Entries, int | None], Entries]  # Takes a claim's entries and its ceiling.
@@ -32,7 +33,14 @@ class ClaimStore:
     def __init__(self, cache: ClusterCache, client: ClusterClient) -> None:
         self.cache, self.client = cache, client
         self.counts: Counter[str] = Counter()
+        self._failures: dict[str, tuple[float, str]] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    @property
+    def errors(self) -> list[str]:
+        """Recent failures to write a Lease that a retry does not cure, such as a quota or a missing right."""
+        now = self.cache.clock.now()
+        return [message for when, message in self._failures.values() if now - when < _ERROR_SECONDS]
 
     def lock(self, node: str) -> AbstractAsyncContextManager[None]:
         """Avoids conflicts between this replica's own writes. Safety does not depend on it."""
@@ -144,8 +152,15 @@ class ClaimStore:
         if wanted == entries and not (claim.fault if claim else must_exist):
             return False
         cached = self.cache.claims.get(node)
-        write = self.client.replace_lease if claim else self.client.create_lease
-        self.cache.assume_claim(node, cached, read_claim(node, await write(to_lease(node, wanted, claim))))
+        verb, write = ("update", self.client.replace_lease) if claim else ("create", self.client.create_lease)
+        try:
+            written = await write(to_lease(node, wanted, claim))
+        except ApiError as error:
+            if not error.retryable and not (claim and error.status == 404):
+                self._failures[verb] = self.cache.clock.now(), f"cannot {verb} a Lease: {error}"
+            raise
+        self._failures.pop(verb, None)
+        self.cache.assume_claim(node, cached, read_claim(node, written))
         self.counts["rebuilt"] += entries_lost
         return True
 
@@ -162,4 +177,4 @@ class ClaimStore:
         return claim
 
     def _record(self, obj: Json) -> Pod:
-        return read_pod(cast("schemas.Pod", obj), self.cache.config)
+        return self.cache.read_pod(cast("schemas.Pod", obj))

@@ -6,7 +6,17 @@ from typing import Any
 
 from webhook.agent.interfaces import Selection, read_interfaces
 from webhook.agent.publish import run_agent
-from webhook.cli.options import Parser, add_config_options, add_list_option, add_option, config_source, in_range, write
+from webhook.cli.options import (
+    Parser,
+    add_config_options,
+    add_kubeconfig_options,
+    add_list_option,
+    add_option,
+    config_source,
+    in_range,
+    write,
+)
+from webhook.cluster.api import Api
 from webhook.domain.errors import BadInput
 from webhook.domain.inventories import MAX_SPEED, format_interfaces
 from webhook.server.logs import configure_logs
@@ -24,7 +34,7 @@ def add_arguments(parser: Parser) -> None:
     add_option(parser, "--interval", "Time between readings.", 60, type=in_range(float, 0.1), metavar="SECONDS")
     parser.add_argument("--once", action="store_true", help="Read once, and stop.")
     parser.add_argument("--dry-run", action="store_true", help="Print the annotation's value, and stop.")
-    add_option(parser, "--kubeconfig", "The cluster to use.", metavar="FILE")
+    add_kubeconfig_options(parser)
     add_config_options(parser)
 
 
@@ -38,6 +48,7 @@ def run(
     once: bool,
     dry_run: bool,
     kubeconfig: str | None,
+    context: str | None,
     **config: Any,
 ) -> int:
     configured = config_source(**config).load().network.default_speed
@@ -52,5 +63,5 @@ def run(
     if not node:
         raise BadInput("--node is needed, unless with --dry-run")
     configure_logs("info")
-    asyncio.run(run_agent(kubeconfig, node, read, None if once else interval))
+    asyncio.run(run_agent(Api(kubeconfig, context), node, read, None if once else interval))
     return 0

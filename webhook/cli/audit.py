@@ -4,11 +4,11 @@ installed."""
 from typing import Any
 
 from webhook.cli import render
+from webhook.cli.cluster import open_cluster
 from webhook.cli.options import Parser, config_source, write
-from webhook.cli.reports import add_report_options, read_cluster
+from webhook.cli.reports import add_report_options
 from webhook.files.documents import to_json
 from webhook.reports.audit import ADVICE, audit, shortfall
-from webhook.reports.cluster_report import ClusterReport
 
 
 def add_arguments(parser: Parser) -> None:
@@ -20,11 +20,13 @@ def run(
     show_all: bool,
     claims_namespace: str | None,
     kubeconfig: str | None,
+    context: str | None,
     objects: list[str],
     **config: Any,
 ) -> int:
-    report = ClusterReport(config_source(**config).load())
-    read_cluster(report, kubeconfig, objects, claims_namespace)
+    with open_cluster(config_source(**config).load(), kubeconfig, context, objects) as cluster:
+        cluster.read(claims_namespace, required=True)
+    report = cluster.report
     findings, needs = audit(report.cache, report.unrelated), shortfall(report.cache)
     result = {
         "findings": [finding._asdict() | {"advice": ADVICE[finding.kind]} for finding in findings],
@@ -32,6 +34,7 @@ def run(
         "workersToMove": needs.to_move,
         "freeNodes": needs.free_nodes,
         "moreNodesNeeded": needs.more_nodes,
+        **cluster.identity,
     }
     if output == "json":
         write(to_json(result))

@@ -76,14 +76,19 @@ def one_of(*choices: str) -> dict[str, Any]:
     return {"type": choice, "metavar": "|".join(choices)}
 
 
-def add_cluster_options(parser: Parser) -> None:
+def add_kubeconfig_options(parser: Parser) -> None:
     add_option(parser, "--kubeconfig", "The cluster to use.", metavar="FILE")
-    add_list_option(parser, "--objects", "A snapshot to use in place of a cluster.", "FILE")
+    add_option(parser, "--context", "The kubeconfig's context to use. Default: its current one.", metavar="NAME")
 
 
-def check_one_cluster(kubeconfig: str | None, objects: list[str]) -> None:
-    if kubeconfig and objects:
-        raise BadInput("give --kubeconfig or --objects, not both")
+def add_cluster_options(parser: Parser) -> None:
+    add_kubeconfig_options(parser)
+    add_list_option(parser, "--objects", "A snapshot (a file or folder) to use in place of a cluster.", "FILE")
+
+
+def check_one_cluster(kubeconfig: str | None, context: str | None, objects: list[str]) -> None:
+    if objects and (kubeconfig or context):
+        raise BadInput(f"give {'--kubeconfig' if kubeconfig else '--context'} or --objects, not both")
 
 
 def add_config_options(parser: Parser) -> None:

@@ -34,6 +34,10 @@ class _Page:
     def line(self, text: str = "", style: str = "") -> None:
         self.console.print(Text(printable(text), style), soft_wrap=True)
 
+    def cluster(self, result: Json) -> None:
+        if found := result.get("cluster"):
+            self.line(f"Cluster: {found['context'] or 'in-cluster'} ({found['server']})", "dim")
+
     def heading(self, text: str) -> None:
         self.line()
         self.line(text, "bold")
@@ -85,6 +89,7 @@ def _change(change: Json) -> str:
 
 def explanations(results: list[Json], show_all: bool) -> None:
     page = _Page(show_all)
+    page.cluster(results[0])
     for index, result in enumerate(results):
         if index:
             page.line()
@@ -159,10 +164,13 @@ def _summary(page: _Page, nodes: list[Json]) -> None:
 
 def status(result: Json, show_all: bool) -> None:
     page = _Page(show_all)
+    page.cluster(result)
     page.line(f"State: {result['state']}", f"bold {_COLOURS[result['state']]}")
     for condition in page.few(result["conditions"]):
         page.line(f"  {condition}", "red")
     page.rest(result["conditions"])
+    for notice in result.get("notices", ()):
+        page.line(f"  {notice}", "yellow")
     nodes, waiting = result["nodes"], result["waiting"]
     placements = Counter(node["mode"] for node in nodes)
     page.heading(
@@ -182,6 +190,7 @@ def status(result: Json, show_all: bool) -> None:
 
 def audit(result: Json, show_all: bool) -> None:
     page = _Page(show_all)
+    page.cluster(result)
     findings = result["findings"]
     page.line(
         f"Findings: {len(findings) or 'none'} (nodes: {result['nodes']})", "bold red" if findings else "bold green"

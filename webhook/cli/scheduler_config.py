@@ -1,5 +1,7 @@
 """Print a KubeSchedulerConfiguration that calls Berth."""
 
+import ipaddress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -8,7 +10,10 @@ from webhook.cli.options import Parser, add_config_options, add_option, config_s
 from webhook.domain import keys
 from webhook.domain.errors import BadInput, quoted
 from webhook.files.documents import to_yaml
+from webhook.pki.issue import covers_address
 from webhook.scheduling.scheduler_config import scheduler_config
+
+_SERVICE = "berth.berth-system.svc"
 
 
 def add_arguments(parser: Parser) -> None:
@@ -17,12 +22,20 @@ def add_arguments(parser: Parser) -> None:
     add_option(parser, "--cert-dir", help_text, type=Path, required=True, metavar="DIR")
     add_option(parser, "--kubeconfig", "The scheduler's own, if it runs outside a pod.", type=Path, metavar="FILE")
     add_option(parser, "--scheduler-name", "The profile's name. The default depends on the route.", metavar="NAME")
+    help_text = f"The name in Berth's certificate. Default: the URL's host, or {_SERVICE} if that is a cluster IP."
+    add_option(parser, "--server-name", help_text, metavar="NAME")
     add_option(parser, "--route", "Default: placement.route.", **one_of("schedulerName", "resource"))
     add_config_options(parser)
 
 
 def run(
-    url: str, cert_dir: Path, kubeconfig: Path | None, scheduler_name: str | None, route: str | None, **config: Any
+    url: str,
+    server_name: str | None,
+    cert_dir: Path,
+    kubeconfig: Path | None,
+    scheduler_name: str | None,
+    route: str | None,
+    **config: Any,
 ) -> int:
     settings = config_source(**config).load()
     placement = settings.placement
@@ -37,5 +50,30 @@ def run(
         raise BadInput(f"--url is {quoted(url)}; allowed: https://HOST:PORT")
     name = scheduler_name or (keys.DEFAULT_SCHEDULER if chosen == "resource" else placement.scheduler_name)
     kubeconfig = kubeconfig and kubeconfig.absolute()
-    write(to_yaml(scheduler_config(url, cert_dir.absolute(), chosen, name, kubeconfig, settings.advertises)))
+    write(
+        to_yaml(
+            scheduler_config(
+                url,
+                server_name or _server_name(url, cert_dir),
+                cert_dir.absolute(),
+                chosen,
+                name,
+                kubeconfig,
+                settings.advertises,
+            )
+        )
+    )
     return 0
+
+
+def _server_name(url: str, cert_dir: Path) -> str:
+    """The chart's certificate has the Service's name and no address. One from `berth certs generate` has addresses."""
+    host = urlsplit(url).hostname or ""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host
+    with suppress(OSError):
+        if covers_address((cert_dir / "tls.crt").read_bytes(), address):
+            return host
+    return host if host in ("127.0.0.1", "::1") else _SERVICE

@@ -36,7 +36,7 @@ def add_arguments(parser: options.Parser) -> None:
 def run(log_level: str, namespace: str | None, **arguments: Any) -> int:
     own = {name: arguments.pop(name) for name in Options._fields if name in arguments}
     settings = Options(source=options.config_source(**arguments), namespace=namespace or own_namespace(), **own)
-    options.check_one_cluster(settings.kubeconfig, settings.objects)
+    options.check_one_cluster(settings.kubeconfig, settings.context, settings.objects)
     configure_logs(log_level)
     uvloop.run(serve(settings))
     return 0

@@ -3,10 +3,10 @@
 from typing import Any
 
 from webhook.cli import render
+from webhook.cli.cluster import open_cluster
 from webhook.cli.options import Parser, config_source, write
-from webhook.cli.reports import add_report_options, read_cluster
+from webhook.cli.reports import add_report_options
 from webhook.files.documents import to_json
-from webhook.reports.cluster_report import ClusterReport
 from webhook.reports.status import parse_selector, status
 
 
@@ -23,13 +23,15 @@ def run(
     show_all: bool,
     claims_namespace: str | None,
     kubeconfig: str | None,
+    context: str | None,
     objects: list[str],
     **config: Any,
 ) -> int:
     wanted = parse_selector(selector)
-    report = ClusterReport(config_source(**config).load())
-    read_cluster(report, kubeconfig, objects, claims_namespace)
-    result = status(report, namespace, wanted)
+    with open_cluster(config_source(**config).load(), kubeconfig, context, objects) as cluster:
+        cluster.read(claims_namespace, required=True)
+        cluster.read_installation()
+    result = status(cluster.report, namespace, wanted) | cluster.identity
     if output == "json":
         write(to_json(result))
     else:

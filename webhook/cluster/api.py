@@ -2,21 +2,25 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Self
 
 import aiohttp
 import orjson
 
 from webhook import __version__
+from webhook.cluster.clock import Clock
 from webhook.cluster.credentials import Access, Credentials
 from webhook.cluster.errors import ApiError
 from webhook.cluster.pacing import parse_page
+from webhook.cluster.retry import retry
 from webhook.domain.errors import BadInput
 from webhook.domain.objects import Json
 
 PAGE_SIZE = 200  # Parsing a page blocks the event loop, so pages are small.
+PAGE_BYTES = 8 * 2**20
 _CREDENTIALS_SECONDS = 60
 _CALL = aiohttp.ClientTimeout(total=30, sock_connect=5)
 
@@ -24,8 +28,8 @@ Query = Mapping[str, str]
 
 
 class Api:
-    def __init__(self, kubeconfig: str | None) -> None:
-        self._credentials = Credentials(kubeconfig)
+    def __init__(self, kubeconfig: str | None, context: str | None = None) -> None:
+        self._credentials, self._clock = Credentials(kubeconfig, context), Clock()
         self._renewal = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
@@ -37,6 +41,10 @@ class Api:
             headers={"User-Agent": f"berth/{__version__}", "Accept": "application/json"},
         )
         return self
+
+    @property
+    def access(self) -> Access:
+        return self._access
 
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
@@ -54,17 +62,39 @@ class Api:
             raise
 
     async def pages(self, path: str, query: Query | None = None) -> AsyncIterator[Json]:
-        """One consistent listing, a page at a time."""
-        paging = {"limit": str(PAGE_SIZE)}
+        """One consistent listing, a page at a time. A page that fails is retried, and one too large is split."""
+        limit = PAGE_SIZE
+        position: dict[str, str] = {}
         while True:
-            page = await self.call("GET", path, query={**(query or {}), **paging})
+            page_query = {**(query or {}), **position, "limit": str(limit)}
+            max_bytes = PAGE_BYTES if limit > 1 else None
+            data = await retry(partial(self._read_page, path, page_query, max_bytes), self._clock)
+            if data is None:
+                limit = max(1, limit // 8)
+                continue
+            if len(data) < PAGE_BYTES // 4:
+                limit = min(limit * 2, PAGE_SIZE)
+            page = parse_page(data)
+            del data
             yield page
             if not page["metadata"].get("continue"):
                 return
-            paging["continue"] = page["metadata"]["continue"]
+            position = {"continue": page["metadata"]["continue"]}
 
-    async def items(self, path: str, query: Query | None = None) -> list[Json]:
-        return [item async for page in self.pages(path, query) for item in page.get("items") or ()]
+    async def _read_page(self, path: str, query: Query, max_bytes: int | None, _is_retry: bool) -> bytearray | None:
+        data = bytearray()
+        async with self.open("GET", path, query=query) as response:
+            async for chunk in response.content.iter_any():
+                data += chunk
+                if max_bytes and len(data) > max_bytes:
+                    response.close()
+                    return None
+        return data
+
+    async def items(
+        self, path: str, query: Query | None = None, keep: Callable[[Json], bool] = lambda _: True
+    ) -> list[Json]:
+        return [item async for page in self.pages(path, query) for item in page.get("items") or () if keep(item)]
 
     @asynccontextmanager
     async def open(
@@ -88,22 +118,21 @@ class Api:
                 if response.status >= 300:
                     raise await _failure(response)
                 yield response
-        except (aiohttp.ClientError, OSError, orjson.JSONDecodeError) as error:
-            raise ApiError(0, f"no answer from the API server: {error or type(error).__name__}") from None
+        except (aiohttp.ClientError, OSError) as error:
+            cause = str(error) or ("the call timed out" if isinstance(error, TimeoutError) else type(error).__name__)
+            raise ApiError(0, f"no answer from the API server: {cause}") from None
 
     async def _send(
         self, access: Access, method: str, path: str, body: Json | None, query: Query | None,
         timeout: aiohttp.ClientTimeout,
     ) -> aiohttp.ClientResponse:  # fmt: skip
         headers = {"Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json"}
-        if access.authorization:
-            headers["Authorization"] = access.authorization
         return await self._session.request(
             method,
             access.server + path,
             params=query,
             data=None if body is None else orjson.dumps(body),
-            headers=headers,
+            headers=[*headers.items(), *access.headers],
             ssl=access.tls,
             server_hostname=access.server_name,
             proxy=access.proxy,

@@ -3,20 +3,21 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from webhook.cluster import kinds
 from webhook.cluster.clock import Clock
 from webhook.cluster.kinds import Kind
-from webhook.cluster.records import Node, Pod, pod_uid, read_node, read_pod
+from webhook.cluster.records import Node, Pod, pod_uid, read_node, read_pod, read_priority_class
 from webhook.config.model import Config
 from webhook.domain import keys, schemas
 from webhook.domain.claims import Claim, node_of, read_claim
-from webhook.domain.datasets import Dataset, read_dataset, read_pvc, read_runtime
+from webhook.domain.datasets import Dataset, Placement, has_fluid_webhook, read_dataset, read_pvc, read_runtime
+from webhook.domain.errors import BadInput
 from webhook.domain.fit import NodeInfo, Occupant, check_fit
 from webhook.domain.inventories import read_report, with_addresses
 from webhook.domain.nics import Inventory, build_inventory
-from webhook.domain.objects import Json, includes, labels_of
+from webhook.domain.objects import Json, dig, includes, labels_of
 
 _READERS: dict[Kind, Callable[[Json], object]] = {
     kinds.NODE: read_node,
@@ -24,6 +25,8 @@ _READERS: dict[Kind, Callable[[Json], object]] = {
     kinds.NAMESPACE: labels_of,
     kinds.DATASET: read_dataset,
     kinds.PVC: read_pvc,
+    kinds.PRIORITY_CLASS: read_priority_class,
+    kinds.WEBHOOK: lambda obj: has_fluid_webhook(obj) or None,
     **dict.fromkeys(kinds.RUNTIMES.values(), read_runtime),
 }
 _NO_INVENTORY = Inventory()
@@ -39,7 +42,7 @@ def key_of(kind: Kind, obj: Json) -> Hashable:
         return node_of(obj)
     if kind in (kinds.NODE, kinds.NIC_REPORT):
         return str(meta["name"])
-    return "" if kind is kinds.NAMESPACE else meta.get("namespace") or "default", meta["name"]
+    return "" if kind in kinds.CLUSTER_SCOPED else meta.get("namespace") or "default", meta["name"]
 
 
 def _discard(index: dict[str, dict[str, Any]], outer: str, inner: str) -> None:
@@ -55,13 +58,21 @@ def _remember(recent: dict[str, None], key: str, limit: int) -> None:
         del recent[next(iter(recent))]
 
 
+class Unreadable(NamedTuple):
+    title: str
+    node: str  # The node whose room is unknown because of it, if any.
+    error: str
+
+
 class ClusterCache:
     """Only this class writes its tables. Other code reads them, subscribes to changes, or calls a method."""
 
     def __init__(self, config: Config, clock: Clock | None = None) -> None:
         self.clock = clock or Clock()
         self._config = config
-        self._tables: dict[Kind, dict[Any, Any]] = {kind: {} for kind in (*kinds.WATCHED, *kinds.LOOKED_UP)}
+        self._tables: dict[Kind, dict[Any, Any]] = {
+            kind: {} for kind in (*kinds.WATCHED, *kinds.LOOKED_UP, kinds.WEBHOOK)
+        }
         self._synced = {kind: asyncio.Event() for kind in kinds.WATCHED}
         self._datasets_by_id: dict[tuple[str, str], Dataset] = {}
         self._bound: dict[str, dict[str, Pod]] = {}
@@ -72,6 +83,8 @@ class ClusterCache:
         self._ordinary_pending: dict[str, None] = {}
         self._claims_pending: Counter[str] = Counter()
         self._lowest_priority = 0
+        self._unreadable: dict[tuple[Kind, Hashable], Unreadable] = {}
+        self._unlabelled: dict[str, dict[str, None]] = {}  # UIDs of workers with no placement label, by namespace.
         self._update_listeners: list[Callable[[Pod], None]] = []
         self._node_listeners: list[Callable[[str], None]] = []
         self._pod_listeners: list[Callable[[Pod], None]] = []
@@ -88,6 +101,7 @@ class ClusterCache:
         self.nominated: Mapping[str, Mapping[str, Pod]] = self._nominated  # Pending pods by the node that they won.
         self.ordinary_pending: Set[str] = self._ordinary_pending.keys()  # UIDs of pending pods that are not tracked.
         self.claims_pending: Mapping[str, int] = self._claims_pending  # By namespace: pods with `claim_pending`.
+        self.unreadable: Mapping[tuple[Kind, Hashable], Unreadable] = self._unreadable
 
     # Reading
 
@@ -133,6 +147,8 @@ class ClusterCache:
         """The node with the pods bound to it and the entries of its claim. `entries` replaces the cached ones."""
         claim = self.claims.get(node)
         unreadable = entries is None and claim is not None and bool(claim.fault)
+        if self._unreadable:
+            unreadable |= any(each.node == node for each in self._unreadable.values())
         if entries is None:
             entries = claim.entries if claim else ()
         bound = (pod.occupant() for pod in self.bound.get(node, {}).values())
@@ -152,10 +168,25 @@ class ClusterCache:
                     info = info._replace(occupants=(*info.occupants, kept))
         return info
 
+    def read_pod(self, obj: schemas.Pod) -> Pod:
+        """The record of a pod, which need not be in the cache."""
+        return self._with_datasets_placement(read_pod(obj, self._config))
+
+    def _with_datasets_placement(self, pod: Pod) -> Pod:
+        """A worker with no placement label has its Dataset's placement, or is Exclusive if there is no Dataset."""
+        if not pod.unlabelled:
+            return pod
+        dataset = self.datasets_by_id.get((pod.namespace, pod.dataset))
+        return pod._replace(demand=pod.demand._replace(placement=dataset.placement if dataset else Placement.EXCLUSIVE))
+
+    @property
+    def fluid_webhook_installed(self) -> bool:
+        return bool(self._tables[kinds.WEBHOOK])
+
     def to_record(self, kind: Kind, obj: Json) -> Any:
         """The part of an object that the cache would keep, or None if it keeps nothing. Raises BadInput."""
         if kind is kinds.POD:
-            pod = read_pod(cast("schemas.Pod", obj), self._config)
+            pod = self.read_pod(cast("schemas.Pod", obj))
             return pod if pod.tracked else None
         if kind is kinds.LEASE:
             node = node_of(obj)
@@ -178,6 +209,7 @@ class ClusterCache:
 
     def update(self, kind: Kind, obj: Json) -> None:
         key, record = key_of(kind, obj), self.to_record(kind, obj)
+        self._clear_unreadable(kind, key)
         self._set(kind, key, record)
         if kind is kinds.POD:
             spec = obj.get("spec") or {}
@@ -187,9 +219,29 @@ class ClusterCache:
                 _remember(self._ordinary_pending, str(key), _MAX_ORDINARY_PODS)
 
     def delete(self, kind: Kind, key: Hashable) -> None:
+        self._clear_unreadable(kind, key)
         self._set(kind, key, None)
         if kind is kinds.POD:
             self._ordinary_pending.pop(str(key), None)
+
+    def mark_unreadable(self, kind: Kind, obj: Json, error: Exception) -> Unreadable:
+        """Note an object that `update` failed on. If it may take up room, nothing more is bound to its node."""
+        meta, key = obj["metadata"], key_of(kind, obj)
+        title = f"{kind.name} {'/'.join(filter(None, [meta.get('namespace'), meta.get('name')]))}"
+        names_a_node = kind in (kinds.NODE, kinds.NIC_REPORT, kinds.LEASE)
+        node = str((key if names_a_node else dig(obj, "spec", "nodeName") if kind is kinds.POD else "") or "")
+        if kind is kinds.DATASET:
+            self._set(kind, key, None)  # So that admission reads it live and reports the error.
+        # The text of an unexpected error may quote the object.
+        cause = str(error) if isinstance(error, BadInput) else type(error).__name__
+        self._unreadable[kind, key] = noted = Unreadable(title, node, cause)
+        if node:
+            self._node_changed(node)
+        return noted
+
+    def _clear_unreadable(self, kind: Kind, key: Hashable) -> None:
+        if self._unreadable and (noted := self._unreadable.pop((kind, key), None)) and noted.node:
+            self._node_changed(noted.node)
 
     def apply_event(self, kind: Kind, obj: Json, deleted: bool) -> None:
         if deleted:
@@ -203,7 +255,7 @@ class ClusterCache:
             self._set(kinds.LEASE, node, claim)
 
     def mark_synced(self, *listed: Kind) -> None:
-        for kind in listed:
+        for kind in self._synced.keys() & listed:
             self._synced[kind].set()
 
     def reconfigure(self, config: Config) -> None:
@@ -236,6 +288,7 @@ class ClusterCache:
             self._pending.pop(old.uid, None)
             _discard(self._bound, old.node, old.uid)
             _discard(self._nominated, old.nominated, old.uid)
+            _discard(self._unlabelled, old.namespace, old.uid)
             if old.claim_pending:
                 self._claims_pending[old.namespace] -= 1
                 if not self._claims_pending[old.namespace]:
@@ -244,6 +297,8 @@ class ClusterCache:
             (self._bound.setdefault(new.node, {}) if new.node else self._pending)[new.uid] = new
             if new.nominated and not new.node and not new.terminating:
                 self._nominated.setdefault(new.nominated, {})[new.uid] = new
+        if new and new.unlabelled:
+            self._unlabelled.setdefault(new.namespace, {})[new.uid] = None
         if new and new.claim_pending:
             self._claims_pending[new.namespace] += 1
         for node in {pod.node or pod.nominated for pod in (old, new) if pod} - {""}:
@@ -260,6 +315,9 @@ class ClusterCache:
             self._datasets_by_id.pop((old.namespace, old.id), None)
         if new:
             self._datasets_by_id[new.namespace, new.id] = new
+        for namespace in {dataset.namespace for dataset in (old, new) if dataset}:
+            for uid in list(self._unlabelled.get(namespace, ())):
+                self._set(kinds.POD, uid, self._with_datasets_placement(self.pods[uid]))
 
     def _index_claim(self, node: str, old: Claim | None, new: Claim | None) -> None:
         for entry in old.entries if old else ():

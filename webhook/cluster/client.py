@@ -3,12 +3,13 @@
 import asyncio
 import secrets
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, cast
 
 from webhook.cluster.kinds import EVENT, LEASE, NODE, POD, UNFINISHED
-from webhook.domain import keys
+from webhook.domain import keys, schemas
+from webhook.domain.containers import requests_bandwidth
 from webhook.domain.fit import Occupant
-from webhook.domain.objects import Json
+from webhook.domain.objects import Json, labels_of
 
 if TYPE_CHECKING:
     from webhook.cluster.api import Api
@@ -19,7 +20,8 @@ class ClusterClient(Protocol):
 
     async def read_pod(self, namespace: str, name: str) -> Json | None: ...
 
-    async def pods_on(self, node: str) -> list[Json]: ...
+    async def pods_on(self, node: str) -> list[Json]:
+        """The unfinished pods on a node. It may leave out those that are not workers and request no bandwidth."""
 
     async def bind(self, pod: Occupant, node: str, annotations: dict[str, str], labels: dict[str, str]) -> None:
         """Bind the pod, if it is still at this UID and version."""
@@ -48,6 +50,10 @@ class ClusterClient(Protocol):
         """Create a warning Event for a pod."""
 
 
+def _takes_room(pod: Json) -> bool:
+    return keys.DATASET in labels_of(pod) or requests_bandwidth(cast("schemas.Pod", pod))
+
+
 class LiveClient:
     def __init__(self, api: "Api", namespace: str) -> None:
         self._api, self._namespace = api, namespace
@@ -59,7 +65,9 @@ class LiveClient:
     async def pods_on(self, node: str) -> list[Json]:
         value = node.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
         async with self._listing:  # One at a time: an older API server reads every pod from etcd for this.
-            return await self._api.items(POD.path(), {"fieldSelector": f"spec.nodeName={value},{UNFINISHED}"})
+            return await self._api.items(
+                POD.path(), {"fieldSelector": f"spec.nodeName={value},{UNFINISHED}"}, _takes_room
+            )
 
     async def bind(self, pod: Occupant, node: str, annotations: dict[str, str], labels: dict[str, str]) -> None:
         binding = {

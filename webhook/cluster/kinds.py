@@ -35,13 +35,17 @@ EVENT = Kind("Event", "v1", "events")
 SECRET = Kind("Secret", "v1", "secrets")
 LEASE = Kind("Lease", "coordination.k8s.io/v1", "leases")
 WEBHOOK = Kind("MutatingWebhookConfiguration", "admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")
+PRIORITY_CLASS = Kind("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses")
+CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps")
+ROLE_BINDING = Kind("ClusterRoleBinding", "rbac.authorization.k8s.io/v1", "clusterrolebindings")
 DATASET = Kind("Dataset", f"{keys.FLUID_GROUP}/v1alpha1", "datasets", custom=True)
 NIC_REPORT = Kind("CustomNodeResource", "node.katalyst.kubewharf.io/v1alpha1", "customnoderesources", custom=True)
 RUNTIMES = {name: Kind(name, DATASET.api_version, f"{name.lower()}s", custom=True) for name in RUNTIME_KINDS.values()}
 
 WATCHED = (NODE, NIC_REPORT, NAMESPACE, DATASET, LEASE, POD)
-LOOKED_UP = (NAMESPACE, DATASET, PVC, *RUNTIMES.values())
-_KNOWN = {(kind.api_version, kind.name): kind for kind in (*WATCHED, *LOOKED_UP)}
+CLUSTER_SCOPED = (NAMESPACE, PRIORITY_CLASS, WEBHOOK)
+LOOKED_UP = (NAMESPACE, DATASET, PVC, PRIORITY_CLASS, *RUNTIMES.values())
+_KNOWN = {(kind.api_version, kind.name): kind for kind in (*WATCHED, *LOOKED_UP, WEBHOOK)}
 
 
 def kind_of(obj: Json) -> Kind | None:

@@ -4,8 +4,7 @@ import asyncio
 import gc
 import time
 
-import orjson
-
+from webhook.cluster.decoding import decode
 from webhook.domain.objects import Json
 
 # A request needs several turns of the event loop, and each turn waits for one slice of every busy task.
@@ -23,14 +22,13 @@ class Pacer:
             self._resumed = time.monotonic()
 
 
-def parse_page(data: bytes) -> Json:
+def parse_page(data: bytes | bytearray) -> Json:
     """Parse with the garbage collector off.
 
     Otherwise large pages trigger full collections. With 15,000 workers, parsing then takes three times as long.
     """
     gc.disable()
     try:
-        page: Json = orjson.loads(data)
-        return page
+        return decode(data)
     finally:
         gc.enable()

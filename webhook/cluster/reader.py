@@ -11,20 +11,22 @@ from webhook.cluster import kinds
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.kinds import Kind
 from webhook.domain.datasets import Dataset, Pvc, Runtime
+from webhook.domain.errors import Refusal, quoted
+
+_BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
 
 class Ref(NamedTuple):
     kind: Kind
     namespace: str
     name: str
-    by_id: bool = False  # The name is a Dataset's id.
+    by_id: bool = False  # Not by name: a Dataset by its id, or the default PriorityClass.
 
 
-class Unknown:
+class Failed(NamedTuple):
     """The result of a look-up that failed. An object that does not exist gives None instead."""
 
-
-UNKNOWN = Unknown()
+    cause: str
 
 
 class ClusterReader:
@@ -46,18 +48,33 @@ class ClusterReader:
         found: Runtime | None = self._get(Ref(kinds.RUNTIMES[kind], namespace, name))
         return found
 
-    def pvc(self, namespace: str, name: str) -> Pvc | Unknown | None:
-        ref = Ref(kinds.PVC, namespace, name)
-        return UNKNOWN if self._fetched.get(ref) is UNKNOWN else self._get(ref)
+    def pvc(self, namespace: str, name: str) -> Pvc | None:
+        found: Pvc | None = self._get(Ref(kinds.PVC, namespace, name))
+        return found
+
+    def priority(self, class_name: str) -> int | None:
+        """The priority of a pod with this `priorityClassName`, which may be empty. None if the class is unknown."""
+        if class_name in _BUILT_IN_PRIORITIES:
+            return _BUILT_IN_PRIORITIES[class_name]
+        if class_name:
+            found = self._get(Ref(kinds.PRIORITY_CLASS, "", class_name))
+            return found.value if found else None
+        default = next((each for each in self.cache.records(kinds.PRIORITY_CLASS).values() if each.is_default), None)
+        default = default or self._get(Ref(kinds.PRIORITY_CLASS, "", "", by_id=True))
+        return int(default.value) if default else 0
 
     def namespace_labels(self, name: str) -> dict[str, str]:
         return {"kubernetes.io/metadata.name": name, **(self._get(Ref(kinds.NAMESPACE, "", name)) or {})}
 
     def _get(self, ref: Ref) -> Any:
+        """Raises Refusal if the look-up failed: treating the object as absent would leave a wrong pod for life."""
         found = None if ref.by_id else self.cache.records(ref.kind).get((ref.namespace, ref.name))
         if found is not None:
             return found
         if ref not in self._fetched:
             self.missing.add(ref)
         found = self._fetched.get(ref)
-        return None if found is UNKNOWN else found
+        if isinstance(found, Failed):
+            what = f"{ref.kind.name} {quoted(ref.name)}"
+            raise Refusal("lookup_failed", f"{what} could not be read, so try again: {found.cause}")
+        return found

@@ -12,13 +12,14 @@ import orjson
 from webhook.config.model import Config
 from webhook.domain import enhancements, keys, qos, schemas
 from webhook.domain.claims import read_mbps
-from webhook.domain.containers import bandwidth, main_container, pod_bandwidth
+from webhook.domain.containers import bandwidth, containers_of, main_container, pod_bandwidth
 from webhook.domain.datasets import Placement, worker_placement
 from webhook.domain.errors import BadInput, Refusal
 from webhook.domain.fit import REASON_PREFIX, Demand, Occupant
 from webhook.domain.inventories import malformed, parse_interfaces
 from webhook.domain.nics import Interface, Inventory
-from webhook.domain.objects import Json, ReadOnlyJson, annotations_of, dig, labels_of
+from webhook.domain.node_selection import NodeSelection, Taint, read_selection, read_taints
+from webhook.domain.objects import Json, ReadOnlyJson, annotation_bytes, annotations_of, dig, labels_of
 from webhook.domain.quantity import parse_quantity
 
 
@@ -36,7 +37,10 @@ class Pod(NamedTuple):
     forbidden_level: str
     priority: int = 0
     claim_pending: bool = False  # It has the label berth.dev/claim=pending.
+    unlabelled: bool = False  # It is a worker with no placement label.
+    selection: NodeSelection = NodeSelection()
     # For a pending pod:
+    annotation_bytes: int = 0
     failed_before: bool = False  # A scheduler has tried it, and failed.
     refused: bool = False  # Its PodScheduled condition has one of Berth's reasons.
     nominated: str = ""
@@ -66,7 +70,14 @@ class Pod(NamedTuple):
 
     def occupant(self) -> Occupant:
         return Occupant(
-            self.uid, self.version, self.namespace, self.name, self.demand.placement, self.demand.mbps, self.nic
+            self.uid,
+            self.version,
+            self.namespace,
+            self.name,
+            self.demand.placement,
+            self.demand.mbps,
+            self.nic,
+            self.demand.declared,
         )
 
 
@@ -93,7 +104,8 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
         dataset=sys.intern(labels.get(keys.DATASET) or ""),
         finished=is_finished(obj),
         terminating=bool(meta.get("deletionTimestamp")),
-        admitted=keys.APPLIED in annotations,
+        admitted=_was_admitted(obj),
+        unlabelled=keys.DATASET in labels and keys.PLACEMENT not in labels,
         forbidden_level=forbidden[0] if forbidden else "",
         priority=spec.get("priority") or 0,
         claim_pending=labels.get(keys.CLAIM) == keys.CLAIM_PENDING,
@@ -101,7 +113,25 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
         refused=REASON_PREFIX in message,
         nominated=status.get("nominatedNodeName") or "",
     )
-    return _with_network(pod, obj, config)
+    pod = _with_network(pod, obj, config)
+    if pod.demand and not pod.node:
+        return pod._replace(selection=read_selection(spec), annotation_bytes=annotation_bytes(annotations))
+    return pod
+
+
+def _was_admitted(obj: schemas.Pod) -> bool:
+    """A pod inherits its template's record even while Berth is off, so that record alone proves nothing."""
+    record = annotations_of(obj).get(keys.APPLIED)
+    if record is None or '"template":true' not in record:
+        return record is not None
+    # An in-place update also copies the template's record, onto a pod that was admitted. Its route shows that.
+    limits = (dig(container, "resources", "limits") or () for container in containers_of(obj))
+    scheduler = (obj.get("spec") or {}).get("schedulerName") or keys.DEFAULT_SCHEDULER
+    return (
+        keys.CLAIM in labels_of(obj)
+        or scheduler != keys.DEFAULT_SCHEDULER
+        or any(keys.ROUTE_RESOURCE in each for each in limits)
+    )
 
 
 def is_finished(obj: ReadOnlyJson) -> bool:
@@ -133,7 +163,12 @@ def _with_network(pod: Pod, obj: schemas.Pod, config: Config) -> Pod:
         stated = qos.stated_class_id(annotations, network.net_class_annotation_key)
         class_id = class_id if stated is None else stated
     return pod._replace(
-        demand=Demand(pod.demand.placement, mbps, enhancements.namespace_type(annotations, config.qos.aliases)),
+        demand=Demand(
+            pod.demand.placement,
+            mbps,
+            enhancements.namespace_type(annotations, config.qos.aliases),
+            declared=annotations.get(keys.QRM_DECLARATION) == "true",
+        ),
         nic=sys.intern(nic or ""),
         main_mbps=bandwidth(main_container(obj, config.services.sidecars)),
         class_id=class_id,
@@ -166,6 +201,7 @@ class Node(NamedTuple):
     capacity: int | None = None  # Of the bandwidth resource, in the node's status.
     allocatable: int | None = None
     advertised: int | None = None  # The figure that Berth last wrote there, if it wrote one.
+    taints: tuple[Taint, ...] = ()
     version: str = ""
 
 
@@ -176,6 +212,7 @@ def read_node(obj: Json) -> Node:
         capacity=_status_mbps(obj, "capacity"),
         allocatable=_status_mbps(obj, "allocatable"),
         advertised=read_mbps(annotations[keys.ADVERTISED] or "") if keys.ADVERTISED in annotations else None,
+        taints=read_taints(obj),
         version=obj["metadata"].get("resourceVersion") or "",
     )
     text = annotations.get(keys.NICS)
@@ -191,3 +228,12 @@ def _status_mbps(node: Json, field: str) -> int | None:
         return None if quantity is None else parse_quantity(quantity)
     except ValueError:
         return 0
+
+
+class PriorityClass(NamedTuple):
+    value: int
+    is_default: bool
+
+
+def read_priority_class(obj: Json) -> PriorityClass:
+    return PriorityClass(schemas.parse(int, obj.get("value", 0), "value"), obj.get("globalDefault") is True)

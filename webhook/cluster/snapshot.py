@@ -6,9 +6,36 @@ from webhook.cluster import kinds
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.kinds import Kind
 from webhook.domain import schemas
-from webhook.domain.errors import BadInput
+from webhook.domain.errors import BadInput, quoted
 from webhook.domain.objects import Json, dig
-from webhook.files.documents import Document
+from webhook.files.documents import Document, Warn
+from webhook.files.objects import read_objects
+
+
+def read_snapshot(paths: Iterable[str], warn: Warn) -> list[Document]:
+    documents = read_objects(paths, warn)
+    for where, obj, _ in documents:
+        if (obj["apiVersion"], obj["kind"]) == ("v1", "Status"):
+            raise BadInput(
+                f"{where}: this is an error from the API server, not a snapshot: {quoted(obj.get('message'))}"
+            )
+    return documents
+
+
+def signs_of_a_partial_snapshot(documents: list[Document]) -> list[str]:
+    """What shows that the files are not a whole cluster."""
+    nodes = {dig(each.value, "metadata", "name") for each in documents if kinds.kind_of(each.value) is kinds.NODE}
+    pods = [each.value for each in documents if kinds.kind_of(each.value) is kinds.POD]
+    if missing := [kind for kind, found in (("Node", nodes), ("Pod", pods)) if not found]:
+        return [
+            f"the snapshot has no {' and no '.join(missing)}; use `kubectl get nodes,namespaces,pods,leases -A -o yaml`"
+        ]
+    unknown = {dig(pod, "spec", "nodeName") for pod in pods} - nodes - {None, ""}
+    return (
+        [f"the snapshot lacks {len(unknown)} node(s) to which its pods are bound, such as {quoted(min(unknown))}"]
+        if unknown
+        else []
+    )
 
 
 def load_snapshot(cache: ClusterCache, documents: Iterable[Document]) -> list[tuple[Kind, Json]]:
@@ -19,7 +46,7 @@ def load_snapshot(cache: ClusterCache, documents: Iterable[Document]) -> list[tu
 
 
 def _load(cache: ClusterCache, documents: Iterable[Document]) -> Iterator[tuple[Kind, Json]]:
-    for where, obj in documents:
+    for where, obj, _ in documents:
         kind = kinds.kind_of(obj)
         if kind is None:
             continue

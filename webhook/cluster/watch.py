@@ -4,16 +4,15 @@ import random
 from collections.abc import AsyncIterable, AsyncIterator, Hashable
 
 import aiohttp
-import orjson
 import structlog
 
 from webhook.cluster import kinds
 from webhook.cluster.api import Api
 from webhook.cluster.cache import ClusterCache, key_of
+from webhook.cluster.decoding import decode
 from webhook.cluster.errors import ApiError
 from webhook.cluster.kinds import Kind
 from webhook.cluster.pacing import Pacer
-from webhook.domain.errors import BadInput
 from webhook.domain.objects import Json
 
 log = structlog.get_logger()
@@ -45,8 +44,8 @@ async def events(chunks: AsyncIterable[bytes]) -> AsyncIterator[Json]:
 
 def _event(line: bytes | bytearray) -> Json:
     try:
-        event: Json = orjson.loads(line)
-    except orjson.JSONDecodeError:
+        event = decode(line)
+    except ApiError:
         event = {}
     match event:
         case {"type": "ERROR", "object": {"code": int(code)} as status}:
@@ -114,7 +113,7 @@ class Watch:
         table = self._cache.records(self.kind)
         async for page in self._api.pages(self._path, selection(self.kind)):
             for obj in page.pop("items", None) or ():
-                if (key := self._apply(obj)) in table:
+                if (key := self._apply(obj)) in table or (self.kind, key) in self._cache.unreadable:
                     seen.add(key)
                 await self._pacer.yield_if_due()
         await self._keep_only(seen)
@@ -122,7 +121,8 @@ class Watch:
         self.lists += 1
 
     async def _keep_only(self, seen: set[Hashable]) -> None:
-        for key in self._cache.records(self.kind).keys() - seen:
+        unreadable = {key for kind, key in self._cache.unreadable if kind is self.kind}
+        for key in (self._cache.records(self.kind).keys() | unreadable) - seen:
             self._cache.delete(self.kind, key)
             await self._pacer.yield_if_due()
         self._alive()
@@ -155,9 +155,8 @@ class Watch:
         key = key_of(self.kind, obj)
         try:
             self._cache.update(self.kind, obj)
-        except BadInput as error:
-            log.warning("object ignored", kind=self.kind.name, name=obj["metadata"]["name"], error=str(error))
-            self._cache.delete(self.kind, key)
+        except Exception as error:  # Whatever is wrong with one object, the others must still be watched.
+            log.warning("object cannot be read", **self._cache.mark_unreadable(self.kind, obj, error)._asdict())
         return key
 
     def _alive(self) -> None:

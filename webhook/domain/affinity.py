@@ -54,11 +54,13 @@ def narrowed(term: Json) -> Json:
 
 def clean_term(term: ReadOnlyJson) -> Json:
     """A node term without empty lists, as the API server stores it, so that the stored copy compares equal."""
-    return {
-        part: [{key: value for key, value in expression.items() if value} for expression in term[part]]
-        for part in TERM_PARTS
-        if term.get(part)
-    }
+    cleaned = {key: value for key, value in term.items() if key not in TERM_PARTS}
+    for part in TERM_PARTS:
+        if term.get(part):
+            cleaned[part] = [
+                {key: value for key, value in each.items() if value or key != "values"} for each in term[part]
+            ]
+    return cleaned
 
 
 def clean_terms(selector: object, where: str) -> list[Json]:

@@ -42,6 +42,7 @@ class _Entry(TypedDict, total=False):
     mode: Literal["Exclusive", "Shared"]
     mbps: Annotated[int, Field(ge=0, lt=2**63)]
     nic: str
+    declared: bool
 
 
 class _Stored(TypedDict):
@@ -104,12 +105,13 @@ def _read_entry(item: _Entry) -> Occupant:
         placement,
         item.get("mbps", 0),
         item.get("nic", ""),
+        item.get("declared", False),
     )
 
 
 def _write_entry(entry: Occupant) -> Json:
     identity = {"uid": entry.uid, "version": entry.version, "namespace": entry.namespace, "name": entry.name}
-    optional = {"mode": entry.placement, "mbps": entry.mbps, "nic": entry.nic}
+    optional = {"mode": entry.placement, "mbps": entry.mbps, "nic": entry.nic, "declared": entry.declared}
     return identity | {key: value for key, value in optional.items() if value}
 
 

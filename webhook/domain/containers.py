@@ -1,11 +1,14 @@
 """Which container is a pod's main one, and how much bandwidth a container or a pod requests."""
 
+import re
 from collections.abc import Container
 
 from webhook.domain import keys, schemas
 from webhook.domain.errors import Refusal, quoted
 from webhook.domain.objects import annotations_of
 from webhook.domain.quantity import LARGEST, parse_quantity
+
+_FLUID_SIDECAR = re.compile(r"fluid-fuse-[0-9]+|fluid-file-prefetcher")
 
 
 def containers_of(pod: schemas.Pod) -> list[schemas.Container]:
@@ -22,7 +25,8 @@ def main_container(pod: schemas.Pod, sidecars: Container[str] = ()) -> schemas.C
     if name := annotations_of(pod).get(keys.MAIN_CONTAINER):
         return next((container for container in containers if container.get("name") == name), None)
     for container in containers:
-        if container.get("name", "") not in sidecars:
+        name = container.get("name", "")
+        if name not in sidecars and not _FLUID_SIDECAR.fullmatch(name):
             return container
     return containers[0] if containers else None
 

@@ -44,7 +44,7 @@ def stated_placement(labels: dict[str, str]) -> Placement | None:
 
 
 def worker_placement(labels: dict[str, str]) -> Placement | None:
-    """None unless the pod is a worker. A worker whose placement label is missing or invalid counts as Exclusive."""
+    """None unless the pod is a worker. Going by the labels alone, it is Exclusive unless it is labelled Shared."""
     if keys.DATASET not in labels:
         return None
     return _PLACEMENTS.get((labels.get(keys.PLACEMENT) or "").lower(), Placement.EXCLUSIVE)
@@ -93,6 +93,16 @@ def _reference(mounts: object) -> Name | None:
         if scheme == "dataset" and len(parts) >= 2:
             return parts[0], parts[1]
     return None
+
+
+def has_fluid_webhook(configuration: Json) -> bool:
+    """Whether a MutatingWebhookConfiguration has Fluid's webhook for application pods."""
+    return any(
+        hook.get("name") == "fuse.serverful.fluid.io"
+        or dig(hook, "objectSelector", "matchLabels", keys.FLUID_APPLICATION)
+        for hook in configuration.get("webhooks") or ()
+        if isinstance(hook, dict)
+    )
 
 
 class Runtime(NamedTuple):

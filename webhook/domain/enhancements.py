@@ -45,11 +45,11 @@ def _number(text: str) -> bool:
 
 
 _KEYS = {
-    "numa_binding": _switch("memory", [DEDICATED, SHARED, RECLAIMED]),
+    "numa_binding": _switch("memory"),
     "numa_exclusive": _switch("memory", [DEDICATED]),
     "oom_priority": _Key("memory", "a whole number", re.compile(r"[+-]?[0-9]{1,18}").fullmatch),
     "rss_overuse_threshold": _Key("memory", "a number above 0", lambda text: _number(text) and float(text) > 0),
-    "cpuset_pool": _Key("cpu", "a pool's name", lambda _: True, [SHARED]),
+    "cpuset_pool": _Key("cpu", "a pool's name", lambda _: True, [SHARED, SYSTEM]),
     "suppression_tolerance_rate": _Key("cpu", "a number of 0 or more", _number, [RECLAIMED]),
     "numa_share": _switch("cpu"),
     "cpu_burst_policy": _choice("cpu", "default", "closed", "static", "dynamic"),

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from webhook.domain.datasets import Placement
+from webhook.domain.inventories import REPORT
 from webhook.domain.nics import Inventory, Nic, candidates
 
 # Starts each of Berth's reasons. It shows in a pod's PodScheduled condition, so it survives a restart of Berth.
@@ -17,6 +18,7 @@ class Demand(NamedTuple):
     mbps: int = 0
     namespace_type: str = ""
     forbidden: bool = False  # It is Exclusive, and the config does not allow that in its namespace.
+    declared: bool = False  # It has Katalyst's annotation quantity-from-qrm-declaration.
 
     def __bool__(self) -> bool:
         return self.placement is not None or self.mbps > 0
@@ -32,6 +34,7 @@ class Occupant(NamedTuple):
     placement: Placement | None
     mbps: int
     nic: str
+    declared: bool = False
 
 
 class Unschedulable(NamedTuple):
@@ -55,6 +58,7 @@ NO_SPEED = Unschedulable("unknown_speed", "NIC speed is unknown; set network.def
 UNREADABLE = Unschedulable("unreadable_claim", "node's claim cannot be read; see berth status", True)
 ABOVE_FIGURE = Unschedulable("above_figure", "the request exceeds the bandwidth that the node advertises now")
 CROWDED = Unschedulable("crowded", "node's claim is full")
+ANNOTATIONS_FULL = Unschedulable("too_large", "the pod's annotations leave no room for Berth's within 256 KiB", True)
 FORBIDDEN = Unschedulable("exclusive_forbidden", "placement.namespaces keeps this namespace from holding nodes", True)
 _INVENTORY_FAULTS = {
     fault.code: fault
@@ -70,7 +74,7 @@ class NodeInfo(NamedTuple):
 
     inventory: Inventory
     occupants: tuple[Occupant, ...]
-    unreadable: bool = False  # Its claim cannot be read, so there may be more occupants.
+    unreadable: bool = False  # Its claim or one of its pods cannot be read, so there may be more occupants.
 
     def without(self, uids: Collection[str]) -> "NodeInfo":
         allocations = tuple(held for held in self.inventory.allocations if held.uid not in uids)
@@ -91,6 +95,10 @@ class NodeInfo(NamedTuple):
             return None
         return HELD if any(other.placement is Placement.EXCLUSIVE for other in others) else OCCUPIED
 
+    def charge(self, mbps: int, declared: bool) -> int:
+        """Katalyst charges a `declared` pod nothing. Elsewhere the annotation is ignored, or anyone could use it."""
+        return 0 if declared and self.inventory.source == REPORT else mbps
+
     def usage(self, *, certain: bool = False) -> dict[str, dict[str, int]]:
         """Mbps by NIC, then by pod UID. Where sources disagree about a pod on a NIC, the largest figure counts.
 
@@ -102,18 +110,19 @@ class NodeInfo(NamedTuple):
         for held in self.inventory.allocations:
             usage[held.nic][held.uid] = usage[held.nic].get(held.uid, 0) + held.mbps
             reported.setdefault(held.uid, []).append(held.nic)
-        known = {occupant.uid for occupant in self.occupants if occupant.nic}
+        by_name = {nic.interface.name for nic in nics}
+        placed = {each.uid for each in self.occupants if each.nic in usage or each.nic in by_name}
         for occupant in self.occupants:
-            if not occupant.mbps:
+            if not self.charge(occupant.mbps, occupant.declared):
                 continue
             if occupant.uid in reported:  # Katalyst's agent picks the NIC itself, so its report overrides Berth's.
                 charged = reported[occupant.uid]
             elif occupant.nic in usage:
                 charged = [occupant.nic]
-            elif occupant.nic:
+            elif occupant.nic in by_name:
                 charged = [nic.id for nic in nics if nic.interface.name == occupant.nic]
-            else:
-                charged = [] if occupant.uid in known or (certain and len(nics) > 1) else list(usage)
+            else:  # It never got a NIC from Berth, or its NIC has been renamed or removed.
+                charged = [] if occupant.uid in placed or (certain and len(nics) > 1) else list(usage)
             for nic_id in charged:
                 usage[nic_id][occupant.uid] = max(usage[nic_id].get(occupant.uid, 0), occupant.mbps)
         return usage
@@ -159,7 +168,7 @@ def check_fit(node: NodeInfo, demand: Demand, ignoring: Collection[str] = ()) ->
         return conflict or []
     if fault := node.nic_fault():
         return fault
-    nics = node.inventory.nics
-    if not any(nic.allocatable >= demand.mbps and nic.suits(demand.namespace_type) for nic in nics):
+    nics, mbps = node.inventory.nics, node.charge(demand.mbps, demand.declared)
+    if not any(nic.allocatable >= mbps and nic.suits(demand.namespace_type) for nic in nics):
         return TOO_SMALL
-    return conflict or candidates(nics, node.free(), demand.mbps, demand.namespace_type) or NO_ROOM
+    return conflict or candidates(nics, node.free(), mbps, demand.namespace_type) or NO_ROOM

@@ -30,7 +30,9 @@ FLUID_GROUP = "data.fluid.io"
 KATALYST = "katalyst.kubewharf.io/"
 LEVEL = KATALYST + "qos_level"
 BANDWIDTH = "resource.katalyst.kubewharf.io/net_bandwidth"
+QRM_DECLARATION = "qrm.katalyst.kubewharf.io/quantity-from-qrm-declaration"
 
+MIRROR = "kubernetes.io/config.mirror"
 MAIN_CONTAINER = "kubernetes.io/main-container-name"
 SHAPING = ("kubernetes.io/egress-bandwidth", "kubernetes.io/ingress-bandwidth")
 HOSTNAME = "kubernetes.io/hostname"

@@ -103,3 +103,20 @@ def candidates(nics: Iterable[Nic], free: Mapping[str, int], mbps: int, namespac
         (nic for nic in nics if free[nic.id] >= mbps and nic.suits(namespace_type)),
         key=lambda nic: (not nic.preferred_by(namespace_type), -free[nic.id], nic.interface.name, nic.id),
     )
+
+
+def cannot_pack(requests: Iterable[int], free: Iterable[int], max_states: int = 2000) -> bool:
+    """Whether it is certain that no assignment of the requests to the NICs fits."""
+    sizes, states = sorted(filter(None, requests), reverse=True), {tuple(sorted(free))}
+    if sum(sizes) > sum(next(iter(states))):
+        return True
+    for size in sizes:
+        states = {
+            tuple(sorted((*state[:index], room - size, *state[index + 1 :])))
+            for state in states
+            for index, room in enumerate(state)
+            if room >= size
+        }
+        if len(states) > max_states:
+            return False
+    return not states

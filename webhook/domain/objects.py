@@ -29,3 +29,11 @@ def annotations_of(obj: ReadOnlyJson) -> dict[str, str]:
 def includes(have: ReadOnlyJson, want: ReadOnlyJson) -> bool:
     """Whether `have` contains every key of `want`, with the same value."""
     return want.items() <= have.items()
+
+
+MAX_ANNOTATION_BYTES = 256 * 1024
+
+
+def annotation_bytes(annotations: Mapping[str, str | None]) -> int:
+    """The size that the API server compares with MAX_ANNOTATION_BYTES."""
+    return sum(len(key) + len((value or "").encode(errors="replace")) for key, value in annotations.items())

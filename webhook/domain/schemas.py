@@ -109,6 +109,7 @@ class PodSpec(TypedDict, total=False):
     affinity: Affinity | None
     containers: List[Container] | None
     initContainers: List[Container] | None
+    hostNetwork: bool | None
     imagePullSecrets: List[Map[Any]] | None
     nodeName: str | None
     nodeSelector: Strings

@@ -2,12 +2,17 @@
 
 import re
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
+
+import orjson
 
 from webhook.domain.errors import BadInput, printable
 from webhook.domain.objects import ReadOnlyJson
 
 _USES = re.compile(r"\bobject\b(?:\.(metadata|spec)\.([A-Za-z]+)\b(?!\s*\())?")
+# The library stops after 10,000 loop steps, but one step can take time in proportion to the size of the pod.
+MAX_LOOPING_BYTES = 64 * 1024
+_LOOPS = re.compile(r"\.\s*(all|exists|exists_one|map|filter)\s*\(")
 _FAILURES = RuntimeError, ValueError, TypeError, OverflowError  # Also: too many iterations.
 
 
@@ -24,13 +29,24 @@ def _library() -> tuple[Any, Any]:
     return cel, cel.NewEnv(variables={"object": cel.Type.DYN}, extensions=extensions)
 
 
+class Program(NamedTuple):
+    compiled: Any
+    loops: bool
+
+
+class Activation(NamedTuple):
+    variables: Any
+    too_large_to_loop: bool
+
+
 class Conditions:
     """All the conditions of one config. They share one converted copy of the pod, since converting it is slow."""
 
     def __init__(self) -> None:
         self._fields: set[tuple[str, str]] = set()
+        self._any_loops = False
 
-    def compile(self, text: str) -> Any:
+    def compile(self, text: str) -> Program:
         cel, environment = _library()
         try:
             program = environment.compile(text)
@@ -40,7 +56,9 @@ class Conditions:
         if program.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
             raise BadInput(f"it gives {program.return_type().name()}, not true or false")
         self._fields.update(_USES.findall(text))
-        return program
+        loops = bool(_LOOPS.search(text))
+        self._any_loops |= loops
+        return Program(program, loops)
 
     @staticmethod
     def together(texts: list[str]) -> Any:
@@ -50,7 +68,7 @@ class Conditions:
         except RuntimeError:
             return None
 
-    def activation(self, pod: ReadOnlyJson, namespace: str) -> Any:
+    def activation(self, pod: ReadOnlyJson, namespace: str) -> Activation:
         metadata = {**(pod.get("metadata") or {}), "namespace": namespace}
         metadata.pop("managedFields", None)
         obj = {**pod, "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod.get("spec") or {}}
@@ -60,21 +78,28 @@ class Conditions:
             for part, field in self._fields:
                 if field in whole[part]:
                     obj[part][field] = whole[part][field]
-        return _library()[1].Activation({"object": obj})
+        too_large = self._any_loops and len(orjson.dumps(obj)) > MAX_LOOPING_BYTES
+        return Activation(_library()[1].Activation({"object": obj}), too_large)
 
     @staticmethod
-    def results(together: Any, activation: Any) -> list[Any] | None:
+    def results(together: Any, activation: Activation) -> list[Any] | None:
         """None if any of the conditions fails."""
+        if activation.too_large_to_loop:
+            return None
         try:
-            values = together.eval(activation).plain_value()
+            values = together.eval(activation.variables).plain_value()
         except _FAILURES:
             return None
         return values if isinstance(values, list) else None
 
     @staticmethod
-    def holds(program: Any, activation: Any) -> bool:
+    def holds(program: Program, activation: Activation) -> bool:
+        if program.loops and activation.too_large_to_loop:
+            raise ConditionFailed(
+                f"it loops, and the fields that conditions read exceed {MAX_LOOPING_BYTES // 1024} KiB"
+            )
         try:
-            value = program.eval(activation).value()
+            value = program.compiled.eval(activation.variables).value()
         except _FAILURES as error:
             raise ConditionFailed(str(error)) from None
         if not isinstance(value, bool):

@@ -2,16 +2,16 @@
 
 from typing import NamedTuple
 
-from webhook.cluster.reader import ClusterReader, Unknown
+from webhook.cluster.reader import ClusterReader
 from webhook.config.model import Config
 from webhook.domain import affinity, keys
 from webhook.domain.datasets import CACHE_PREFIX, Dataset, Pvc, Runtime, node_label
 from webhook.domain.errors import Refusal, quoted
-from webhook.domain.objects import Json
+from webhook.domain.objects import Json, dig
 from webhook.expanders.fields import WritableField
 from webhook.expanders.mutation import PodMutation
 from webhook.expanders.scope import is_fluid_application
-from webhook.expanders.terms import MAX_EXPRESSIONS, MAX_TERMS, require_all
+from webhook.expanders.terms import MAX_EXPRESSIONS, MAX_TERMS, drop_repeats, require_all
 
 MAX_PVCS = 256
 _NO_CACHE = affinity.node_preference(100, {"key": keys.DATASET_COUNT, "operator": "DoesNotExist"})
@@ -33,6 +33,11 @@ class LocalityStage:
 
     def __call__(self, mutation: PodMutation, reader: ClusterReader) -> None:
         if mutation.opted_out or not is_fluid_application(self._config, mutation.labels):
+            return
+        if _fluid_ran_twice(mutation):
+            drop_repeats(mutation, "Fluid's webhook ran twice, and added its terms again")
+        if reader.cache.fluid_webhook_installed:
+            # Fluid's webhook appends its terms again whenever it is reinvoked, and any change of Berth's causes that.
             return
         mounts = _mounts(mutation, reader)
         if not mounts:
@@ -73,6 +78,20 @@ class LocalityStage:
             mutation.add_once(WritableField.NODE_PREFERRED, affinity.node_preference(weight, expression), why)
 
 
+def _fluid_ran_twice(mutation: PodMutation) -> bool:
+    """One call can repeat a zone, but never a term on one of Fluid's own node labels."""
+    preferred = [
+        dig(term, "preference", "matchExpressions", 0) for term in mutation.items(WritableField.NODE_PREFERRED)
+    ]
+    required = (term.get("matchExpressions") or [] for term in mutation.items(WritableField.NODE_REQUIRED))
+    for expressions in (preferred, *required):
+        names = [str(dig(expression, "key")) for expression in expressions]
+        fluids = [name for name in names if name.startswith(CACHE_PREFIX) or name == keys.DATASET_COUNT]
+        if len(set(fluids)) < len(fluids):
+            return True
+    return False
+
+
 def _mounts(mutation: PodMutation, reader: ClusterReader) -> list[_Mount]:
     sources = (volume.get("persistentVolumeClaim") or {} for volume in mutation.spec.get("volumes") or ())
     names = {name for source in sources if (name := source.get("claimName"))}
@@ -82,14 +101,13 @@ def _mounts(mutation: PodMutation, reader: ClusterReader) -> list[_Mount]:
     for name in sorted(names):
         label = f"fluid.io/dataset.{name}.sched"
         required = mutation.labels.get(label) == "required"
-        pvc = reader.pvc(mutation.namespace, name)
-        if isinstance(pvc, Unknown):
-            if required:
-                raise Refusal(
-                    "locality_unknown", f"label {label} is required, but the PVC could not be read; try again"
-                )
-            mutation.warn(f"PVC {quoted(name)} could not be read, so it is treated as an ordinary volume")
-        elif pvc and pvc.dataset:
+        try:
+            pvc = reader.pvc(mutation.namespace, name)
+        except Refusal as failure:
+            raise (
+                Refusal("locality_unknown", f"label {label} is required; {failure}") if required else failure
+            ) from None
+        if pvc and pvc.dataset:
             mount = _mount(mutation, reader, pvc, pvc.dataset, required)
             if required and not mount.cache_key:
                 raise Refusal(
@@ -99,9 +117,12 @@ def _mounts(mutation: PodMutation, reader: ClusterReader) -> list[_Mount]:
                 )
             if required or pvc.dataset not in mounts:
                 mounts[pvc.dataset] = mount
+        elif required and pvc:
+            mutation.warn(f"label {label} has no effect: the PVC does not belong to a Dataset")
+        elif required and mutation.is_template:
+            mutation.warn(f"label {label} is required, so its pods are refused until PVC {quoted(name)} exists")
         elif required:
-            state = "does not belong to a Dataset" if pvc else "does not exist yet"
-            mutation.warn(f"label {label} has no effect: the PVC {state}")
+            raise Refusal("locality_unknown", f"label {label} is required, but PVC {quoted(name)} does not exist yet")
     return [mounts[name] for name in sorted(mounts)]
 
 

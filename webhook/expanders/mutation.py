@@ -136,11 +136,11 @@ class PodMutation:
         terms[terms.index(term)] = wide = widened(term)
         self.edits.append(Edit(Action.WIDEN, field, None, None, wide, 0, (), self.stage, why))
 
-    def drop(self, field: WritableField, index: int, duplicate_of: Json, why: str) -> None:
+    def drop(self, field: WritableField, index: int, duplicate_of: Json, why: str, target: str | None = None) -> None:
         """Remove an item that another one makes redundant."""
-        items, _ = self._editor.open(self._locate(field), list)
+        items, _ = self._editor.open(self._locate(field, target), list)
         before = (items.pop(index),)
-        self.edits.append(Edit(Action.DROP, field, None, index, duplicate_of, 0, before, self.stage, why))
+        self.edits.append(Edit(Action.DROP, field, target, index, duplicate_of, 0, before, self.stage, why))
 
     def open_annotations(self) -> int:
         """Make `annotations` writable, and return the number of parents that this created."""

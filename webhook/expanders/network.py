@@ -12,6 +12,8 @@ from webhook.domain.quantity import parse_quantity
 from webhook.expanders import guards
 from webhook.expanders.mutation import PodMutation
 
+_IMPLAUSIBLE_MBPS = 10**6
+
 
 class NetworkStage:
     name = "network"
@@ -41,6 +43,8 @@ class NetworkStage:
                 mutation.remove_annotation(key, "only Berth writes the allocation keys")
         for key, (value, why) in results.items():
             mutation.annotate(key, value, why)
+        if mutation.mbps >= _IMPLAUSIBLE_MBPS:
+            mutation.warn(f"{keys.BANDWIDTH} is in Mbps, and no NIC has {mutation.mbps:,}; for 1 Gbps write 1k, not 1G")
         if mutation.mbps and network.shape:
             self._shape(mutation)
 
@@ -76,6 +80,10 @@ class NetworkStage:
         return self._classes[mutation.level]
 
     def _shape(self, mutation: PodMutation) -> None:
+        if mutation.spec.get("hostNetwork"):
+            mutation.warn(
+                "network.shape has no effect on a hostNetwork pod, because no CNI plug-in handles its traffic"
+            )
         for key in keys.SHAPING:
             with suppress(ValueError):
                 if 0 < parse_quantity(mutation.annotations.get(key)) <= mutation.mbps * 10**6:

@@ -5,11 +5,12 @@ from webhook.config.model import Config
 from webhook.domain import affinity, keys
 from webhook.domain.datasets import FUSE_PREFIX, Dataset, Placement, node_label, stated_placement
 from webhook.domain.errors import quoted
+from webhook.domain.objects import dig
 from webhook.expanders import guards
 from webhook.expanders.fields import WritableField
 from webhook.expanders.mutation import PodMutation
 from webhook.expanders.scope import is_worker
-from webhook.expanders.terms import require_any
+from webhook.expanders.terms import require_any, satisfies_any
 
 _REQUIRED, _PREFERRED = WritableField.ANTI_REQUIRED, WritableField.ANTI_PREFERRED
 _ANTI_AFFINITY = {
@@ -37,6 +38,10 @@ class PlacementStage:
             return
         dataset_id = arrived[keys.DATASET] or ""
         dataset = reader.dataset_by_id(mutation.namespace, dataset_id)
+        if dataset is None and mutation.is_template and keys.PLACEMENT not in arrived:
+            # Any placement would be a guess, and a template would keep it.
+            mutation.warn(f"Dataset {quoted(dataset_id)} not found; its pods get their placement when they are created")
+            return
         placement = mutation.placement = self._placement(mutation, dataset)
         mutation.refusals += guards.exclusive(self._config, mutation.namespace, placement)
         if dataset is None:
@@ -44,12 +49,16 @@ class PlacementStage:
                 mutation.warn(f"Dataset {quoted(dataset_id)} not found; the rules go on the pods, not the template")
                 return
             mutation.warn(f"Dataset {quoted(dataset_id)} not found; its node affinity, if any, is left out")
+        from_fluid = _has_fluids_terms(mutation)
         self._keep_apart(mutation, placement)
         if fuse := node_label(FUSE_PREFIX, dataset_id, dataset.uid if dataset else "") if dataset_id else None:
             preference = affinity.node_preference(100, affinity.is_in(fuse, "true"))
             mutation.add_once(WritableField.NODE_PREFERRED, preference, "near the Dataset's FUSE clients")
         if dataset and dataset.node_terms:
-            require_any(mutation, dataset.node_terms, "the Dataset's node affinity")
+            if not from_fluid:
+                require_any(mutation, dataset.node_terms, "the Dataset's node affinity")
+            elif not satisfies_any(mutation, dataset.node_terms):
+                mutation.warn("the Dataset's node affinity has changed since Fluid copied it; the old one is used")
 
     def _placement(self, mutation: PodMutation, dataset: Dataset | None) -> Placement:
         arrived = mutation.subject.labels
@@ -77,6 +86,19 @@ class PlacementStage:
                 mutation.widen(field, term, f"{why}, in any namespace")
             else:
                 mutation.add(field, wide, why)
+
+
+def _has_fluids_terms(mutation: PodMutation) -> bool:
+    """Whether Fluid has written its affinity, with required node terms. It never updates those, and adding the
+    Dataset's current ones could leave no node that matches both."""
+    preferred = (
+        dig(each, "preference", "matchExpressions", 0, "key") for each in mutation.items(WritableField.NODE_PREFERRED)
+    )
+    return (
+        bool(mutation.items(WritableField.NODE_REQUIRED))
+        and any(term in (affinity.AVOID_WORKERS, affinity.AVOID_EXCLUSIVE) for term in mutation.items(_REQUIRED))
+        and any(str(key).startswith(FUSE_PREFIX) for key in preferred)
+    )
 
 
 def _is_efc(mutation: PodMutation) -> bool:

@@ -1,13 +1,16 @@
 """Which of the config's QoS rules match a pod."""
 
+import time
 from collections.abc import Callable, Collection, Hashable
 from typing import Any, NamedTuple
 
 from webhook.cluster.reader import ClusterReader
 from webhook.config.qos import Match, Rule
 from webhook.domain.errors import BadInput, quoted
-from webhook.expanders.cel import ConditionFailed, Conditions
+from webhook.expanders.cel import ConditionFailed, Conditions, Program
 from webhook.expanders.mutation import MatchedRule, PodMutation
+
+MAX_SECONDS = 0.5  # Of CPU time, for all conditions on one pod.
 
 _Values = Callable[[PodMutation, ClusterReader], Collection[Hashable]]
 
@@ -35,7 +38,7 @@ class CompiledRule(NamedTuple):
     title: str
     rule: Rule
     tests: list[tuple[_Values, frozenset[Hashable]]]
-    programs: list[Any]
+    programs: list[Program]
 
 
 def _tests(match: Match) -> list[tuple[_Values, frozenset[Hashable]]]:
@@ -82,6 +85,7 @@ class Rules:
 
     def matching(self, mutation: PodMutation, reader: ClusterReader) -> list[MatchedRule]:
         candidates, activation = self._unindexed, None
+        deadline = time.process_time() + MAX_SECONDS
         if self._combined:
             activation = self._conditions.activation(mutation.pod, mutation.namespace)
             if results := Conditions.results(self._combined, activation):
@@ -89,6 +93,9 @@ class Rules:
         matched = []
         for compiled in sorted(candidates + self._indexed_matches(mutation, reader)):
             if compiled.programs:
+                if time.process_time() > deadline:
+                    mutation.warn(f"{compiled.title} was skipped, since earlier conditions took over {MAX_SECONDS} s")
+                    continue
                 activation = activation or self._conditions.activation(mutation.pod, mutation.namespace)
             if self._conditions_hold(compiled, activation, mutation):
                 matched.append(MatchedRule(compiled.title, compiled.rule))

@@ -42,6 +42,28 @@ def require_any(mutation: PodMutation, options: list[Json], why: str) -> None:
             mutation.add(_TERMS, combined, why)
 
 
+def satisfies_any(mutation: PodMutation, options: list[Json]) -> bool:
+    """Whether each of the pod's required terms includes one of `options`."""
+    wanted = [conditions(option) for option in options[:MAX_TERMS]]
+    return all(any(each <= has for each in wanted) for has in map(conditions, mutation.items(_TERMS)[:MAX_TERMS]))
+
+
+def drop_repeats(mutation: PodMutation, why: str) -> None:
+    """Remove repeated preferred node terms, and repeated expressions within each required term."""
+    lists: list[tuple[WritableField, str | None, list[Json]]] = [
+        (WritableField.NODE_PREFERRED, None, mutation.items(WritableField.NODE_PREFERRED))
+    ]
+    for index, term in enumerate(mutation.items(_TERMS)[:MAX_TERMS]):
+        lists.append((WritableField.MATCH_EXPRESSIONS, str(index), term.get("matchExpressions") or []))
+    for field, target, items in lists:
+        kept: list[Json] = []
+        for item in items[:MAX_TERMS]:
+            if item in kept:
+                mutation.drop(field, len(kept), item, why, target)
+            else:
+                kept.append(item)
+
+
 def require_all(mutation: PodMutation, expressions: list[Json], why: str) -> None:
     """Make every expression hold in every term."""
     wanted = {"matchExpressions": expressions}

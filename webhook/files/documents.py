@@ -4,6 +4,7 @@ import json
 import math
 import re
 import sys
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,12 +19,17 @@ from webhook.files.yaml_reader import MAX_DEPTH, SyntaxFault, YamlReader
 
 Warn = Callable[[str], None]
 
+_SEPARATOR = re.compile(r"^---[ \t]*(?:#.*)?\n", re.MULTILINE)
+_MARKER = re.compile(r"^(---|\.\.\.|%|\ufeff)", re.MULTILINE)
+# `kubectl cluster-info dump` prints these between its JSON documents.
+_DUMPED_LOGS = re.compile(r"^==== START logs for (.+ ====)\r?\n(?s:.*?)==== END logs for \1", re.MULTILINE)
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
 class Document(NamedTuple):
     where: str
     value: Any
+    text: str | None = None  # As it was written, comments included, for a whole YAML document.
 
 
 def display_name(path: str) -> str:
@@ -40,10 +46,30 @@ def read_bytes(path: str) -> bytes:
 def parse(data: bytes, name: str, warn: Warn | None = None) -> list[Document]:
     """The documents in a file, without the empty ones."""
     try:
-        found = _parse_text(_decode(data), warn and (lambda text: warn(f"{name}: {text}")))
+        # kubectl reads by lines, so a last line with no line break gets one. That shows in a block scalar.
+        text = _decode(data).removesuffix("\n") + "\n"
+        text = _DUMPED_LOGS.sub(lambda logs: "\n" * logs[0].count("\n"), text)
+        found = _parse_text(text, warn and (lambda text: warn(f"{name}: {text}")))
     except SyntaxFault as fault:
         raise BadInput(f"{name}: {fault}") from None
-    return [Document(f"{name}: line {line}", value) for line, value in found if value is not None]
+    sources = {} if _looks_like_json(text) else _sources(text, [line for line, _ in found])
+    return [Document(f"{name}: line {line}", value, sources.get(line)) for line, value in found if value is not None]
+
+
+def _sources(text: str, first_lines: list[int]) -> dict[int, str]:
+    """Each document's own text, by the line on which its content starts."""
+    sources, line = {}, 1
+    for part in _SEPARATOR.split(text.replace("\r\n", "\n")):
+        end = line + part.count("\n")
+        starts = first_lines[bisect_left(first_lines, line) : bisect_left(first_lines, end)]
+        if len(starts) == 1 and not _MARKER.search(part):
+            sources[starts[0]] = part
+        line = end + 1
+    return sources
+
+
+def _looks_like_json(text: str) -> bool:
+    return text.lstrip().startswith(("{", "["))
 
 
 def _decode(data: bytes) -> str:
@@ -55,7 +81,7 @@ def _decode(data: bytes) -> str:
 
 
 def _parse_text(text: str, warn: Warn | None) -> list[tuple[int, Any]]:
-    if not text.lstrip().startswith(("{", "[")):
+    if not _looks_like_json(text):
         return list(YamlReader(text, warn).documents())
     try:
         return list(_json_documents(text, warn))

@@ -3,9 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from webhook.domain.datasets import RUNTIME_KINDS
 from webhook.domain.errors import BadInput, quoted
+from webhook.domain.objects import dig
 from webhook.files.documents import Document, Warn, display_name, parse, read_bytes
 
 _KINDS = (
@@ -28,16 +30,35 @@ _API_VERSION = re.compile(r"([a-z0-9.-]+/)?[a-z0-9-]+")
 def read_objects(paths: Iterable[str], warn: Warn | None = None) -> list[Document]:
     """The Kubernetes objects in the files, with each List replaced by its items."""
     objects: list[Document] = []
-    for path in paths:
+    for path in (file for given in paths for file in _files(given)):
         documents = parse(read_bytes(path), display_name(path), warn)
         if warn and not documents:
             warn(f"{display_name(path)} is empty")
         objects += (found for document in documents for found in _objects(document))
+        if warn and any(dig(document.value, "metadata", "continue") for document in documents):
+            warn(f"{display_name(path)} is only one page of a longer listing")
     return objects
 
 
+def _files(path: str) -> list[str]:
+    """A file, or the YAML and JSON files at any depth of a folder. Hidden ones are left out."""
+    folder = Path(path)
+    if path == "-" or not folder.is_dir():
+        return [path]
+    found = [
+        str(file)
+        for file in sorted(folder.rglob("*"))
+        if file.suffix in (".yaml", ".yml", ".json")
+        and not file.is_dir()
+        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
+    ]
+    if not found:
+        raise BadInput(f"{display_name(path)}: the folder has no .yaml, .yml or .json file")
+    return found
+
+
 def _objects(document: Document) -> Iterator[Document]:
-    where, value = document
+    where, value, _ = document
     if isinstance(value, list):
         value = {"kind": "List", "items": value}
     if not isinstance(value, dict):

@@ -36,6 +36,7 @@ def _context(files: Mapping[str, bytes], *, verify_clients: bool) -> ssl.SSLCont
         context.load_cert_chain(path, password="")
     if verify_clients:
         context.verify_mode = ssl.CERT_REQUIRED
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # ca.crt may hold an intermediate CA.
         context.load_verify_locations(cadata=to_pem(certificates(files["ca.crt"])).decode())
     return context
 

@@ -92,6 +92,16 @@ def _is_due(cert: x509.Certificate, now: datetime) -> bool:
     return (cert.not_valid_after_utc - now) * 3 < cert.not_valid_after_utc - cert.not_valid_before_utc
 
 
+def covers_address(pem: bytes, address: ipaddress.IPv4Address | ipaddress.IPv6Address) -> bool:
+    values = (extension.value for cert in certificates(pem)[:1] for extension in cert.extensions)
+    return any(x509.IPAddress(address) in each for each in values if isinstance(each, x509.SubjectAlternativeName))
+
+
+def has_usable_ca(files: Mapping[str, bytes]) -> bool:
+    roots = certificates(files.get("ca.crt", b""))
+    return bool(roots and _key_of(roots[0], files.get("ca.key", b"")))
+
+
 def renew(files: Mapping[str, bytes], hosts: Sequence[str], now: datetime, *, new_ca: bool = False) -> Files:
     """Reissue whatever is missing, damaged or due for renewal. Other files are returned unchanged."""
     roots, links = (

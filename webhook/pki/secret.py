@@ -10,7 +10,7 @@ from webhook.cluster.kinds import SECRET
 from webhook.cluster.retry import retry
 from webhook.domain.errors import CertificateError, quoted
 from webhook.domain.objects import annotations_of
-from webhook.pki.issue import Files, renew
+from webhook.pki.issue import Files, has_usable_ca, renew
 
 FORMAT_KEY = "berth.dev/format"
 FORMAT = "1"
@@ -20,7 +20,7 @@ RENEW_KEY = "berth.dev/renew"
 async def reconcile_secret(
     api: Api, clock: Clock, namespace: str, name: str, hosts: Sequence[str], in_use: Mapping[str, bytes]
 ) -> Files:
-    """The Secret's files, after renewing what is due. An emptied Secret is refilled from the files `in_use`."""
+    """The Secret's files, after renewing what is due. If its CA is missing or damaged, `in_use` is put back."""
     path = SECRET.path(namespace, name)
 
     async def attempt(_: bool) -> Files:
@@ -31,7 +31,8 @@ async def reconcile_secret(
             return stored  # A newer Berth wrote it: serve it, and do not change it.
         if "tls.key" in stored and "ca.key" not in stored and FORMAT_KEY not in annotations:
             raise CertificateError(f"Secret {quoted(name)} was not made by Berth; mount it and give --cert-dir")
-        files = renew(stored or in_use, hosts, datetime.now(UTC), new_ca=RENEW_KEY in annotations)
+        source = in_use if has_usable_ca(in_use) and not has_usable_ca(stored) else stored
+        files = renew(source, hosts, datetime.now(UTC), new_ca=RENEW_KEY in annotations)
         if all(stored.get(key, b"") == value for key, value in files.items()) and FORMAT_KEY in annotations:
             return files
         annotations = {key: value for key, value in annotations.items() if key != RENEW_KEY} | {FORMAT_KEY: FORMAT}

@@ -8,6 +8,7 @@ from webhook.cluster.records import Pod
 from webhook.domain import keys
 from webhook.domain.datasets import Placement
 from webhook.domain.fit import Demand, NodeInfo, Unschedulable, check_fit
+from webhook.domain.nics import cannot_pack
 
 ADVICE = {
     "shared_node": "Delete all but one of the workers, so that they are scheduled again through Berth.",
@@ -49,6 +50,12 @@ def node_findings(cache: ClusterCache, node: str, unrelated: Mapping[str, str]) 
     for nic in inventory.nics:
         if (used := sum(usage[nic.id].values())) > nic.allocatable:
             yield Finding("oversold_nic", node, f"{nic.id} has {nic.allocatable} Mbps, and {used} are allocated")
+    counted = {uid for by_pod in usage.values() for uid in by_pod}
+    unplaced = [running.charge(pod.demand.mbps, pod.demand.declared) for uid, pod in pods.items() if uid not in counted]
+    free = [nic.allocatable - sum(usage[nic.id].values()) for nic in inventory.nics]
+    if free and min(free) >= 0 and cannot_pack(unplaced, free):
+        detail = f"requests of {sum(unplaced)} Mbps have no known NIC, and do not fit into what the NICs have free"
+        yield Finding("oversold_nic", node, f"{detail}: {', '.join(map(str, free))}")
     reported = {held.uid for held in inventory.allocations}
     for pod in pods.values():
         if pod.demand.mbps and not pod.nic and pod.uid not in reported:

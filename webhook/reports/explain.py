@@ -1,53 +1,64 @@
 """What Berth does to a pod and why, and where it would let the pod go."""
 
 from webhook.admission.record import undo_edits
-from webhook.admission.review import PodRequest, decide
+from webhook.admission.review import PodRequest, WorkloadRequest, decide, read_manifest
 from webhook.admission.verdict import Verdict
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.reader import ClusterReader
-from webhook.cluster.records import Pod, read_pod, scheduler_message
+from webhook.cluster.records import Pod, scheduler_message
 from webhook.domain import fit, keys, schemas
 from webhook.domain.fit import Occupant, Unschedulable, check_fit
-from webhook.domain.objects import Json, annotations_of, dig
+from webhook.domain.objects import Json, ReadOnlyJson, annotations_of, dig
 from webhook.expanders.chain import Chain
 from webhook.expanders.fields import stored_name
+from webhook.reports.preview import preview
 from webhook.reports.status import dataset_name
 
 _TEMPLATES = (("spec", "template"), ("spec", "jobTemplate", "spec", "template"), ("template",))
 _POD_OWNERS = {"Deployment": "ReplicaSet", "CronJob": "Job"}
 
 
-def pod_of(obj: Json, namespace: str) -> Json | None:
-    """The pod that an object is or would make, or None if it has no template."""
+def template_path(obj: Json) -> tuple[str, ...] | None:
+    """Where the object's pod is: () for a Pod, or None if it has no template. Raises BadInput."""
     schemas.parse(schemas.Object, obj)
-    namespace = dig(obj, "metadata", "namespace") or namespace
-    if obj["kind"] == "Pod":
-        schemas.parse(schemas.Pod, obj)
-        return {**obj, "metadata": {**(obj.get("metadata") or {}), "namespace": namespace}}
-    for path in _TEMPLATES:
-        if dig(obj, *path, "spec", "containers") is not None:
-            schemas.parse(schemas.Pod, template := dig(obj, *path), ".".join(path))
-            owner = {"apiVersion": obj["apiVersion"], "kind": _POD_OWNERS.get(obj["kind"], obj["kind"])}
-            metadata = {"name": dig(obj, "metadata", "name"), "namespace": namespace, "ownerReferences": [owner]}
-            return {
-                **template,
-                "apiVersion": "v1",
-                "kind": "Pod",
-                "metadata": (template.get("metadata") or {}) | metadata,
-            }
+    for path in [()] if obj["kind"] == "Pod" else _TEMPLATES:
+        if not path or dig(obj, *path, "spec", "containers") is not None:
+            schemas.parse(schemas.Pod, dig(obj, *path), ".".join(path))
+            return path
     return None
 
 
-def _replay(chain: Chain, pod: Json, exists: bool, reader: ClusterReader) -> Verdict:
-    """Run admission on the pod as its author wrote it."""
-    if exists and dig(pod, "spec", "nodeName"):
+def _pod_from(obj: ReadOnlyJson, path: tuple[str, ...], namespace: str) -> schemas.Pod:
+    """The pod that the object is, or that its controller would create."""
+    template = dig(obj, *path)
+    metadata = {**(template.get("metadata") or {}), "namespace": namespace}
+    if path:
+        owner = {"apiVersion": obj["apiVersion"], "kind": _POD_OWNERS.get(obj["kind"], obj["kind"])}
+        metadata |= {"name": dig(obj, "metadata", "name"), "ownerReferences": [owner]}
+    return schemas.parse(schemas.Pod, {**template, "apiVersion": "v1", "kind": "Pod", "metadata": metadata})
+
+
+def explain_manifest(chain: Chain, obj: Json, default_namespace: str, reader: ClusterReader) -> Json:
+    """A StatefulSet is admitted first, and its pod is then made from the result, as in a cluster."""
+    path, namespace = template_path(obj) or (), dig(obj, "metadata", "namespace") or default_namespace
+    request = read_manifest(obj, namespace)
+    stored = decide(chain, request, reader).result if isinstance(request, WorkloadRequest) else obj
+    pod = _pod_from(stored, path, namespace)
+    return _explain(pod, preview(chain, PodRequest(pod, namespace), reader), False, reader.cache)
+
+
+def explain_existing(chain: Chain, obj: Json, reader: ClusterReader) -> Json:
+    """The changes are those that today's config makes to the pod as its author wrote it."""
+    pod = unbound = schemas.parse(schemas.Pod, obj)
+    if dig(pod, "spec", "nodeName"):
         written = {*chain.config.network.bind_keys, keys.ALLOCATION}
         annotations = {key: value for key, value in annotations_of(pod).items() if key not in written}
-        spec = {key: value for key, value in pod["spec"].items() if key != "nodeName"}
-        pod = {**pod, "metadata": {**pod["metadata"], "annotations": annotations}, "spec": spec}
-    typed = schemas.parse(schemas.Pod, pod)
-    request = PodRequest(undo_edits(typed).pod if exists else typed, dig(pod, "metadata", "namespace") or "default")
-    return decide(chain, request, reader)
+        spec = {key: value for key, value in obj["spec"].items() if key != "nodeName"}
+        unbound = schemas.parse(
+            schemas.Pod, {**obj, "metadata": {**obj["metadata"], "annotations": annotations}, "spec": spec}
+        )
+    request = PodRequest(undo_edits(unbound).pod, dig(pod, "metadata", "namespace") or "default")
+    return _explain(pod, decide(chain, request, reader), True, reader.cache)
 
 
 def _holder(cache: ClusterCache, occupant: Occupant) -> str:
@@ -95,11 +106,10 @@ def _conclusion(cache: ClusterCache, pod: Pod, obj: schemas.Pod, exists: bool, a
     return f"{allows}, {not_ours}" if exists else f"{allows}. The scheduler's own rules then apply."
 
 
-def explain(chain: Chain, obj: Json, exists: bool, reader: ClusterReader) -> Json:
-    """A pod that exists is checked as it is stored, since that is what the extender reads."""
-    cache, verdict = reader.cache, _replay(chain, obj, exists, reader)
+def _explain(obj: schemas.Pod, verdict: Verdict, exists: bool, cache: ClusterCache) -> Json:
+    """A pod that exists is checked as it is stored, since that is what a bind reads."""
     final = schemas.parse(schemas.Pod, obj if exists else verdict.result)
-    pod, network = read_pod(final, cache.config), cache.config.network
+    pod, network = cache.read_pod(final), cache.config.network
     allowed: list[str] = []
     refused: dict[Unschedulable, list[Json]] = {}
     for node in () if verdict.refusals and not exists else sorted(cache.nodes):
@@ -116,7 +126,7 @@ def explain(chain: Chain, obj: Json, exists: bool, reader: ClusterReader) -> Jso
     return {
         "pod": pod.title,
         "exists": exists,
-        "mutated": pod.admitted if exists else bool(verdict.patch),
+        "mutated": pod.admitted if exists else bool(verdict.edits) and not verdict.observed,
         "changes": [
             {
                 "stage": e.stage,

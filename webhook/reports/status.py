@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.records import Pod
+from webhook.config.model import PlacementConfig
 from webhook.domain.errors import BadInput, quoted
 from webhook.domain.fit import REASON_PREFIX
 from webhook.domain.objects import Json
@@ -22,9 +23,21 @@ _REQUIREMENT = re.compile(
 Selector = Callable[[dict[str, str]], bool]
 
 
-def state(conditions: Sequence[str], working: bool) -> Json:
-    """Opni's three states, with conditions as plain strings."""
-    return {"state": "Error" if conditions else "Working" if working else "Ready", "conditions": list(conditions)}
+SWITCHED_OFF = "switched_off: the emergency switch is on, so the API server does not call Berth"
+
+
+def state(conditions: Sequence[str], working: bool, notices: Sequence[str] = ()) -> Json:
+    """Opni's three states, with conditions as plain strings. Notices are worth knowing, but are not errors."""
+    result = {"state": "Error" if conditions else "Working" if working else "Ready", "conditions": list(conditions)}
+    return result | {"notices": list(notices)} if notices else result
+
+
+def observe_notices(placement: PlacementConfig) -> list[str]:
+    if placement.mode == "observe":
+        return ["observe mode: Berth changes and refuses nothing, and guarantees nothing"]
+    return [f"observe mode in the namespaces {', '.join(placement.observe_namespaces)}"] * bool(
+        placement.observe_namespaces
+    )
 
 
 def conditions_of(findings: Sequence[Finding]) -> list[str]:
@@ -98,6 +111,8 @@ def status(report: ClusterReport, namespace: str | None, selector: Selector) -> 
     conditions = conditions_of(findings)
     if report.servers and not any(report.servers):
         conditions.insert(0, f"none of Berth's {len(report.servers)} pods is ready")
+    conditions[:0] = [SWITCHED_OFF] * report.switched_off
+    notices = observe_notices(report.installed_placement or cache.config.placement)
     names = [
         name
         for name in audited_nodes(cache)
@@ -105,7 +120,9 @@ def status(report: ClusterReport, namespace: str | None, selector: Selector) -> 
         and (namespace is None or any(pod.namespace == namespace for pod in cache.bound.get(name, {}).values()))
     ]
     return {
-        **state(conditions, not all(report.servers) or any(finding.kind == "stale_claim" for finding in findings)),
+        **state(
+            conditions, not all(report.servers) or any(finding.kind == "stale_claim" for finding in findings), notices
+        ),
         "nodes": [_node(cache, name) for name in names],
         "waiting": _waiting(cache, [pod for pod in cache.pending.values() if namespace in (None, pod.namespace)]),
     }

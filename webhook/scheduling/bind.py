@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from webhook.claims.outcomes import CHANGES_TOO_OFTEN
 from webhook.claims.release import is_obsolete, release
 from webhook.claims.reserve import reserve
 from webhook.claims.store import ClaimStore
@@ -9,7 +10,10 @@ from webhook.cluster.errors import ApiError
 from webhook.cluster.records import Pod
 from webhook.cluster.retry import retry
 from webhook.domain import keys
+from webhook.domain.errors import BerthError
 from webhook.domain.fit import Occupant
+
+MAX_CONFLICTS = 6
 
 
 class BindRequest(NamedTuple):
@@ -20,15 +24,15 @@ class BindRequest(NamedTuple):
 
 
 async def bind(store: ClaimStore, request: BindRequest, cached: Pod | None) -> None:
-    """Raises DoesNotFit, Unbindable or ApiError."""
-    node, pod = request.node, cached
+    """Raises DoesNotFit, Unbindable or BerthError."""
+    node, pod, conflicts = request.node, cached, 0
     entry: Occupant | None = None
     claim = store.cache.claims.get(node)
     if earlier := [other for other in (claim.entries if claim else ()) if other.uid == request.uid]:
         await release(store, node, earlier)
 
     async def attempt(is_retry: bool) -> None:
-        nonlocal pod, entry
+        nonlocal pod, entry, conflicts
         if is_retry or earlier or pod is None:
             pod = await store.read_pod(request.namespace, request.name, request.uid)
             if entry and is_obsolete(entry, node, pod):
@@ -38,7 +42,13 @@ async def bind(store: ClaimStore, request: BindRequest, cached: Pod | None) -> N
         entry, annotations = await reserve(store, pod, node)
         # Where the admission policy is installed, the label lets this Binding skip it.
         labels = {keys.CLAIM: keys.CLAIM_GRANTED} if store.cache.claims_pending.get(request.namespace) else {}
-        await store.client.bind(entry, node, annotations, labels)
+        try:
+            await store.client.bind(entry, node, annotations, labels)
+        except ApiError as error:
+            conflicts += error.status == 409
+            if conflicts == MAX_CONFLICTS:
+                raise BerthError(CHANGES_TOO_OFTEN) from None
+            raise
 
     def should_retry(error: ApiError) -> bool:
         # After a 404 for a cached pod, the live read shows that the pod is gone, and its entry is removed.

@@ -11,9 +11,9 @@ from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cluster.errors import ApiError
 from webhook.cluster.events import EventRecorder
 from webhook.cluster.memory import InMemoryClient
-from webhook.cluster.records import Pod, read_pod
+from webhook.cluster.records import Pod
 from webhook.domain import schemas
-from webhook.domain.errors import BadInput
+from webhook.domain.errors import BadInput, BerthError
 from webhook.domain.fit import REASON_PREFIX
 from webhook.domain.objects import Json
 from webhook.scheduling import wire
@@ -49,7 +49,7 @@ class Extender:
 
     async def filter(self, body: object) -> Answer:
         args = schemas.parse(wire.FilterArgs, body)
-        pod, names = read_pod(args["Pod"], self._cache.config), wire.node_names(args)
+        pod, names = self._cache.read_pod(args["Pod"]), wire.node_names(args)
         if not self._cache.synced:
             return {"Error": _NOT_SYNCED}, "error"
         self._remember(pod, args["Pod"])
@@ -80,14 +80,14 @@ class Extender:
 
     async def prioritize(self, body: object) -> Answer:
         args, config = schemas.parse(wire.FilterArgs, body), self._cache.config
-        demand, names = read_pod(args["Pod"], config).enforced_demand(config), wire.node_names(args)
+        demand, names = self._cache.read_pod(args["Pod"]).enforced_demand(config), wire.node_names(args)
         scores = self._index.score(demand, names) if demand.mbps else [0] * len(names)
         return [{"Host": name, "Score": score} for name, score in zip(names, scores, strict=True)], "scored"
 
     async def preempt(self, body: object) -> Answer:
         """Keep the candidate nodes on which the pod would fit once the victims are gone. It may add victims."""
         args, cache = schemas.parse(wire.PreemptionArgs, body), self._cache
-        pod = read_pod(args["Pod"], cache.config)
+        pod = cache.read_pod(args["Pod"])
         kept = {}
         for node, victims in wire.victims(args).items() if cache.synced else ():
             uids = victims_needed(cache, pod, node, [victim["UID"] for victim in victims.get("Pods") or ()])
@@ -111,7 +111,7 @@ class Extender:
         try:
             async with asyncio.timeout(BIND_SECONDS):
                 await bind(self._store, request, cached)
-        except (DoesNotFit, Unbindable, ApiError, TimeoutError) as error:
+        except (DoesNotFit, Unbindable, BerthError, TimeoutError) as error:
             message, outcome = report_failure(error, *request, self._events)
             return {"Error": message}, outcome
         return {"Error": ""}, "bound"

@@ -97,6 +97,11 @@ class NodeIndex:
         if demand.forbidden:
             return FilterResult([], {}, dict.fromkeys(nodes, fit.FORBIDDEN.reason))
         self.refresh()
+        if demand.declared:  # Rare, and what it is charged depends on the node, so it is not indexed.
+            result = FilterResult([], {}, {})
+            for node in nodes:
+                result.add(node, check_fit(self._cache.node_info_for(priority, node), demand, [uid]))
+            return result
         result = self._filter_by_bandwidth(demand, nodes) if demand.mbps else self._filter_by_placement(demand, nodes)
         if self._unreadable:
             for node in self._unreadable.keys() & nodes:

@@ -14,6 +14,7 @@ from webhook.cluster.client import ClusterClient
 from webhook.cluster.errors import ApiError
 from webhook.cluster.records import Pod
 from webhook.domain.fit import Demand
+from webhook.domain.node_selection import NodeSelection
 from webhook.scheduling.node_index import NodeIndex
 
 log = structlog.get_logger()
@@ -61,9 +62,15 @@ class PodRequeuer:
         self._gained_room |= self._index.take_nodes_that_gained_room()
         now = self._clock.now()
         chosen: list[Pod] = []
-        for demand, pods in self._rejected_pods().items() if self._gained_room else ():
+        for (demand, selection), pods in self._rejected_pods().items() if self._gained_room else ():
             await asyncio.sleep(0)
-            fitting = self._index.filter(demand, "", list(self._gained_room), max(pod.priority for pod in pods)).passed
+            nodes = self._cache.nodes
+            usable = [
+                n
+                for n in self._gained_room
+                if n in nodes and not selection.rejects(n, nodes[n].labels, nodes[n].taints)
+            ]
+            fitting = self._index.filter(demand, "", usable, max(pod.priority for pod in pods)).passed
             times = [self._gained_room[node] for node in fitting]
             if not times:
                 continue
@@ -75,15 +82,15 @@ class PodRequeuer:
             self._expire(now)
         return sorted(chosen, key=lambda pod: -pod.priority)[:MAX_PODS_PER_ROUND]
 
-    def _rejected_pods(self) -> dict[Demand, list[Pod]]:
+    def _rejected_pods(self) -> dict[tuple[Demand, NodeSelection], list[Pod]]:
         cache = self._cache
-        groups: dict[Demand, list[Pod]] = {}
+        groups: dict[tuple[Demand, NodeSelection], list[Pod]] = {}
         for uid, pod in cache.pending.items():
             # Skip a pod that has a claim entry: a new resourceVersion would make its Binding fail.
             idle = uid not in cache.reserved_nodes and not pod.terminating
             # After a denied Binding, schedulers retry by themselves.
             if idle and ((pod.refused and not pod.claim_pending) or uid in self._last_tried):
-                groups.setdefault(pod.enforced_demand(cache.config), []).append(pod)
+                groups.setdefault((pod.enforced_demand(cache.config), pod.selection), []).append(pod)
         return groups
 
     def _expire(self, now: float) -> None:

@@ -7,7 +7,7 @@ from webhook.domain.objects import Json
 
 
 def scheduler_config(
-    url: str, cert_dir: Path, route: str, name: str, kubeconfig: Path | None, advertised: bool
+    url: str, server_name: str, cert_dir: Path, route: str, name: str, kubeconfig: Path | None, advertised: bool
 ) -> Json:
     def extender(resource: str | None, **verbs: object) -> Json:
         ignored = not (advertised and resource == keys.BANDWIDTH)
@@ -19,6 +19,7 @@ def scheduler_config(
             "enableHTTPS": True,
             # Without a CA, the scheduler silently skips verification.
             "tlsConfig": {
+                "serverName": server_name,
                 "caFile": str(cert_dir / "ca.crt"),
                 "certFile": str(cert_dir / "client.crt"),
                 "keyFile": str(cert_dir / "client.key"),

@@ -11,7 +11,8 @@ class _Forward(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         cause = record.exc_info[0].__name__ if record.exc_info and record.exc_info[0] else None
-        structlog.get_logger().warning(record.getMessage().partition("\n")[0], logger=record.name, cause=cause)
+        level = min(record.levelno // 10 * 10, logging.CRITICAL)
+        structlog.get_logger().log(level, record.getMessage().partition("\n")[0], logger=record.name, cause=cause)
 
 
 def configure_logs(level: str) -> None:

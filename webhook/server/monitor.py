@@ -2,6 +2,7 @@
 
 import re
 
+from webhook.claims.collector import ClaimCollector
 from webhook.cluster.api import Api
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.pacing import Pacer
@@ -14,7 +15,9 @@ def _minor(version: str) -> int | None:
 
 
 class Monitor:
-    def __init__(self, cache: ClusterCache) -> None:
+    def __init__(self, cache: ClusterCache, collector: ClaimCollector) -> None:
+        self._collector = collector
+        self.switched_off = False
         self.findings: list[Finding] = []
         self.scheduler_versions_behind = 0
         self._cache = cache
@@ -26,7 +29,7 @@ class Monitor:
         findings: list[Finding] = []
         pacer = Pacer()
         for node in audited_nodes(cache):
-            findings += node_findings(cache, node, {})
+            findings += node_findings(cache, node, dict.fromkeys(self._collector.untracked.get(node, ()), node))
             await pacer.yield_if_due()
         for pod in list(cache.pods.values()):
             findings += pod_findings(cache, pod)
@@ -35,6 +38,22 @@ class Monitor:
         stale = {finding for finding in findings if finding.kind == "stale_claim"}
         self.findings = [finding for finding in findings if finding not in stale or finding in self._stale_before]
         self._stale_before = stale
+
+    async def check_switch(self, api: Api, namespace: str, name: str) -> None:
+        """Ask the authorizer what the webhooks' match conditions ask it."""
+
+        async def allowed(verb: str) -> bool:
+            attributes = {"group": "berth.dev", "resource": "switch", "verb": verb}
+            groups = ["system:serviceaccounts", f"system:serviceaccounts:{namespace}"]
+            spec = {
+                "user": f"system:serviceaccount:{namespace}:{name}-off",
+                "groups": groups,
+                "resourceAttributes": attributes,
+            }
+            review = await api.call("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": spec})
+            return bool(review["status"].get("allowed"))
+
+        self.switched_off = await allowed("turn-off") and not await allowed("never-granted")
 
     async def compare_versions(self, api: Api, scheduler: str) -> None:
         ours, theirs = _minor(scheduler), _minor((await api.call("GET", "/version")).get("gitVersion", ""))

@@ -14,6 +14,7 @@ class Options(NamedTuple):
     metrics_port: int
     namespace: str
     kubeconfig: str | None
+    context: str | None
     objects: list[str]
     cert_dir: Path | None
     cert_secret: str

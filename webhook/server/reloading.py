@@ -7,13 +7,15 @@ from pathlib import Path
 from webhook.config.load import Source
 from webhook.domain.errors import BadInput
 from webhook.expanders.chain import Chain, load_chain
+from webhook.files.documents import parse
 
 
 class ConfigFile:
     def __init__(self, source: Source) -> None:
         self._source, self._data = source, source.read()
-        self._fault = ""
         self.first = load_chain(source, self._data)
+        # With nothing else to go on, it starts with the defaults, which have no guards.
+        self._fault = f"{self._empty}; the defaults are in use" if self._is_empty(self._data) else ""
         # A pipe, such as the shell's <(...), can be read only once.
         self.can_change = source.path is not None and Path(source.path).is_file()
 
@@ -25,13 +27,20 @@ class ConfigFile:
             if data == self._source.read():  # Otherwise it is still being written.
                 self._data, self._fault = data, await self._try(data, use)
         if self._fault:
-            raise BadInput(f"{self._fault}; the previous config is still in use")
+            raise BadInput(self._fault)
 
     async def _try(self, data: bytes, use: Callable[[Chain], None]) -> str:
-        if not data.strip():  # Probably a failed write. Using the defaults would drop every guard.
-            return f"{self._source.name} is empty; write {{}} for the defaults"
         try:
+            if self._is_empty(data):  # Probably a failed write. Using the defaults would drop every guard.
+                raise BadInput(self._empty)
             use(await asyncio.to_thread(load_chain, self._source, data))
         except BadInput as error:
-            return str(error)
+            return f"{error}; the previous config is still in use"
         return ""
+
+    def _is_empty(self, data: bytes) -> bool:
+        return not parse(data, self._source.name)
+
+    @property
+    def _empty(self) -> str:
+        return f"{self._source.name} is empty (write {{}} for the defaults)"

@@ -37,7 +37,7 @@ async def serve(options: Options) -> None:
         asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
     allow_many_connections()
     async with AsyncExitStack() as stack:
-        api = None if options.objects else await stack.enter_async_context(Api(options.kubeconfig))
+        api = None if options.objects else await stack.enter_async_context(Api(options.kubeconfig, options.context))
         server = ServerState(options, api)
         stack.push_async_callback(server.tasks.stop)
         starting = asyncio.create_task(_start(server, options, api, stack), name="start")
@@ -88,6 +88,9 @@ async def _start(server: ServerState, options: Options, api: Api | None, stack: 
     await listen("extender", scheduling, options.extender_port, tls(verify_clients=True), *checks)
     server.start_tasks()
     server.tasks.repeat("memory", return_memory, 10)
+    if api and options.webhook_configuration:
+        check = partial(server.monitor.check_switch, api, options.namespace, options.webhook_configuration)
+        server.tasks.repeat("switch", check, 5)
     if api and options.scheduler_version:
         server.tasks.repeat("versions", partial(server.monitor.compare_versions, api, options.scheduler_version), 300)
     server.listening = True

@@ -1,5 +1,6 @@
 """The parts of a running server, wired together."""
 
+from contextlib import suppress
 from functools import partial
 
 import orjson
@@ -20,11 +21,10 @@ from webhook.cluster.lookups import Lookups
 from webhook.cluster.memory import InMemoryClient
 from webhook.cluster.reader import ClusterReader
 from webhook.cluster.records import reads_pods_alike
-from webhook.cluster.snapshot import load_snapshot
+from webhook.cluster.snapshot import load_snapshot, read_snapshot
 from webhook.cluster.watch import Watch
 from webhook.domain.objects import Json
 from webhook.expanders.chain import Chain
-from webhook.files.objects import read_objects
 from webhook.pki.identity import Identity
 from webhook.scheduling.advertiser import Advertiser
 from webhook.scheduling.extender import Extender
@@ -47,15 +47,17 @@ class ServerState:
         self.tasks = Tasks()
         self.identity = Identity()
         self.metrics = RequestMetrics()
-        self.monitor = Monitor(cache)
         self.listening = self.draining = False
         self.watches = [
-            Watch(api, cache, kind, options.namespace if kind is kinds.LEASE else None) for kind in kinds.WATCHED if api
+            Watch(api, cache, kind, options.namespace if kind is kinds.LEASE else None)
+            for kind in (*kinds.WATCHED, kinds.WEBHOOK)
+            if api
         ]
         self._lookups = Lookups(api, cache) if api else None
         client = LiveClient(api, options.namespace) if api else self._load_snapshot(options.objects)
         self.claims = ClaimStore(cache, client)
         self._collector = ClaimCollector(self.claims)
+        self.monitor = Monitor(cache, self._collector)
         self._events = EventRecorder(client, cache.clock)
         self._labeler = ClaimLabeler(cache, client)
         self.advertiser = Advertiser(self.claims)
@@ -64,7 +66,7 @@ class ServerState:
 
     def _load_snapshot(self, paths: list[str]) -> InMemoryClient:
         client = InMemoryClient(self.cache.apply_event)
-        for kind, obj in load_snapshot(self.cache, read_objects(paths, log.warning)):
+        for kind, obj in load_snapshot(self.cache, read_snapshot(paths, log.warning)):
             if kind is kinds.POD:
                 client.save_pod(obj)
             elif kind is kinds.LEASE:
@@ -101,18 +103,23 @@ class ServerState:
 
     def decode_review(self, data: bytes | bytearray) -> object:
         """Plug-ins are promised the whole pod."""
-        return orjson.loads(data) if self.chain.config.qos.expanders else decode_review(data)
+        if self.chain.config.qos.expanders:
+            with suppress(orjson.JSONDecodeError):  # The error may be in managedFields, which decode_review skips.
+                return orjson.loads(data)
+        return decode_review(data)
 
     async def mutate(self, review: object) -> tuple[Json, str]:
         uid, request = read_review(review)
         work = partial(decide, self.chain, request)  # The request keeps this chain, even if the config is reloaded.
         verdict = await self._lookups.run_with_lookups(work) if self._lookups else work(ClusterReader(self.cache))
         if verdict.refusals or verdict.observed:
-            codes = [refusal.code for refusal in verdict.refusals]
-            for code in codes:
-                self.metrics.refusals.labels(code).inc()
+            codes = [refusal.code for refusal in (*verdict.refusals, *verdict.waived)]
+            for refusal in verdict.refusals:
+                self.metrics.refusals.labels(refusal.code).inc()
             meta = request.obj.get("metadata") or {}
             name = str(meta.get("name") or meta.get("generateName"))[:253]
             kind = "pod" if isinstance(request, PodRequest) else "statefulset"
-            log.info(verdict.outcome, kind=kind, namespace=request.namespace, name=name, codes=codes)
+            log.info(
+                verdict.outcome, kind=kind, namespace=request.namespace, name=name, codes=codes, stages=verdict.stages
+            )
         return reply(uid, verdict), verdict.outcome

@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from webhook import __version__
 from webhook.reports.audit import ADVICE
+from webhook.server.health import own_errors
 from webhook.server.state import ServerState
 
 
@@ -45,9 +46,13 @@ class StateCollector(Collector):
         yield _counter("relists", "Complete listings made for the cache.", sum(w.lists for w in server.watches))
         yield _gauges("build_info", "Always 1.", "version", {__version__: 1})
         yield _gauge("ready", "1 while synced and not shutting down.", server.ready)
+        errors = {part: len(each) for part, each in own_errors(server).items()}
+        yield _gauges("errors", "Errors that keep this replica from doing its job. /status has them.", "part", errors)
+        yield _gauge("switched_off", "1 while the emergency switch is on.", server.monitor.switched_off)
+        yield _gauge("observing", "1 while placement.mode is observe.", cache.config.placement.mode == "observe")
         yield _gauge("tasks", "Tasks on the event loop.", len(asyncio.all_tasks()))
         valid = "config" not in server.tasks.errors
-        yield _gauge("config_valid", "0 if the config file's last change was rejected.", valid)
+        yield _gauge("config_valid", "0 if the config file is empty, or its last change was rejected.", valid)
         ages = {watch.kind.plural: now - watch.last_contact for watch in server.watches}
         yield _gauges("cache_age_seconds", "Time since the last response from the API server.", "resource", ages)
         sizes = {"pods": len(cache.pods), "nodes": len(cache.nodes), "claims": len(cache.claims)}

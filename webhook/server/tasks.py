@@ -11,11 +11,15 @@ from webhook.domain.errors import BerthError
 
 log = structlog.get_logger()
 
+_RECOVERY_SECONDS = 60
+
 Work = Callable[[], Awaitable[object]]
 
 
 def crash_site(error: BaseException) -> dict[str, object]:
     """Log fields for an unexpected error. Its message is left out, because it may quote a pod's contents."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
     frames = traceback.extract_tb(error.__traceback__)[-6:]
     return {"error": type(error).__name__, "at": [f"{frame.filename}:{frame.lineno}" for frame in frames]}
 
@@ -31,6 +35,12 @@ class Tasks:
         self._tasks.append(asyncio.create_task(self._supervise(name, work, every), name=name))
 
     async def _attempt(self, name: str, work: Work) -> None:
+        # Some tasks never end. One that has kept running for a while since it failed has recovered too.
+        recovery = (
+            asyncio.get_running_loop().call_later(_RECOVERY_SECONDS, self.errors.pop, name, None)
+            if name in self.errors
+            else None
+        )
         try:
             await work()
             self.errors.pop(name, None)
@@ -40,7 +50,11 @@ class Tasks:
             self.errors[name] = str(error)
         except Exception as error:
             self.crashes[name] += 1
+            self.errors[name] = f"it crashed with {type(error).__name__}; the log says where"
             log.error("task crashed", task=name, **crash_site(error))
+        finally:
+            if recovery:
+                recovery.cancel()
 
     async def _supervise(self, name: str, work: Work, every: float) -> None:
         while True:

@@ -62,7 +62,7 @@ groups:
     for: 5m
     labels: {severity: warning}
     annotations:
-      summary: Berth rejected a change to its config, and would not start with it.
+      summary: Berth's config file is empty, or has a change that Berth rejected.
       runbook_url: RUNBOOK#berthconfigrejected
   - alert: BerthSchedulerBehind
     expr: max(berth_scheduler_minor_versions_behind) > 0
@@ -71,3 +71,24 @@ groups:
     annotations:
       summary: Berth's kube-scheduler is older than the cluster.
       runbook_url: RUNBOOK#berthschedulerbehind
+  - alert: BerthCannotWork
+    expr: max by (part) (berth_errors) > 0
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: Berth is running, but cannot write claims, watch the cluster or run one of its tasks.
+      runbook_url: RUNBOOK#berthcannotwork
+  - alert: BerthSwitchedOff
+    expr: max(berth_switched_off) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Berth's emergency switch is on, so nothing keeps workers apart or NICs within their bandwidth.
+      runbook_url: RUNBOOK#berthswitchedoff
+  - alert: BerthObserving
+    expr: max(berth_observing) > 0
+    for: 1h
+    labels: {severity: info}
+    annotations:
+      summary: Berth is in observe mode, so it enforces nothing.
+      runbook_url: RUNBOOK#berthobserving

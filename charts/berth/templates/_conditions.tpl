@@ -6,10 +6,16 @@ In the CEL, `o` is the new or the old object, `p` is its pod or pod template, an
 Unless a comment says otherwise, a template here takes the parsed result of "berth.settings".
 */}}
 
+{{/* Takes (list OPTIONAL EMPTY). In a custom resource, a field can be present and null. */}}
+{{- define "berth.cel.orEmpty" -}}
+optional.ofNonZeroValue(dyn({{ first . }}.orValue(dyn(null)))).orValue({{ last . }})
+{{- end }}
+
 {{/* Takes an expression. True if that is true of the new or the old object. */}}
 {{- define "berth.cel.either" -}}
 (oldObject == null ? [object] : [object, oldObject]).exists(o, [o.?spec.?template.orValue(o)].exists(p,
-  [p.?metadata.?labels.orValue({})].exists(labels, [p.?metadata.?annotations.orValue({})].exists(annotations,
+  [{{ include "berth.cel.orEmpty" (list "p.?metadata.?labels" "{}") }}].exists(labels,
+  [{{ include "berth.cel.orEmpty" (list "p.?metadata.?annotations" "{}") }}].exists(annotations,
     {{ . }}))))
 {{- end }}
 
@@ -29,7 +35,7 @@ Unless a comment says otherwise, a template here takes the parsed result of "ber
 
 {{/* True for a CREATE, and for an UPDATE that changes a template or one of Berth's keys on a pod. */}}
 {{- define "berth.cel.changed" -}}
-{{- $more := concat (list .keys.MAIN_CONTAINER) (ternary .keys.SHAPING list .config.network.shape) -}}
+{{- $more := concat (list .keys.MAIN_CONTAINER .keys.QRM_DECLARATION) (ternary .keys.SHAPING list .config.network.shape) -}}
 oldObject == null || (request.kind.kind != "Pod" ? object.?spec.?template != oldObject.?spec.?template :
   {{ list .keys.DATASET .keys.PLACEMENT .keys.CLAIM | toJson }}.exists(k, object.metadata.?labels[?k] != oldObject.metadata.?labels[?k]) ||
   ({{ include "berth.annotationKeys" . }} + {{ toJson $more }}).exists(k,
@@ -37,7 +43,7 @@ oldObject == null || (request.kind.kind != "Pod" ? object.?spec.?template != old
 {{- end }}
 
 {{- define "berth.cel.bandwidth" -}}
-(p.?spec.?containers.orValue([]) + p.?spec.?initContainers.orValue([])).exists(c, ["requests", "limits"].exists(r,
+({{ include "berth.cel.orEmpty" (list "p.?spec.?containers" "[]") }} + {{ include "berth.cel.orEmpty" (list "p.?spec.?initContainers" "[]") }}).exists(c, ["requests", "limits"].exists(r,
   c.?resources[?r][?{{ toJson .keys.BANDWIDTH }}].hasValue())) || p.?spec.?overhead[?{{ toJson .keys.BANDWIDTH }}].hasValue()
 {{- end }}
 
@@ -54,11 +60,32 @@ oldObject == null || (request.kind.kind != "Pod" ? object.?spec.?template != old
 {{- end }}
 {{- end }}
 
+{{/*
+An update to a template that Berth has edited, with the same containers. Without Berth it may lose those edits, and that
+alone would restart the pods.
+*/}}
+{{- define "berth.cel.resent" -}}
+(oldObject != null && oldObject.?spec.?template.?metadata.?annotations[?{{ toJson .keys.APPLIED }}].hasValue()
+&& object.?spec.?template.?spec.?containers == oldObject.?spec.?template.?spec.?containers)
+{{- end }}
+
+{{/* An update that may set a pod that Berth has edited back to how it was written, as `kubectl apply` does. */}}
+{{- define "berth.cel.reapplied" -}}
+(oldObject != null && request.kind.kind == "Pod" && oldObject.metadata.?annotations[?{{ toJson .keys.APPLIED }}].hasValue()
+&& (object.spec != oldObject.spec || {{ concat (list .keys.DATASETS_IN_USE) .keys.SHAPING | toJson }}.exists(k,
+  object.metadata.?annotations[?k] != oldObject.metadata.?annotations[?k])))
+{{- end }}
+
+{{- define "berth.cel.mirror" -}}
+(object.metadata.?annotations[?{{ toJson .keys.MIRROR }}].hasValue() && object.?spec.?nodeName.hasValue())
+{{- end }}
+
 {{- define "berth.cel.required" -}}
 {{- if eq .config.placement.mode "observe" -}}
 false
 {{- else -}}
-(!(request.namespace in {{ toJson .config.placement.observeNamespaces }}) && {{ include "berth.cel.either" (include "berth.cel.guarded" .) }})
+(!(request.namespace in {{ toJson .config.placement.observeNamespaces }}) && ({{ include "berth.cel.either" (include "berth.cel.guarded" .) }}
+|| {{ include "berth.cel.resent" . }}))
 {{- end -}}
 {{- end }}
 

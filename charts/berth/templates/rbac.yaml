@@ -21,6 +21,9 @@ rules:
   resources: [mutatingwebhookconfigurations]
   resourceNames: [{{ $name }}]
   verbs: [get, update]
+# To see whether Fluid's own webhook is installed, and whether the emergency switch is on.
+- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list, watch]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 {{- if $settings.usesExtender }}
 - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
 {{- end }}

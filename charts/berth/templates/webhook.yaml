@@ -3,7 +3,7 @@
 {{- $required := include "berth.cel.required" $settings }}
 {{- $inScope := include "berth.cel.either" (include "berth.cel.inScope" $settings) }}
 {{- $hooks := list (dict "name" "required" "policy" "Fail" "when" $required) }}
-{{- $hooks = append $hooks (dict "name" "optional" "when" (printf "%s && !%s" $inScope $required)) }}
+{{- $hooks = append $hooks (dict "name" "optional" "when" (printf "%s && !%s" $inScope $required) "otherwise" (include "berth.cel.reapplied" $settings)) }}
 {{- $hooks = append $hooks (dict "name" "namespace" "labels" (dict $settings.keys.INJECT "true") "when" (printf "!%s" $inScope)) }}
 {{- range $index, $rule := $settings.config.qos.rules }}
 {{- with ($rule.match | default dict).namespaceLabels }}
@@ -46,7 +46,7 @@ webhooks:
   # A single expression: the API server evaluates every condition in a list, and the authorizer check is slow.
   - name: concerns-berth
     expression: |-
-      {{- printf "(%s)\n&& %s\n&& !%s" (include "berth.cel.changed" $settings) .when (include "berth.cel.off" $) | nindent 6 }}
+      {{- printf "((%s)\n? %s\n: %s)\n&& !%s && !%s" (include "berth.cel.changed" $settings) .when (.otherwise | default "false") (include "berth.cel.mirror" $settings) (include "berth.cel.off" $) | nindent 6 }}
 {{- end }}
 {{- if $settings.decidesBindings }}
 # A Binding does not show its pod's labels, so this one gets them all. The policy in policies.yaml fails closed.

@@ -1,0 +1,98 @@
+"""Each requested Mbps counts, whichever container asks and whatever the NIC is now called."""
+
+import pytest
+
+from tests.harness import objects as o
+from tests.harness.offline import admit, annotations, cache_of, mutated
+from tests.harness.shared import shared
+from webhook.agent.interfaces import one_for_each_link
+from webhook.agent.links import Link
+from webhook.domain.fit import NO_ROOM, check_fit
+from webhook.domain.inventories import REPORT
+from webhook.domain.nics import Interface, cannot_pack
+from webhook.reports.audit import audit
+
+DECLARED = {o.Q + "quantity-from-qrm-declaration": "true"}
+
+
+def kinds_found(*cluster):
+    return {finding.kind for finding in audit(cache_of(cluster), {})}
+
+
+def fit(pod, *cluster):
+    cache = cache_of(cluster)
+    return check_fit(cache.node_info("n"), cache.read_pod(pod).demand)
+
+
+def test_a_renamed_nic_is_not_sold_again():
+    running = o.pod("old", mbps=9000, nodeName="n", annotations={o.Q + "nic_name": "eth0"})
+    renamed = o.node("n", [o.nic("ens5")])
+    assert fit(o.pod(mbps=1), renamed, running) == NO_ROOM
+    second = o.pod("new", mbps=9000, nodeName="n", annotations={o.Q + "nic_name": "ens5"})
+    assert "oversold_nic" in kinds_found(renamed, running, second)
+
+
+@pytest.mark.parametrize("labels", [{}, {"berth.dev/inject": "false"}])
+def test_a_native_sidecar_counts_and_the_key_stays_the_main_containers(labels):
+    sidecar = {**o.container("mover", 8000), "restartPolicy": "Always"}
+    pod = mutated(o.pod(labels=labels, mbps=100, initContainers=[sidecar]))
+    assert cache_of().read_pod(pod).demand.mbps == 8100
+    assert annotations(pod).get(o.Q + "net_bandwidth", "100") == "100"
+    running = {**pod, "metadata": pod["metadata"] | {"name": "first"}, "spec": pod["spec"] | {"nodeName": "n"}}
+    assert fit(pod, o.node("n", [o.nic()]), running) == NO_ROOM
+
+
+@pytest.mark.parametrize(("requests", "oversold"), [([8000] * 3, True), ([5000] * 3, True), ([8000] * 2, False)])
+def test_the_audit_finds_requests_that_no_assignment_to_nics_can_hold(requests, oversold):
+    pods = [o.pod(f"p{n}", mbps=mbps, nodeName="n") for n, mbps in enumerate(requests)]
+    assert ("oversold_nic" in kinds_found(o.node("n", o.TWO_NICS), *pods)) == oversold
+    assert cannot_pack(requests, [9000, 9000]) == oversold
+
+
+def test_the_recorded_snapshots():
+    assert "oversold_nic" in kinds_found(*shared("cases/faults/oversold-two-nics.yaml")["items"])
+    assert "shared_node" not in kinds_found(*shared("cases/faults/shared-vineyard.yaml")["items"])
+
+
+def test_a_declared_quantity_is_free_only_on_katalysts_nodes():
+    cache = cache_of([o.node("n", [o.nic()]), o.pod("old", mbps=9000, nodeName="n", annotations=DECLARED)])
+    node, demand = cache.node_info("n"), cache.read_pod(o.pod(mbps=9000)).demand
+    assert check_fit(node, demand) == NO_ROOM
+    katalysts = node._replace(inventory=node.inventory._replace(source=REPORT))
+    assert [nic.id for nic in check_fit(katalysts, demand)] == ["eth0"]
+
+
+@pytest.mark.parametrize(
+    ("pod", "warning"),
+    [
+        (o.pod(mbps=100, hostNetwork=True), "no effect on a hostNetwork pod"),
+        (o.pod(mbps="100M"), "is in Mbps"),
+        (o.pod(mbps="1G"), "write 1k"),
+    ],
+)
+def test_a_request_that_cannot_work_gets_a_warning(pod, warning):
+    assert warning in " ".join(admit(pod, config={"network": {"shape": True}}).warnings)
+    assert not admit(o.pod(mbps="1k"), config={"network": {"shape": True}}).warnings
+
+
+@pytest.mark.parametrize(
+    ("links", "with_address", "is_host", "listed"),
+    [
+        ([Link("eth0"), Link("mv0", "macvlan", 1), Link("mv1", "macvlan", 1)], "eth0 mv0 mv1", True, "eth0"),
+        ([Link("eth0"), Link("eth0.7", "vlan", 1), Link("eth1")], "eth0.7 eth1", True, "eth0.7 eth1"),
+        (
+            [Link("bond0", "bond"), Link("eth0", master=1), Link("eth1", master=1), Link("v", "vlan", 1)],
+            "bond0 v",
+            True,
+            "bond0",
+        ),
+        ([Link("eth1"), Link("mv0", "macvlan", 1, lower_is_elsewhere=True)], "eth1 mv0", False, "eth1"),
+    ],
+)
+def test_the_agent_lists_each_link_once(links, with_address, is_host, listed):
+    interfaces = [
+        Interface(name=link.name, speed=10000, ipv4=("192.0.2.1",) * (link.name in with_address.split()))
+        for link in links
+    ]
+    chosen = one_for_each_link(interfaces, dict(enumerate(links, 1)), is_host)
+    assert [interface.name for interface in chosen] == listed.split()

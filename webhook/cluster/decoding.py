@@ -1,0 +1,43 @@
+"""Decodes what the API server sends.
+
+It stores managedFields without checking them, so one pod can put invalid UTF-8, half a surrogate pair or ten thousand
+levels of nesting into every listing. That must not make the other objects unreadable.
+"""
+
+import json
+import re
+from typing import cast
+
+import orjson
+
+from webhook.cluster.errors import ApiError
+from webhook.domain.objects import Json
+
+_MAX_DEPTH = 200
+_STRINGS_AND_BRACKETS = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}]')
+
+
+def decode(data: bytes | bytearray) -> Json:
+    try:
+        return cast(Json, orjson.loads(data))
+    except orjson.JSONDecodeError:
+        try:
+            return cast(Json, json.loads(_without_deep_values(data.decode(errors="replace"))))
+        except ValueError as error:
+            raise ApiError(0, f"the API server's response is not JSON: {error}") from None
+
+
+def _without_deep_values(text: str) -> str:
+    """Replace what is nested more deeply than anything that Berth reads with null."""
+    kept, start, depth = [], 0, 0
+    for token in _STRINGS_AND_BRACKETS.finditer(text):
+        if token[0] in ("[", "{"):
+            depth += 1
+            if depth == _MAX_DEPTH:
+                kept.append(text[start : token.start()] + "null")
+                start = len(text)
+        elif token[0] in ("]", "}"):
+            if depth == _MAX_DEPTH:
+                start = token.end()
+            depth -= 1
+    return "".join(kept) + text[start:]
