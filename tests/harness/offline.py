@@ -29,6 +29,9 @@ class ManualClock(Clock):
     def now(self):
         return self.time
 
+    def wall(self):
+        return self.time
+
     async def sleep(self, seconds):
         pass
 

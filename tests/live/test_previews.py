@@ -97,7 +97,6 @@ def test_mutate_explain_and_the_webhook_agree_on_generated_workloads(rig):
     mutated = iter(ask(["mutate", "-"], datasets + allowed)[len(datasets) :])
     complaints = ask(["mutate", "-"], datasets + workloads)
     plane.create_all(datasets)
-    server.holds(datasets=6)
     assert 60 < len(allowed) < len(workloads)
 
     for obj, explanation in zip(workloads, explained, strict=True):

@@ -6,11 +6,13 @@ import pytest
 
 from tests.harness.objects import BANDWIDTH
 from tests.simulation.bindings import Advertising, BothCallers, PausedWhileLowering
+from tests.simulation.holds import Holding
 from tests.simulation.world import Broken, NeverWell, Retiring, UnlockedStore, World
 from webhook.admission import binding
 from webhook.claims import collector, release
 from webhook.claims.store import ClaimStore
 from webhook.cluster.cache import ClusterCache
+from webhook.cluster.holds import HoldIndex
 from webhook.domain.claims import write_mbps
 from webhook.domain.fit import NodeInfo
 from webhook.scheduling.advertiser import Advertiser
@@ -27,8 +29,9 @@ RARE_SEEDS = [16430]
         (BothCallers, SEEDS),
         (Advertising, SEEDS // 2),
         (PausedWhileLowering, SEEDS // 6),
+        (Holding, SEEDS // 2),
     ],
-    ids=["extender", "retiring", "both-callers", "advertising", "paused"],
+    ids=["extender", "retiring", "both-callers", "advertising", "paused", "holds"],
 )
 def test_no_run_shares_a_node_oversells_a_nic_or_strands_a_node(world, seeds):
     binds = 0
@@ -40,13 +43,17 @@ def test_no_run_shares_a_node_oversells_a_nic_or_strands_a_node(world, seeds):
     assert binds > seeds, "the runs must bind pods, or they show nothing"
 
 
+def test_holds_come_up_in_the_simulation():
+    assert sum(Holding(seed).run().saw_a_hold for seed in range(200)) > 100
+
+
 def test_progress_is_made_though_calls_keep_failing():
     assert all(NeverWell(seed).run().binds for seed in range(SEEDS // 10))
 
 
 class TrustsItsCache(UnlockedStore):
-    async def _change(self, node, edit):
-        await super()._change(node, edit)
+    async def _change(self, node, edit, **settings):
+        await super()._change(node, edit, **settings)
         return True
 
 
@@ -86,7 +93,7 @@ class NoClaims(UnlockedStore):
 
 
 class KeyedByUid(UnlockedStore):
-    async def remove_entries(self, node, dead):
+    async def remove_entries(self, node, dead, departed=()):
         uids = {entry.uid for entry in dead}
         await self._change(node, lambda entries, _: tuple(entry for entry in entries if entry.uid not in uids))
 
@@ -178,6 +185,7 @@ RULES = {
         patching(collector, "release", release_without_bump),
         LIVENESS,
     ),
+    "a hold ends": (patching(HoldIndex, "_is_held", lambda *_: True, Holding), LIVENESS),
     "a release keeps its progress": (patching(collector, "release", release_all_or_nothing, NeverWell), LIVENESS),
     "entries are released": (patching(ClaimStore, "remove_entries", remove_nothing), LIVENESS),
 }

@@ -17,10 +17,11 @@ def test_claims_format_1():
         "n1",
         "",
         "",
-        (("u", "7", "ml", "w", Placement.SHARED, 5, "ns/eth1", False),),
+        (("u", "7", "ml", "w", Placement.SHARED, 5, "ns/eth1", False, "", 0),),
         "",
         False,
         None,
+        (),
     )
 
 

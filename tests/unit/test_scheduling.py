@@ -22,7 +22,15 @@ modes, uids, sizes = (
     one_of([0, 3000, 6000]),
 )
 entries = st.builds(
-    Occupant, uids, st.just("1"), st.just("default"), st.just("p"), modes, sizes, one_of(["", "eth0", "ns/eth1"])
+    Occupant,
+    uids,
+    st.just("1"),
+    st.just("default"),
+    st.just("p"),
+    modes,
+    sizes,
+    one_of(["", "eth0", "ns/eth1"]),
+    priority=st.just(0),
 )
 changes = st.one_of(
     st.tuples(

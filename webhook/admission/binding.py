@@ -13,7 +13,8 @@ from typing_extensions import TypedDict
 from webhook.admission.review import AdmissionReview, reply
 from webhook.admission.verdict import Verdict
 from webhook.claims.outcomes import BIND_SECONDS, CHANGES_TOO_OFTEN, report_failure
-from webhook.claims.reserve import Reservation, Unbindable, reserve_only_here
+from webhook.claims.reserve import Reservation, SentBack, Unbindable, reserve_only_here
+from webhook.claims.returns import ReturnTracker
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cluster.errors import ApiError
 from webhook.cluster.events import EventRecorder
@@ -21,7 +22,7 @@ from webhook.cluster.records import Pod
 from webhook.cluster.retry import retry
 from webhook.domain import keys, schemas
 from webhook.domain.errors import BadInput, Refusal
-from webhook.domain.fit import REASON_PREFIX, Unschedulable, check_fit
+from webhook.domain.fit import REASON_PREFIX, SENT_BACK, Unschedulable, check_fit
 from webhook.domain.objects import Json, annotations_of, dig, labels_of
 
 log = structlog.get_logger()
@@ -69,6 +70,7 @@ def read_binding(review: object) -> tuple[str, BindingRequest]:
 class BindingWebhook:
     def __init__(self, store: ClaimStore, events: EventRecorder | None, on_denied: Callable[[Pod, str], None]) -> None:
         self._store, self._cache, self._events, self._on_denied = store, store.cache, events, on_denied
+        self.returns = ReturnTracker(store, events)
         self._in_flight: set[str] = set()
         # By UID: how many Bindings this replica has allowed since it last denied one.
         self._decided: dict[str, int] = {}
@@ -132,6 +134,9 @@ class BindingWebhook:
             if unschedulable := self._check_fit(pod, request.node, enforced=True):
                 raise DoesNotFit(unschedulable)
             return Verdict.patched(binding, _with_metadata(binding, keys.CLAIM_GRANTED))
+        if self.returns.should_send_back(pod, request.node):
+            raise SentBack(SENT_BACK)
+        self.returns.expect(pod, request.node)
         entry, annotations = await self._reserve(request, pod)
         if request.version not in ("", entry.version):
             raise Unbindable("the pod has changed since the resourceVersion in the Binding")
@@ -180,7 +185,7 @@ class BindingWebhook:
 
     def _check_fit(self, pod: Pod, node: str, enforced: bool) -> Unschedulable | None:
         demand = pod.enforced_demand(self._cache.config) if enforced else pod.demand
-        answer = check_fit(self._cache.node_info_for(pod.priority, node), demand, [pod.uid])
+        answer = check_fit(self._cache.node_info_for(pod.priority, node, title=pod.title), demand, [pod.uid])
         return answer if isinstance(answer, Unschedulable) else None
 
 

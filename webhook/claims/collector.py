@@ -119,5 +119,6 @@ class ClaimCollector:
         if claim.fault:
             return [None] if self._store.may_rebuild(claim) else []
         if not claim.entries:
-            return [] if node in cache.nodes or bound or claim.ceiling is not None else [None]
+            in_use = node in cache.nodes or bound or claim.ceiling is not None or node in cache.holds.active
+            return [] if in_use else [None]
         return [entry for entry in claim.entries if entry.uid not in bound]

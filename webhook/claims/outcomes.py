@@ -2,7 +2,7 @@
 
 import structlog
 
-from webhook.claims.reserve import Unbindable
+from webhook.claims.reserve import SentBack, Unbindable
 from webhook.claims.store import DoesNotFit
 from webhook.cluster.events import EventRecorder
 from webhook.domain.fit import REASON_PREFIX
@@ -22,6 +22,8 @@ def report_failure(
     """Log it and record an Event. Returns the message for the scheduler, and the outcome label for the metrics."""
     cause = str(error) or "the API server did not answer in time"
     message = f"{REASON_PREFIX}not bound to {node}: {cause}"
+    if isinstance(error, SentBack):
+        return message, "sent_back"
     log.warning("not bound", pod=f"{namespace}/{name}", node=node, cause=cause)
     if isinstance(error, Unbindable):
         return message, "obsolete"

@@ -1,11 +1,13 @@
 """Removes claim entries. Each removal needs a live read of the pod, made after the entry was seen."""
 
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 
 from webhook.claims.store import ClaimStore
 from webhook.cluster import kinds
 from webhook.cluster.errors import ApiError
 from webhook.cluster.records import Pod
+from webhook.domain.departures import Departure, wants_pod
 from webhook.domain.fit import Occupant
 
 _WRITE_SECONDS = 0.5
@@ -28,22 +30,56 @@ async def release(
     """
     clock = store.cache.clock
     obsolete: list[Occupant] = []
+    departed: list[Departure] = []
     running, last_write = set(), clock.now()
     for entry in entries:
         try:
             pod = await _read_after_cancelling(store, node, entry, cancel=entry in overdue)
         except ApiError:
-            await store.remove_entries(node, obsolete)
+            await store.remove_entries(node, obsolete, departed)
             raise
         if is_obsolete(entry, node, pod):
             obsolete.append(entry)
+            if (pod is None or pod.finished) and (departure := await _departure(store, node, entry)):
+                departed.append(departure)
         elif pod and pod.node:
             running.add(pod.uid)
         if clock.now() - last_write >= _WRITE_SECONDS:
-            await store.remove_entries(node, obsolete)
-            obsolete, last_write = [], clock.now()
-    await store.remove_entries(node, obsolete)
+            await store.remove_entries(node, obsolete, departed)
+            obsolete, departed, last_write = [], [], clock.now()
+    await store.remove_entries(node, obsolete, departed)
     return running
+
+
+async def _departure(store: ClaimStore, node: str, entry: Occupant) -> Departure | None:
+    """None unless the entry was a StatefulSet's worker. There is a hold only if the StatefulSet still wants the pod."""
+    cache = store.cache
+    # The cached pod says more than an entry that an older Berth wrote.
+    known = cache.pods.get(entry.uid) or store.removed_workers.get(entry.uid)
+    owner, priority = (known.owner, known.priority) if known else (entry.owner, entry.priority)
+    if not owner or not entry.placement or (known and known.node != node):
+        return None
+    now, placement = cache.clock.wall(), cache.config.placement
+    until = now + placement.hold_seconds if placement.hold_seconds and not placement.observes(entry.namespace) else 0
+    departure = Departure(
+        entry.namespace, entry.name, entry.uid, owner, priority, entry.placement, entry.mbps, entry.nic, now, until
+    )
+    with suppress(ApiError):  # HoldKeeper asks again.
+        if until and not wants_pod(await store.client.read_statefulset(*departure.statefulset), entry.name):
+            return departure._replace(until=0)
+    return departure
+
+
+async def release_predecessor(store: ClaimStore, pod: Pod) -> None:
+    """Release the entries of an earlier pod with this name now, or they would keep this one off that node."""
+    cache = store.cache
+    for node, entry in cache.holds.entries_named(pod.title) if pod.owner else ():
+        if entry.uid != pod.uid:
+            await release(store, node, [entry])
+    node = cache.holds.previous_node(pod.title, pod.uid) if pod.owner else ""
+    for other in [each for each in cache.bound.get(node, {}).values() if each.title == pod.title]:
+        if other.uid != pod.uid and await store.read_pod(other.namespace, other.name, other.uid) is None:
+            cache.delete(kinds.POD, other.uid)
 
 
 async def _read_after_cancelling(store: ClaimStore, node: str, entry: Occupant, cancel: bool) -> Pod | None:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from webhook.claims.allocation import allocation_keys
-from webhook.claims.release import forget_deleted_pods, release
+from webhook.claims.release import forget_deleted_pods, release, release_predecessor
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cluster.records import Pod
 from webhook.domain import fit
@@ -16,6 +16,10 @@ _TOUCHED_BYTES = 32
 
 class Unbindable(Exception):
     """The pod can no longer be bound: it is deleted, terminating, finished or bound already."""
+
+
+class SentBack(Unbindable):
+    """The Binding is denied once, so that the scheduler tries the worker's previous node."""
 
 
 class Reservation(NamedTuple):
@@ -39,8 +43,9 @@ async def reserve(store: ClaimStore, pod: Pod | None, node: str) -> Reservation:
         return Reservation(pod.occupant(), {})
     if pod.annotation_bytes + _TOUCHED_BYTES > MAX_ANNOTATION_BYTES:  # Its entry could not be cancelled after a crash.
         raise DoesNotFit(fit.ANNOTATIONS_FULL)
+    await release_predecessor(store, pod)
     if pod.nominated == node and isinstance(
-        check_fit(cache.node_info_for(pod.priority, node), demand, [pod.uid]), Unschedulable
+        check_fit(cache.node_info_for(pod.priority, node, title=pod.title), demand, [pod.uid]), Unschedulable
     ):
         with suppress(DoesNotFit):
             await forget_deleted_pods(store, node)

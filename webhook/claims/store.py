@@ -14,10 +14,12 @@ from webhook.cluster.records import Pod
 from webhook.cluster.retry import retry
 from webhook.domain import fit, schemas
 from webhook.domain.claims import Claim, lease_name, read_claim, to_lease
+from webhook.domain.departures import Departure, recent
 from webhook.domain.fit import Occupant, Unschedulable, check_fit
 from webhook.domain.objects import Json
 
 MAX_ENTRIES = 512
+_MAX_REMOVED = 1024
 _ERROR_SECONDS = 360  # Longer than a scheduler waits before it retries a pod.
 
 Entries = tuple[Occupant, ...]
@@ -34,7 +36,15 @@ class ClaimStore:
         self.cache, self.client = cache, client
         self.counts: Counter[str] = Counter()
         self._failures: dict[str, tuple[float, str]] = {}
+        self.removed_workers: dict[str, Pod] = {}  # By UID: the last few that left the cache.
+        cache.on_pod_removed(self._note_removed)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def _note_removed(self, pod: Pod) -> None:
+        if pod.owner:
+            self.removed_workers[pod.uid] = pod
+            if len(self.removed_workers) > _MAX_REMOVED:
+                del self.removed_workers[next(iter(self.removed_workers))]
 
     @property
     def errors(self) -> list[str]:
@@ -58,7 +68,7 @@ class ClaimStore:
 
         def with_entry(entries: Entries, ceiling: int | None) -> Entries:
             nonlocal entry
-            answer = check_fit(self.cache.node_info_for(pod.priority, node, entries), pod.demand, [pod.uid])
+            answer = check_fit(self.cache.node_info_for(pod.priority, node, entries, pod.title), pod.demand, [pod.uid])
             if isinstance(answer, Unschedulable):
                 raise DoesNotFit(answer)
             own = [other for other in entries if other.uid == pod.uid]
@@ -83,10 +93,17 @@ class ClaimStore:
             await self._change(node, with_entry, read_first=True)
         return entry
 
-    async def remove_entries(self, node: str, obsolete: Iterable[Occupant]) -> None:
-        """The caller must have seen `is_obsolete` hold for each entry in a live read. Once true, that stays true."""
+    async def remove_entries(self, node: str, obsolete: Iterable[Occupant], departed: Iterable[Departure] = ()) -> None:
+        """The caller must have seen `is_obsolete` hold for each entry in a live read. Once true, that stays true.
+
+        The same write records the workers that have `departed`.
+        """
         if gone := set(obsolete):
-            await self._change(node, lambda entries, _: tuple(entry for entry in entries if entry not in gone))
+            await self._change(
+                node,
+                lambda entries, _: tuple(entry for entry in entries if entry not in gone),
+                departed=tuple(departed),
+            )
             self.counts["released"] += len(gone)
 
     async def rebuild(self, node: str) -> None:
@@ -100,6 +117,11 @@ class ClaimStore:
         written = read_claim(claim.node, await self.client.replace_lease(lease))
         self.cache.assume_claim(claim.node, cached, written)
         return written
+
+    async def set_departures(self, claim: Claim, departures: tuple[Departure, ...]) -> None:
+        """Change the departures of exactly this version of the claim, or raise ApiError."""
+        lease = to_lease(claim.node, claim.entries, claim._replace(departures=departures))
+        self.cache.assume_claim(claim.node, claim, read_claim(claim.node, await self.client.replace_lease(lease)))
 
     async def create_empty(self, node: str) -> None:
         """Give a node that has no claim one, even if it has no pods."""
@@ -117,7 +139,14 @@ class ClaimStore:
     def may_rebuild(self, claim: Claim) -> bool:
         return not claim.newer and self.cache.config.network.skip_network_state_corruption
 
-    async def _change(self, node: str, edit: Edit, read_first: bool = False, must_exist: bool = False) -> bool:
+    async def _change(
+        self,
+        node: str,
+        edit: Edit,
+        read_first: bool = False,
+        must_exist: bool = False,
+        departed: tuple[Departure, ...] = (),
+    ) -> bool:
         """Apply `edit` to the node's claim, and return whether that needed a write."""
         async with self.lock(node):
             claim = self.cache.claims.get(node)
@@ -126,7 +155,10 @@ class ClaimStore:
                 nonlocal claim
                 if live := read_first or is_retry:
                     claim = await self._read_claim(node)
-                return await self._compare_and_swap(node, claim, edit, live, must_exist)
+                noted = claim
+                if claim and departed:
+                    noted = claim._replace(departures=recent((*claim.departures, *departed), self.cache.clock.wall()))
+                return await self._compare_and_swap(node, noted, edit, live, must_exist)
 
             def should_retry(error: ApiError) -> bool:
                 self.counts["conflict"] += error.status == 409

@@ -180,6 +180,11 @@ def status(result: Json, show_all: bool) -> None:
         _summary(page, nodes)
     elif nodes:
         _node_rows(page, nodes)
+    if kept := [(node["name"], hold) for node in nodes for hold in node["keptFor"]]:
+        page.heading(f"Kept for returning workers: {len(kept)}")
+        for name, hold in page.few(kept):
+            page.line(f"  {name}: {hold['pod']}, until {hold['until']}")
+        page.rest(kept)
     if waiting:
         page.heading(f"Waiting: {len(waiting)}")
         for row in page.few(waiting):

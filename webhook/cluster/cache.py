@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, cast
 
 from webhook.cluster import kinds
 from webhook.cluster.clock import Clock
+from webhook.cluster.holds import HoldIndex
 from webhook.cluster.kinds import Kind
 from webhook.cluster.records import Node, Pod, pod_uid, read_node, read_pod, read_priority_class
 from webhook.config.model import Config
@@ -102,6 +103,7 @@ class ClusterCache:
         self.ordinary_pending: Set[str] = self._ordinary_pending.keys()  # UIDs of pending pods that are not tracked.
         self.claims_pending: Mapping[str, int] = self._claims_pending  # By namespace: pods with `claim_pending`.
         self.unreadable: Mapping[tuple[Kind, Hashable], Unreadable] = self._unreadable
+        self.holds = HoldIndex(self.claims, self.clock, config.placement.hold_seconds, self._node_changed)
 
     # Reading
 
@@ -154,11 +156,14 @@ class ClusterCache:
         bound = (pod.occupant() for pod in self.bound.get(node, {}).values())
         return NodeInfo(self.inventory(node), (*entries, *bound), unreadable)
 
-    def node_info_for(self, priority: int, node: str, entries: Iterable[Occupant] | None = None) -> NodeInfo:
-        """`node_info`, plus the room kept for pods of higher priority that have preempted others on the node."""
+    def node_info_for(
+        self, priority: int, node: str, entries: Iterable[Occupant] | None = None, title: str = ""
+    ) -> NodeInfo:
+        """`node_info`, plus the room kept for returning workers and for pods that have preempted others here."""
         info = self.node_info(node, entries)
+        kept_for_others = self.holds.binding_on(node, priority, title) if node in self.holds.active else ()
         if node not in self.nominated:
-            return info
+            return info._replace(holds=kept_for_others) if kept_for_others else info
         leaving = [pod.uid for pod in self.bound.get(node, {}).values() if pod.terminating]
         for pod in sorted(self.nominated[node].values(), key=lambda pod: (-pod.priority, pod.uid)):
             if pod.priority > priority and all(occupant.uid != pod.uid for occupant in info.occupants):
@@ -166,7 +171,7 @@ class ClusterCache:
                 if isinstance(nics, list) and pod.enforced_demand(self._config):
                     kept = pod.occupant()._replace(nic=nics[0].id if nics else "")
                     info = info._replace(occupants=(*info.occupants, kept))
-        return info
+        return info._replace(holds=kept_for_others)
 
     def read_pod(self, obj: schemas.Pod) -> Pod:
         """The record of a pod, which need not be in the cache."""
@@ -260,6 +265,7 @@ class ClusterCache:
 
     def reconfigure(self, config: Config) -> None:
         self._config = config
+        self.holds.seconds = config.placement.hold_seconds
         for node in self.nodes:
             self._node_changed(node)
 
@@ -324,6 +330,7 @@ class ClusterCache:
             _discard(self._reserved_nodes, entry.uid, node)
         for entry in new.entries if new else ():
             self._reserved_nodes.setdefault(entry.uid, {})[node] = None
+        self.holds.update(node, old, new)
         self._deleted_claims.pop(node, None)
         if new is None:
             # Remember this even if the Node is deleted too: pods that the watch has not shown yet may be bound to it.

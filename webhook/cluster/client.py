@@ -5,9 +5,10 @@ import secrets
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Protocol, cast
 
-from webhook.cluster.kinds import EVENT, LEASE, NODE, POD, UNFINISHED
+from webhook.cluster.kinds import EVENT, LEASE, NODE, POD, UNFINISHED, Kind
 from webhook.domain import keys, schemas
 from webhook.domain.containers import requests_bandwidth
+from webhook.domain.departures import STATEFULSETS
 from webhook.domain.fit import Occupant
 from webhook.domain.objects import Json, labels_of
 
@@ -33,6 +34,11 @@ class ClusterClient(Protocol):
 
     async def bound_pods_labelled(self, selector: str) -> list[Json]:
         """Finished pods too. This one read may be served from the API server's cache."""
+
+    async def nominate(self, pod: Occupant, node: str) -> None:
+        """Set status.nominatedNodeName, if the pod is still at this UID and version."""
+
+    async def read_statefulset(self, api_version: str, namespace: str, name: str) -> Json | None: ...
 
     async def node_exists(self, name: str) -> bool: ...
 
@@ -98,6 +104,17 @@ class LiveClient:
     async def bound_pods_labelled(self, selector: str) -> list[Json]:
         query = {"labelSelector": selector, "fieldSelector": "spec.nodeName!=", "resourceVersion": "0"}
         return (await self._api.call("GET", POD.path(), query=query)).get("items") or []
+
+    async def nominate(self, pod: Occupant, node: str) -> None:
+        patch = {"metadata": {"uid": pod.uid, "resourceVersion": pod.version}, "status": {"nominatedNodeName": node}}
+        await self._api.call("PATCH", POD.path(pod.namespace, pod.name) + "/status", patch)
+
+    async def read_statefulset(self, api_version: str, namespace: str, name: str) -> Json | None:
+        group, _, version = api_version.partition("/")
+        kind, plural = STATEFULSETS[group]
+        if not version.isalnum():  # It comes from a pod's owner reference, and becomes part of the path.
+            return None
+        return await self._api.find(Kind(kind, api_version, plural).path(namespace, name))
 
     async def node_exists(self, name: str) -> bool:
         return await self._api.find(NODE.path(name=name)) is not None

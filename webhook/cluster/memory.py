@@ -22,6 +22,7 @@ class InMemoryClient:
         self.pods: dict[tuple[str, str], Json] = {}
         self.leases: dict[str, Json] = {}
         self.nodes: dict[str, Json] = {}
+        self.statefulsets: dict[tuple[str, str], Json] = {}
         self._announce = announce
         self._counter = itertools.count(1)
 
@@ -79,6 +80,13 @@ class InMemoryClient:
     async def bound_pods_labelled(self, selector: str) -> list[Json]:
         key, _, value = selector.partition("=")
         return [pod for pod in self.pods.values() if dig(pod, "spec", "nodeName") and labels_of(pod).get(key) == value]
+
+    async def nominate(self, pod: Occupant, node: str) -> None:
+        stored = _expect(self.pods.get((pod.namespace, pod.name)), pod.uid, pod.version)
+        self.save_pod(_merged(stored, {"status": {"nominatedNodeName": node}}))
+
+    async def read_statefulset(self, api_version: str, namespace: str, name: str) -> Json | None:
+        return self.statefulsets.get((namespace, name))
 
     async def node_exists(self, name: str) -> bool:
         return name in self.nodes

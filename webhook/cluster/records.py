@@ -14,8 +14,9 @@ from webhook.domain import enhancements, keys, qos, schemas
 from webhook.domain.claims import read_mbps
 from webhook.domain.containers import bandwidth, containers_of, main_container, pod_bandwidth
 from webhook.domain.datasets import Placement, worker_placement
+from webhook.domain.departures import statefulset_version
 from webhook.domain.errors import BadInput, Refusal
-from webhook.domain.fit import REASON_PREFIX, Demand, Occupant
+from webhook.domain.fit import REASON_PREFIX, SENT_BACK, Demand, Occupant
 from webhook.domain.inventories import malformed, parse_interfaces
 from webhook.domain.nics import Interface, Inventory
 from webhook.domain.node_selection import NodeSelection, Taint, read_selection, read_taints
@@ -38,11 +39,13 @@ class Pod(NamedTuple):
     priority: int = 0
     claim_pending: bool = False  # It has the label berth.dev/claim=pending.
     unlabelled: bool = False  # It is a worker with no placement label.
+    owner: str = ""  # For a worker: the apiVersion of its StatefulSet.
     selection: NodeSelection = NodeSelection()
     # For a pending pod:
     annotation_bytes: int = 0
     failed_before: bool = False  # A scheduler has tried it, and failed.
     refused: bool = False  # Its PodScheduled condition has one of Berth's reasons.
+    sent_back: bool = False  # That reason is SENT_BACK.
     nominated: str = ""
     # For a pod that requests bandwidth:
     nic: str = ""
@@ -78,6 +81,8 @@ class Pod(NamedTuple):
             self.demand.mbps,
             self.nic,
             self.demand.declared,
+            self.owner,
+            self.priority if self.owner else 0,
         )
 
 
@@ -106,11 +111,13 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
         terminating=bool(meta.get("deletionTimestamp")),
         admitted=_was_admitted(obj),
         unlabelled=keys.DATASET in labels and keys.PLACEMENT not in labels,
+        owner=sys.intern(statefulset_version(meta.get("ownerReferences") or ())) if keys.DATASET in labels else "",
         forbidden_level=forbidden[0] if forbidden else "",
         priority=spec.get("priority") or 0,
         claim_pending=labels.get(keys.CLAIM) == keys.CLAIM_PENDING,
         failed_before=bool(message),
         refused=REASON_PREFIX in message,
+        sent_back=SENT_BACK in message,
         nominated=status.get("nominatedNodeName") or "",
     )
     pod = _with_network(pod, obj, config)

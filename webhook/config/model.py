@@ -22,6 +22,9 @@ class PlacementConfig(Section):
     binding_webhook: bool = Field(
         False, description="On the routes `schedulerName` and `resource`, also decide other schedulers' Bindings."
     )
+    hold_seconds: int = Field(
+        60, ge=0, le=86400, description="How long a StatefulSet worker's room is kept for its replacement. 0 is never."
+    )
     namespaces: list[Namespace] | None = Field(
         None, description="Where Exclusive workers may be. Unset means everywhere."
     )

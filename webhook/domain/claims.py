@@ -1,6 +1,7 @@
 """A node's claim, which lists the pods that have reserved room there, and how it is stored in a Lease."""
 
 import hashlib
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Annotated, Literal, NamedTuple, Required
@@ -11,6 +12,7 @@ from typing_extensions import TypedDict
 
 from webhook.domain import keys, schemas
 from webhook.domain.datasets import Placement
+from webhook.domain.departures import Departure, read_departures, write_departures
 from webhook.domain.errors import BadInput
 from webhook.domain.fit import Occupant
 from webhook.domain.objects import Json, annotations_of, dig
@@ -32,6 +34,7 @@ class Claim(NamedTuple):
     newer: bool = False  # The fault is that a newer Berth wrote it.
     # Set while the node may advertise less than its full bandwidth. The occupants' requests must stay within it.
     ceiling: int | None = None
+    departures: tuple[Departure, ...] = ()
 
 
 class _Entry(TypedDict, total=False):
@@ -43,6 +46,8 @@ class _Entry(TypedDict, total=False):
     mbps: Annotated[int, Field(ge=0, lt=2**63)]
     nic: str
     declared: bool
+    owner: str
+    priority: int
 
 
 class _Stored(TypedDict):
@@ -78,7 +83,8 @@ def read_claim(node: str, lease: Json) -> Claim:
         items = schemas.parse(_Stored, stored)["pods"]
     except (orjson.JSONDecodeError, BadInput) as error:
         return claim._replace(fault=f"annotation {keys.CLAIMS}: {error}")
-    return claim._replace(entries=tuple(map(_read_entry, items)))
+    departures = read_departures(annotations_of(lease).get(keys.DEPARTED))
+    return claim._replace(entries=tuple(map(_read_entry, items)), departures=departures)
 
 
 def read_mbps(text: str) -> int:
@@ -106,12 +112,15 @@ def _read_entry(item: _Entry) -> Occupant:
         item.get("mbps", 0),
         item.get("nic", ""),
         item.get("declared", False),
+        sys.intern(item.get("owner", "")),
+        item.get("priority", 0),
     )
 
 
 def _write_entry(entry: Occupant) -> Json:
     identity = {"uid": entry.uid, "version": entry.version, "namespace": entry.namespace, "name": entry.name}
     optional = {"mode": entry.placement, "mbps": entry.mbps, "nic": entry.nic, "declared": entry.declared}
+    optional |= {"owner": entry.owner, "priority": entry.priority}
     return identity | {key: value for key, value in optional.items() if value}
 
 
@@ -125,6 +134,8 @@ def to_lease(node: str, entries: Iterable[Occupant], previous: Claim | None, nod
     }
     if previous and previous.ceiling is not None:
         metadata["annotations"][keys.CEILING] = write_mbps(previous.ceiling, node_version or previous.version)
+    if previous and previous.departures:
+        metadata["annotations"][keys.DEPARTED] = write_departures(previous.departures)
     if previous:
         # Without the UID, a PUT to a deleted Lease succeeds and brings stale contents back.
         metadata |= {"uid": previous.uid, "resourceVersion": previous.version}

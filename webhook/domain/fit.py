@@ -4,11 +4,13 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from webhook.domain.datasets import Placement
+from webhook.domain.departures import Departure, timestamp
 from webhook.domain.inventories import REPORT
 from webhook.domain.nics import Inventory, Nic, candidates
 
 # Starts each of Berth's reasons. It shows in a pod's PodScheduled condition, so it survives a restart of Berth.
 REASON_PREFIX = "berth: "
+SENT_BACK = "the worker's previous node has room, so Berth nominates that node for the next attempt"
 
 
 class Demand(NamedTuple):
@@ -35,6 +37,9 @@ class Occupant(NamedTuple):
     mbps: int
     nic: str
     declared: bool = False
+    # For a StatefulSet's worker, so that its departure can be recorded:
+    owner: str = ""
+    priority: int = 0
 
 
 class Unschedulable(NamedTuple):
@@ -60,6 +65,7 @@ ABOVE_FIGURE = Unschedulable("above_figure", "the request exceeds the bandwidth 
 CROWDED = Unschedulable("crowded", "node's claim is full")
 ANNOTATIONS_FULL = Unschedulable("too_large", "the pod's annotations leave no room for Berth's within 256 KiB", True)
 FORBIDDEN = Unschedulable("exclusive_forbidden", "placement.namespaces keeps this namespace from holding nodes", True)
+KEPT = "kept"  # The code of the reason that `_check_holds` gives.
 _INVENTORY_FAULTS = {
     fault.code: fault
     for fault in (
@@ -75,11 +81,12 @@ class NodeInfo(NamedTuple):
     inventory: Inventory
     occupants: tuple[Occupant, ...]
     unreadable: bool = False  # Its claim or one of its pods cannot be read, so there may be more occupants.
+    holds: tuple[Departure, ...] = ()  # Room that is kept for returning workers.
 
     def without(self, uids: Collection[str]) -> "NodeInfo":
         allocations = tuple(held for held in self.inventory.allocations if held.uid not in uids)
         occupants = tuple(occupant for occupant in self.occupants if occupant.uid not in uids)
-        return NodeInfo(self.inventory._replace(allocations=allocations), occupants, self.unreadable)
+        return NodeInfo(self.inventory._replace(allocations=allocations), occupants, self.unreadable, self.holds)
 
     def conflicting_workers(self, placement: Placement | None) -> list[Occupant]:
         """The occupants with which a worker of this placement may not share the node."""
@@ -156,6 +163,20 @@ def check_fit(node: NodeInfo, demand: Demand, ignoring: Collection[str] = ()) ->
 
     `ignoring` has the UIDs of pods to leave out: the pod itself, and the victims of a preemption.
     """
+    answer = _check_occupants(node, demand, ignoring)
+    return answer if isinstance(answer, Unschedulable) or not node.holds else _check_holds(node, demand, ignoring)
+
+
+def _check_holds(node: NodeInfo, demand: Demand, ignoring: Collection[str]) -> list[Nic] | Unschedulable:
+    kept = (Occupant(f"hold/{h.uid}", "", h.namespace, h.name, h.mode, h.mbps, h.nic) for h in node.holds)
+    answer = _check_occupants(node._replace(occupants=(*node.occupants, *kept)), demand, ignoring)
+    if isinstance(answer, Unschedulable):
+        until = timestamp(max(hold.until for hold in node.holds))
+        return Unschedulable(KEPT, f"node is kept for a returning worker until {until}")
+    return answer
+
+
+def _check_occupants(node: NodeInfo, demand: Demand, ignoring: Collection[str]) -> list[Nic] | Unschedulable:
     if not demand:
         return []
     if demand.forbidden:

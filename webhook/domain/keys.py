@@ -11,6 +11,7 @@ ROUTE_RESOURCE = "berth.dev/placement"
 # A label. On a pod, PENDING makes the admission policy deny any Binding that has neither of the other two values.
 CLAIM = "berth.dev/claim"
 CLAIM_PENDING, CLAIM_GRANTED, CLAIM_NOT_NEEDED = "pending", "granted", "not-needed"
+DEPARTED = "berth.dev/departed"
 CEILING = "berth.dev/ceiling"  # On a node's Lease.
 ADVERTISED = "berth.dev/advertised"  # On a node.
 # Node labels with the allocatable Mbps of the largest NIC, by the `namespace_type` that restricts the choice.

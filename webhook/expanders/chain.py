@@ -13,6 +13,7 @@ from webhook.expanders.mutation import PodMutation, Subject
 from webhook.expanders.network import NetworkStage
 from webhook.expanders.placement import PlacementStage
 from webhook.expanders.plugins import load_plugins
+from webhook.expanders.returning import ReturningStage
 from webhook.expanders.route import RouteStage
 from webhook.expanders.scope import ScopeStage
 from webhook.expanders.service import ServiceStage
@@ -38,6 +39,7 @@ class Chain:
             EnhancementStage(config, plugins),
             NetworkStage(config),
             RouteStage(config),
+            ReturningStage(),
         )
 
     def run(self, subject: Subject, reader: ClusterReader) -> PodMutation:

@@ -70,7 +70,9 @@ def _holder(cache: ClusterCache, occupant: Occupant) -> str:
 
 
 def _holders(cache: ClusterCache, pod: Pod, node: str, unschedulable: Unschedulable) -> list[str]:
-    info = cache.node_info_for(pod.priority, node).without([pod.uid])
+    info = cache.node_info_for(pod.priority, node, title=pod.title).without([pod.uid])
+    if unschedulable.code == fit.KEPT:
+        return sorted(f"pod {hold.title}" for hold in info.holds)
     if unschedulable is fit.NO_ROOM:
         held = {f"pod {o.namespace}/{o.name}" for o in info.occupants if o.mbps}
         return sorted(held | {f"pod {allocation.pod}" for allocation in info.inventory.allocations})
@@ -113,7 +115,9 @@ def _explain(obj: schemas.Pod, verdict: Verdict, exists: bool, cache: ClusterCac
     allowed: list[str] = []
     refused: dict[Unschedulable, list[Json]] = {}
     for node in () if verdict.refusals and not exists else sorted(cache.nodes):
-        unschedulable = check_fit(cache.node_info_for(pod.priority, node), pod.enforced_demand(cache.config), [pod.uid])
+        unschedulable = check_fit(
+            cache.node_info_for(pod.priority, node, title=pod.title), pod.enforced_demand(cache.config), [pod.uid]
+        )
         if isinstance(unschedulable, Unschedulable):
             refused.setdefault(unschedulable, []).append(
                 {"name": node, "heldBy": _holders(cache, pod, node, unschedulable)}

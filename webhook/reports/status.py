@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.records import Pod
 from webhook.config.model import PlacementConfig
+from webhook.domain.departures import timestamp
 from webhook.domain.errors import BadInput, quoted
 from webhook.domain.fit import REASON_PREFIX
 from webhook.domain.objects import Json
@@ -87,17 +88,26 @@ def _node(cache: ClusterCache, name: str) -> Json:
             for pod in sorted(pods, key=lambda pod: pod.title)
             if pod.demand.mbps
         ],
+        "keptFor": [{"pod": hold.title, "until": timestamp(hold.until)} for hold in cache.holds.active.get(name, ())],
     }
 
 
 def _waiting(cache: ClusterCache, pods: list[Pod]) -> list[Json]:
     index, names = NodeIndex(cache), list(cache.nodes)
     reasons: dict[object, str] = {}
+    kept_for = {hold.title for holds in cache.holds.active.values() for hold in holds}
     rows = []
     for pod in sorted(pods, key=lambda pod: pod.title):
-        alike = pod.namespace, pod.demand, pod.priority, pod.uid in cache.reserved_nodes and pod.uid
+        alike = (
+            pod.namespace,
+            pod.demand,
+            pod.priority,
+            (pod.uid in cache.reserved_nodes or pod.title in kept_for) and pod.uid,
+        )
         if alike not in reasons:
-            passed, failed, unresolvable = index.filter(pod.enforced_demand(cache.config), pod.uid, names, pod.priority)
+            passed, failed, unresolvable = index.filter(
+                pod.enforced_demand(cache.config), pod.uid, names, pod.priority, pod.title
+            )
             distinct = sorted({reason.removeprefix(REASON_PREFIX) for reason in (failed | unresolvable).values()})
             reasons[alike] = f"Berth allows {len(passed)} of the nodes" if passed else "; ".join(distinct) or "no nodes"
         rows.append({"pod": pod.title, "mode": pod.demand.placement, "mbps": pod.demand.mbps, "reason": reasons[alike]})

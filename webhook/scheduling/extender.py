@@ -1,12 +1,14 @@
 """The scheduler extender's four verbs. Filter, prioritize and preempt advise from the cache; only bind decides."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from webhook.claims.outcomes import BIND_SECONDS, report_failure
-from webhook.claims.release import forget_deleted_pods
+from webhook.claims.release import forget_deleted_pods, release_predecessor
 from webhook.claims.reserve import Unbindable
+from webhook.claims.returns import ReturnTracker
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cluster.errors import ApiError
 from webhook.cluster.events import EventRecorder
@@ -33,6 +35,7 @@ class Extender:
         self._store, self._cache, self._events = store, store.cache, events
         self._index = NodeIndex(store.cache)
         self.requeuer = PodRequeuer(store.cache, store.client, self._index)
+        self.returns = ReturnTracker(store, events)
         self._recent: dict[str, Pod] = {}  # Pods from filter calls that the watch has not shown yet. Saves bind a read.
         store.cache.on_pod_removed(self._forget)
 
@@ -54,12 +57,14 @@ class Extender:
             return {"Error": _NOT_SYNCED}, "error"
         self._remember(pod, args["Pod"])
         demand = pod.enforced_demand(self._cache.config)
-        passed, failed, unresolvable = self._index.filter(demand, pod.uid, names, pod.priority)
+        if previous := await self._previous_node_with_room(pod, names):
+            names = [previous]
+        passed, failed, unresolvable = self._index.filter(demand, pod.uid, names, pod.priority, pod.title)
         if names == [pod.nominated] and not passed:
             with suppress(ApiError, DoesNotFit, TimeoutError):
                 async with asyncio.timeout(1):
                     await forget_deleted_pods(self._store, pod.nominated)
-            passed, failed, unresolvable = self._index.filter(demand, pod.uid, names, pod.priority)
+            passed, failed, unresolvable = self._index.filter(demand, pod.uid, names, pod.priority, pod.title)
         if passed:
             self.requeuer.forget(pod.uid)
         else:
@@ -77,6 +82,17 @@ class Extender:
         else:
             reply["NodeNames"] = passed
         return reply, "passed" if passed else "refused"
+
+    async def _previous_node_with_room(self, pod: Pod, names: Sequence[str]) -> str | None:
+        """A recreated worker is offered only this node, since a preference can be outweighed."""
+        demand = pod.enforced_demand(self._cache.config)
+        node = self._cache.holds.previous_node(pod.title, pod.uid) if pod.owner and demand else ""
+        if not node or node not in names:
+            return None
+        with suppress(ApiError, DoesNotFit, TimeoutError):
+            async with asyncio.timeout(2):
+                await release_predecessor(self._store, pod)
+        return node if self._index.filter(demand, pod.uid, [node], pod.priority, pod.title).passed else None
 
     async def prioritize(self, body: object) -> Answer:
         args, config = schemas.parse(wire.FilterArgs, body), self._cache.config
@@ -108,6 +124,8 @@ class Extender:
         cached = self._cache.pods.get(request.uid) or recent
         if cached and (cached.namespace, cached.name) != (request.namespace, request.name):
             cached = None
+        if cached:
+            self.returns.expect(cached, request.node)
         try:
             async with asyncio.timeout(BIND_SECONDS):
                 await bind(self._store, request, cached)

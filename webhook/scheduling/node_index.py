@@ -50,7 +50,7 @@ class NodeIndex:
         self._stale = {*cache.nodes, *cache.bound, *cache.claims, *cache.nic_reports}
         self._gained_room: dict[str, float] = {}
         self._conflicts: dict[Placement | None, dict[str, str]] = {placement: {} for placement in (*Placement, None)}
-        self._nominations: dict[str, int] = {}
+        self._kept: dict[str, int] = {}  # By node: the number of nominated pods and holds.
         self._unreadable: dict[str, str] = {}
         self._nic_faults: dict[str, str] = {}
         # By restriction, then node: the largest free Mbps of one NIC, and the largest allocatable Mbps of one NIC.
@@ -73,10 +73,10 @@ class NodeIndex:
     def _update(self, node: str, info: NodeInfo) -> bool:
         """Returns whether the node has gained room."""
         gained = _set_reason(self._unreadable, node, fit.UNREADABLE if info.unreadable else None)
-        nominations = len(self._cache.nominated.get(node, ()))
-        gained |= nominations < self._nominations.pop(node, 0)
-        if nominations:
-            self._nominations[node] = nominations
+        kept = len(self._cache.nominated.get(node, ())) + len(self._cache.holds.active.get(node, ()))
+        gained |= kept < self._kept.pop(node, 0)
+        if kept:
+            self._kept[node] = kept
         for placement in Placement:
             gained |= _set_reason(self._conflicts[placement], node, info.placement_conflict(placement))
         fault = info.nic_fault()
@@ -91,7 +91,9 @@ class NodeIndex:
                 gained |= has > had
         return gained
 
-    def filter(self, demand: Demand, uid: str, nodes: Sequence[str], priority: int = 0) -> FilterResult:
+    def filter(
+        self, demand: Demand, uid: str, nodes: Sequence[str], priority: int = 0, title: str = ""
+    ) -> FilterResult:
         if not demand:
             return FilterResult(list(nodes), {}, {})
         if demand.forbidden:
@@ -100,17 +102,18 @@ class NodeIndex:
         if demand.declared:  # Rare, and what it is charged depends on the node, so it is not indexed.
             result = FilterResult([], {}, {})
             for node in nodes:
-                result.add(node, check_fit(self._cache.node_info_for(priority, node), demand, [uid]))
+                result.add(node, check_fit(self._cache.node_info_for(priority, node, title=title), demand, [uid]))
             return result
         result = self._filter_by_bandwidth(demand, nodes) if demand.mbps else self._filter_by_placement(demand, nodes)
         if self._unreadable:
             for node in self._unreadable.keys() & nodes:
                 result.replace(node, fit.UNREADABLE)
-        # The index counts the pod's own claim entries, which must not block it, and leaves out nominated pods.
+        # The index counts the pod's own claim entries, which must not block it, and leaves out nominations and holds.
         pod = self._cache.pods.get(uid)
-        for node in {*self._cache.reserved_nodes.get(uid, ()), *self._cache.nominated, pod.node if pod else ""} - {""}:
-            if node in nodes:
-                result.replace(node, check_fit(self._cache.node_info_for(priority, node), demand, [uid]))
+        own = {*self._cache.reserved_nodes.get(uid, ()), pod.node if pod else ""} - {""}
+        special = {*own, *self._cache.nominated, *self._cache.holds.active}
+        for node in special.intersection(nodes) if special else ():
+            result.replace(node, check_fit(self._cache.node_info_for(priority, node, title=title), demand, [uid]))
         return result
 
     def _filter_by_placement(self, demand: Demand, nodes: Sequence[str]) -> FilterResult:

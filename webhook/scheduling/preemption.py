@@ -8,7 +8,7 @@ from webhook.domain.fit import Unschedulable, check_fit
 
 def victims_needed(cache: ClusterCache, pod: Pod, node: str, offered: list[str]) -> list[str] | None:
     """The UIDs of the offered victims and of any more that one NIC needs, or None if the pod cannot win the node."""
-    info, demand = cache.node_info_for(pod.priority, node), pod.enforced_demand(cache.config)
+    info, demand = cache.node_info_for(pod.priority, node, title=pod.title), pod.enforced_demand(cache.config)
 
     def fits(extra: list[str]) -> bool:
         return not isinstance(check_fit(info, demand, [pod.uid, *offered, *extra]), Unschedulable)

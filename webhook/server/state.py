@@ -10,6 +10,7 @@ from webhook.admission.binding import BindingWebhook
 from webhook.admission.decoding import decode_review
 from webhook.admission.review import PodRequest, decide, read_review, reply
 from webhook.claims.collector import ClaimCollector
+from webhook.claims.holds import HoldKeeper
 from webhook.claims.labeler import ClaimLabeler
 from webhook.claims.store import ClaimStore
 from webhook.cluster import kinds
@@ -60,6 +61,7 @@ class ServerState:
         self.monitor = Monitor(cache, self._collector)
         self._events = EventRecorder(client, cache.clock)
         self._labeler = ClaimLabeler(cache, client)
+        self._holds = HoldKeeper(self.claims)
         self.advertiser = Advertiser(self.claims)
         self.extender = Extender(self.claims, self._events)
         self.bindings = BindingWebhook(self.claims, self._events, self.advertiser.note_denied)
@@ -83,6 +85,9 @@ class ServerState:
         repeat("requeuer", self.extender.requeuer.run)
         repeat("labels", self._labeler.relabel_due_pods, 0.2)
         repeat("advertise", self.advertiser.reconcile_queued_nodes, 0.2)
+        repeat("holds", self._holds.end_holds, 1)
+        repeat("departures", self._holds.forget_old_departures, 3600)
+        repeat("nominations", self.bindings.returns.nominate_due_pods, 0.1)
         repeat("events", self._events.run)
         repeat("audit", self.monitor.audit, _AUDIT_SECONDS)
         if self._config.can_change:

@@ -39,6 +39,13 @@ class StateCollector(Collector):
         yield _counter("claim_releases", "Claim entries removed.", counts["released"])
         yield _counter("claim_rebuilds", "Claims rebuilt from bound pods.", counts["rebuilt"])
         yield _counter("wakes", "Pods requeued because room appeared.", server.extender.requeuer.requeued)
+        recreated = CounterMetricFamily(
+            "berth_workers_recreated", "By whether they kept their node.", labels=["result"]
+        )
+        for result, count in server.extender.returns.counts.items():
+            recreated.add_metric([result], count + server.bindings.returns.counts[result])
+        yield recreated
+        yield _gauge("nodes_kept", "Nodes with room that is kept for a returning worker.", len(cache.holds.active))
         yield _counter("node_writes", "Writes to the bandwidth that nodes advertise.", server.advertiser.writes)
         lowered = sum(claim.ceiling is not None for claim in cache.claims.values())
         yield _gauge("nodes_lowered", "Nodes that advertise less than their full bandwidth.", lowered)

@@ -16,6 +16,9 @@ rules:
 - apiGroups: [data.fluid.io]
   resources: [alluxioruntimes, jindoruntimes, juicefsruntimes, thinruntimes, efcruntimes, vineyardruntimes, cacheruntimes]
   verbs: [get]
+# To see whether a worker that has left is still wanted.
+- {apiGroups: [apps, apps.kruise.io], resources: [statefulsets], verbs: [get]}
+- {apiGroups: [workload.fluid.io], resources: [advancedstatefulsets], verbs: [get]}
 - {apiGroups: [node.katalyst.kubewharf.io], resources: [customnoderesources], verbs: [list, watch]}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations]

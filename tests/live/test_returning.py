@@ -1,0 +1,193 @@
+"""A StatefulSet's workers get their nodes back, with the extender and with only the Binding webhook."""
+
+import json
+import time
+
+import pytest
+
+from tests.harness import objects as o
+from tests.harness.berth import webhook_configuration
+from tests.harness.checker import Checker, node_of, reason_of
+from tests.harness.plane import address
+from tests.harness.processes import until
+from tests.harness.rig import is_mutating
+
+AT_ONCE = {"terminationGracePeriodSeconds": 0}
+
+
+class Pool:
+    """Nodes, Berth, a scheduler, and one StatefulSet of workers. The tests play the kubelet."""
+
+    def __init__(self, rig, route):
+        self.rig, self.plane, self.route = rig, rig.plane, route
+
+    def start(self, nodes, replicas=8, mode="Exclusive", mbps=None, ordered=False, **placement):
+        rig, plane = self.rig, self.plane
+        rig.nodes(nodes, nics=[o.nic()] if mbps else None)
+        self.server = rig.berth(config={"placement": {"route": self.route, **placement}})
+        hooks = webhook_configuration(self.server.url("/mutate"), (rig.certs / "ca.crt").read_bytes())
+        if self.route == "binding":
+            (hook,) = hooks["webhooks"]
+            rules = [
+                {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
+            ]
+            client = hook["clientConfig"] | {"url": self.server.url("/binding")}
+            more = {
+                "name": "binding.example.com",
+                "rules": rules,
+                "clientConfig": client,
+                "reinvocationPolicy": "Never",
+            }
+            hooks["webhooks"].append(hook | more | {"sideEffects": "NoneOnDryRun"})
+        plane.create(hooks)
+        until(lambda: is_mutating(plane))
+        plane.scheduler() if self.route == "binding" else rig.scheduler(self.server)
+        workers = o.statefulset(o.worker("w", mode=mode, mbps=mbps, **AT_ONCE), replicas)
+        workers["spec"]["podManagementPolicy"] = "OrderedReady" if ordered else "Parallel"
+        self.set = plane.create(workers)
+        self.home = self.settled(replicas)
+        return self
+
+    def pods(self):
+        return self.plane.items("/api/v1/namespaces/default/pods")
+
+    def settled(self, count, replacing=()):
+        """Make bound pods ready until there are so many, none of them old. Returns their nodes by name."""
+        old = {pod["metadata"]["uid"] for pod in replacing}
+
+        def done():
+            pods = self.pods()
+            for pod in pods:
+                if node_of(pod) and pod["status"]["phase"] != "Running" and pod["metadata"]["uid"] not in old:
+                    ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+                    self.plane.open("PATCH", address(pod) + "/status", {"status": ready})
+            running = [pod for pod in pods if pod["status"]["phase"] == "Running" and pod["metadata"]["uid"] not in old]
+            return len(running) == len(pods) == count
+
+        until(done, lambda: [(pod["metadata"]["name"], reason_of(pod)) for pod in self.pods()], 120)
+        return {pod["metadata"]["name"]: node_of(pod) for pod in self.pods()}
+
+    def roll(self):
+        old = self.pods()
+        self.plane.tool("kubectl", "rollout", "restart", "statefulset/w")
+        return self.settled(len(old), old)
+
+    def delete_all(self):
+        old = self.pods()
+        for pod in old:
+            self.plane.delete(pod)
+        return self.settled(len(old), old)
+
+    def scale(self, replicas):
+        self.plane.patch(self.set, {"spec": {"replicas": replicas}})
+        return self.settled(replicas)
+
+    def leave_without_a_replacement(self):
+        """The controller cannot create pods while this quota exists."""
+        quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": o.meta("none", "default")}
+        quota = self.plane.create({**quota, "spec": {"hard": {"pods": "0"}}})
+        self.rig.callback(self.plane.open, "DELETE", address(quota))
+        until(lambda: self.plane.get(quota)["status"].get("used"))
+        self.plane.delete(o.pod("w-0"))
+        until(lambda: self.server.metrics()["berth_nodes_kept",] == 1)
+
+    def count(self, result):
+        return self.server.metrics()["berth_workers_recreated_total", result]
+
+
+@pytest.fixture(params=["schedulerName", "binding"])
+def pool(rig, request):
+    return Pool(rig, request.param)
+
+
+@pytest.mark.parametrize("mode", ["Exclusive", "Shared"])
+def test_all_return_after_a_rollout_a_deletion_and_a_scale_down_with_a_restart_of_berth(pool, mode):
+    pool.start(30, mode=mode)
+    template = pool.plane.get(pool.set)["spec"]["template"]
+    with Checker(pool.plane) as checker:
+        assert pool.roll() == pool.home
+        assert pool.delete_all() == pool.home
+        until(lambda: pool.count("returned") == 16)
+        pool.scale(3)
+        pool.server.kill()
+        pool.server.start()
+        pool.server.ready()
+        assert pool.scale(8) == pool.home
+    assert not checker.violations and pool.count("moved") == 0
+    assert pool.plane.get(pool.set)["spec"]["template"]["spec"] == template["spec"]
+
+
+@pytest.mark.parametrize("hold_seconds", [60, 0])
+def test_all_return_while_another_namespaces_workers_wait_only_with_the_hold(pool, hold_seconds):
+    plane = pool.start(8, ordered=True, holdSeconds=hold_seconds).plane
+    rivals = [plane.create(o.worker(f"rival-{n}", "other")) for n in range(4)]
+    until(lambda: all(reason_of(plane.get(rival)) for rival in rivals))
+    old = pool.pods()
+    for pod in old:
+        plane.delete(pod)
+    # The controller now waits for the first worker to be ready, and the other seven nodes stand empty.
+    if not hold_seconds:
+        until(lambda: any(node_of(plane.get(rival)) for rival in rivals), "a rival to take a node")
+        return
+    until(lambda: any("kept for a returning worker until" in reason_of(plane.get(rival)) for rival in rivals))
+    assert pool.settled(8, old) == pool.home
+    assert not any(node_of(plane.get(rival)) for rival in rivals)
+
+
+def test_a_drained_nodes_worker_moves_and_gets_an_event_with_the_cause(pool):
+    plane = pool.start(3, 2, holdSeconds=3600).plane
+    old, started = [plane.get(o.pod("w-0"))], time.monotonic()
+    plane.tool("kubectl", "drain", pool.home["w-0"])
+    assert pool.settled(2, old)["w-0"] not in pool.home.values()
+    print(f"{pool.route}: drained and placed in {time.monotonic() - started:.1f} s")
+    (event,) = until(lambda: plane.items("/api/v1/namespaces/default/events?fieldSelector=reason=WorkerMoved"))
+    assert event["message"].endswith(f"previous node {pool.home['w-0']}: it is cordoned")
+    plane.delete({**event, "apiVersion": "v1", "kind": "Event"})
+    assert (pool.count("moved"), pool.server.metrics()["berth_nodes_kept",]) == (1, 0)
+
+
+def test_a_hold_is_shown_and_a_preemptor_ignores_it(pool):
+    rig, plane = pool.start(1, 1, holdSeconds=3600).rig, pool.plane
+    pool.leave_without_a_replacement()
+    rig.refused(plane.create(o.worker("equal", "other")), "kept for a returning worker until 20")
+    flags = "--kubeconfig", plane.kubeconfig, "--config", pool.server.config
+    (hold,) = json.loads(rig.run("status", *flags, "-o", "json").stdout)["nodes"][0]["keptFor"]
+    assert f"node-0: default/w-0, until {hold['until']}" in rig.run("status", *flags).stdout
+    explained = rig.run("explain", "other/equal", *flags).stdout
+    assert f"kept for a returning worker until {hold['until']}" in explained and "pod default/w-0" in explained
+    plane.delete(o.pod("equal", "other"))
+    urgent = rig.placed(plane.create(o.worker("urgent", "other", **plane.priority(10))))
+    assert not plane.items(
+        f"/api/v1/namespaces/other/events?fieldSelector=involvedObject.uid={urgent['metadata']['uid']},type=Warning"
+    )
+
+
+@pytest.mark.parametrize("end", ["scale-down", "deletion", "time"])
+def test_a_hold_keeps_bandwidth_until_it_ends(pool, end):
+    rig, plane = pool.start(1, 1, "Shared", 6000, holdSeconds=8 if end == "time" else 3600).rig, pool.plane
+    pool.leave_without_a_replacement()
+    rig.placed(plane.create(o.pod("small", "other", mbps=3000)))
+    waiting = rig.refused(plane.create(o.pod("large", "other", mbps=6000)), "kept for a returning worker")
+    if end == "scale-down":
+        plane.patch(pool.set, {"spec": {"replicas": 0}})
+    elif end == "deletion":
+        plane.delete(pool.set)
+    rig.placed(waiting)
+
+
+def test_all_return_on_a_thousand_nodes(pool):
+    pool.start(1000)
+    assert pool.delete_all() == pool.home
+    print(
+        pool.route,
+        {key: value for key, value in pool.server.metrics().items() if key[0] == "berth_requests_total" and value},
+    )
+
+
+def test_a_victims_hold_does_not_stop_its_preemptor(pool):
+    rig, plane = pool.start(1, 1, holdSeconds=3600).rig, pool.plane
+    urgent = o.worker("urgent", "other", **plane.priority(10))
+    started = time.monotonic()
+    rig.placed(plane.create(urgent))
+    print(f"{pool.route}: preempted in {time.monotonic() - started:.1f} s")
+    assert not node_of(until(pool.pods)[0])

@@ -1,0 +1,115 @@
+"""What is recorded when a worker leaves, and for how long."""
+
+import json
+import time
+from asyncio import run
+
+import pytest
+
+from tests.harness import objects as o
+from tests.harness.offline import ManualClock, affinity, cache_of, mutated
+from tests.simulation.world import finish
+from webhook.claims.holds import HoldKeeper
+from webhook.claims.release import release
+from webhook.claims.reserve import reserve
+from webhook.claims.store import ClaimStore
+from webhook.cluster.memory import InMemoryClient
+from webhook.domain.departures import MAX_ON_A_NODE, REMEMBER_SECONDS, read_departures, recent, wants_pod
+
+OWNERS = [
+    ("apps/v1", "StatefulSet"),
+    ("apps.kruise.io/v1beta1", "StatefulSet"),
+    ("workload.fluid.io/v1alpha1", "AdvancedStatefulSet"),
+]
+DEPARTED = (
+    '{"v":1,"pods":[{"namespace":"default","name":"w-0","uid":"u","owner":"apps/v1","mode":"Shared","left":5.0}]}'
+)
+
+
+def owned(version="apps/v1", kind="StatefulSet", uid="first"):
+    pod = o.worker("w-0")
+    pod["metadata"] |= {"uid": uid, "ownerReferences": [{"apiVersion": version, "kind": kind, "name": "w"}]}
+    return pod
+
+
+class Node:
+    def __init__(self):
+        self.clock, self.writes = ManualClock(), 0
+        self.cache = cache_of([o.node("n")], clock=self.clock)
+        self.client = InMemoryClient(self.announce)
+        self.client.statefulsets["default", "w"] = {"spec": {"replicas": 1}}
+        self.store = ClaimStore(self.cache, self.client)
+
+    def announce(self, kind, obj, deleted):
+        self.writes += kind.name == "Lease"
+        self.cache.apply_event(kind, obj, deleted)
+
+    def come_and_go(self, pod):
+        entry, _ = run(reserve(self.store, self.cache.read_pod(self.client.save_pod(pod)), "n"))
+        finish(self.client.bind(entry, "n", {}, {}))
+        self.client.delete_pod("default", "w-0")
+        run(release(self.store, "n", [entry]))
+        return self
+
+    def lease(self):
+        return self.client.leases["berth-node-n"]
+
+
+@pytest.mark.parametrize("owner", OWNERS)
+def test_the_release_records_the_departure_with_no_extra_write_and_the_replacement_prefers_the_node(owner):
+    node = Node().come_and_go(owned(*owner)).come_and_go(owned(*owner, uid="second"))
+    assert node.writes == 4
+    assert [(hold.uid, hold.until) for hold in node.cache.holds.active["n"]] == [("second", 60)]
+    assert json.loads(node.lease()["metadata"]["annotations"]["berth.dev/claims"]) == {"v": 1, "pods": []}
+    lease = node.lease()
+    lease["metadata"]["annotations"]["berth.dev/departed"] = DEPARTED.replace("5.0", str(time.time()))
+    (term,) = [
+        t
+        for t in affinity(mutated(owned(*owner), [lease]))["nodeAffinity"][o.PREFERRED]
+        if "matchFields" in t["preference"]
+    ]
+    assert term["preference"]["matchFields"] == [o.is_in("metadata.name", "n")]
+    assert "matchFields" not in json.dumps(mutated(o.statefulset(owned(*owner)), [lease]))
+
+
+def test_other_pods_leave_no_departure():
+    assert "berth.dev/departed" not in Node().come_and_go(owned(kind="ReplicaSet")).lease()["metadata"]["annotations"]
+
+
+def test_a_scale_down_is_remembered_with_no_hold_and_not_for_ever():
+    node = Node()
+    node.client.statefulsets["default", "w"] = {"spec": {"replicas": 0}}
+    node.come_and_go(owned())
+    assert (node.writes, node.cache.holds.active, node.cache.holds.previous_node("default/w-0")) == (2, {}, "n")
+    node.clock.time += REMEMBER_SECONDS
+    assert node.cache.holds.previous_node("default/w-0") == ""
+    run(HoldKeeper(node.store).forget_old_departures())
+    assert "berth.dev/departed" not in node.lease()["metadata"]["annotations"]
+
+
+def test_departures_format_1():
+    (departure,) = read_departures(DEPARTED)
+    assert departure == ("default", "w-0", "u", "apps/v1", 0, "Shared", 0, "", 5.0, 0)
+    assert len(recent((departure._replace(name=str(n)) for n in range(99)), 6)) == MAX_ON_A_NODE
+    for damaged in (
+        "{",
+        DEPARTED.replace('"v":1', '"v":2'),
+        DEPARTED.replace("5.0", "1e99"),
+        DEPARTED.replace("apps", "x"),
+    ):
+        assert read_departures(damaged) == ()
+
+
+@pytest.mark.parametrize(
+    ("spec", "wanted"),
+    [
+        ({}, [0]),
+        ({"replicas": 0}, []),
+        ({"replicas": 2, "ordinals": {"start": 3}}, [3, 4]),
+        ({"replicas": 3, "reserveOrdinals": [1, "3-5", 4]}, [0, 2, 6]),
+        ({"replicas": 2, "ordinals": {"start": 2}, "reserveOrdinals": ["0-2"]}, [3, 4]),
+    ],
+)
+def test_which_ordinals_a_statefulset_wants(spec, wanted):
+    assert [n for n in range(10) if wants_pod({"spec": spec}, f"w-{n}")] == wanted
+    assert not wants_pod({"spec": spec, "metadata": {"deletionTimestamp": "now"}}, "w-0")
