@@ -178,10 +178,7 @@ def test_a_hold_keeps_bandwidth_until_it_ends(pool, end):
 def test_all_return_on_a_thousand_nodes(pool):
     pool.start(1000)
     assert pool.delete_all() == pool.home
-    print(
-        pool.route,
-        {key: value for key, value in pool.server.metrics().items() if key[0] == "berth_requests_total" and value},
-    )
+    print(pool.route, "sent back:", pool.server.metrics()["berth_requests_total", "sent_back", "binding"])
 
 
 def test_a_victims_hold_does_not_stop_its_preemptor(pool):

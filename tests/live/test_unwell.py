@@ -3,6 +3,7 @@
 import base64
 import itertools
 import json
+import sys
 import time
 
 import pytest
@@ -66,6 +67,7 @@ async def test_a_page_that_fails_is_retried_and_the_listing_goes_on(rig, monkeyp
     assert len(proxy.calls) == 14, "ten pages and four refusals"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
 def test_memory_does_not_grow_with_the_size_of_unrelated_pods(rig):
     def peak():
         with open(f"/proc/{rig.berth().child.pid}/status") as status:

@@ -316,6 +316,7 @@ def test_an_error_that_a_library_logs_stays_an_error():
     assert json.loads(berth("-c", code, command=BERTH[:1]).stderr)["level"] == "error"
 
 
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
 async def test_an_intermediate_ca_is_trusted_by_the_extender_and_in_a_kubeconfig(tmp_path):
     def issue(name, signer, *extensions):
         signing = ["-CA", f"{signer}.crt", "-CAkey", f"{signer}.key"] if signer else []

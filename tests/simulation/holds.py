@@ -28,7 +28,7 @@ class Holding(BothCallers):
         return replica
 
     def more_actions(self):
-        return super().more_actions() | {self.end_holds: 3, self.scale: 1, self.rewrite: 0.3, self.restart_pod: 1}
+        return super().more_actions() | {self.end_holds: 3, self.scale: 1, self.rewrite: 0.3, self.restart_pod: 0.7}
 
     def create(self):
         before = set(self.client.pods)
