@@ -3,7 +3,6 @@
 import base64
 import copy
 import random
-import ssl
 
 import pytest
 from aiohttp import web
@@ -11,7 +10,7 @@ from aiohttp import web
 from tests.chart.test_rendering import render
 from tests.harness import objects as o
 from tests.harness.berth import webhook_configuration
-from tests.harness.network import Background
+from tests.harness.network import Background, serve_https
 from tests.harness.offline import cache_of
 from tests.harness.plane import WEBHOOKS, address, collection
 from tests.harness.processes import free_port, until
@@ -121,12 +120,7 @@ class Recorder(Background):
         self.port, self.reviews, self._certs = free_port(), {}, certs
 
     async def open(self):
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        tls.load_cert_chain(self._certs / "tls.crt", self._certs / "tls.key")
-        runner = web.ServerRunner(web.Server(self._record), shutdown_timeout=0.1)
-        await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", self.port, ssl_context=tls).start()
-        return runner.cleanup
+        return await serve_https(self._record, self.port, self._certs)
 
     async def _record(self, request):
         review = self.reviews[request.path[1:]] = await request.json()

@@ -39,6 +39,16 @@ class Background:
         self._thread.join()
 
 
+async def serve_https(handler, port, certs):
+    """For `Background.open`: returns the function that stops the server."""
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certs / "tls.crt", certs / "tls.key")
+    runner = web.ServerRunner(web.Server(handler), shutdown_timeout=0.1)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", port, ssl_context=tls).start()
+    return runner.cleanup
+
+
 class Balancer(Background):
     """Gives each new connection to the next of `backends()` that takes it."""
 

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +11,7 @@ from aiohttp import web
 from tests.harness import objects as o
 from tests.harness.berth import webhook_configuration
 from tests.harness.checker import Checker, Layout, annotation, node_of
-from tests.harness.network import Background
+from tests.harness.network import Background, serve_https
 from tests.harness.offline import affinity, annotations
 from tests.harness.plane import Failure, address
 from tests.harness.processes import free_port, until
@@ -174,12 +173,7 @@ class Mesh(Background):
         self.port, self._certs, self._proxy = free_port(), certs, proxy
 
     async def open(self):
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        tls.load_cert_chain(self._certs / "tls.crt", self._certs / "tls.key")
-        runner = web.ServerRunner(web.Server(self._mutate), shutdown_timeout=0.1)
-        await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", self.port, ssl_context=tls).start()
-        return runner.cleanup
+        return await serve_https(self._mutate, self.port, self._certs)
 
     async def _mutate(self, request):
         review = await request.json()

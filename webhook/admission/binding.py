@@ -16,6 +16,7 @@ from webhook.claims.outcomes import BIND_SECONDS, CHANGES_TOO_OFTEN, report_fail
 from webhook.claims.reserve import Reservation, SentBack, Unbindable, reserve_only_here
 from webhook.claims.returns import ReturnTracker
 from webhook.claims.store import ClaimStore, DoesNotFit
+from webhook.cluster.bounded import drop_oldest
 from webhook.cluster.errors import ApiError
 from webhook.cluster.events import EventRecorder
 from webhook.cluster.records import Pod
@@ -151,8 +152,7 @@ class BindingWebhook:
         # A stale version makes the Binding fail. After any earlier attempt the cache is likely to be behind.
         may_be_stale = pod.failed_before or pod.uid in self._decided or request.version not in ("", pod.version)
         allowed, self._decided[pod.uid] = self._decided.get(pod.uid, 0), 0
-        if len(self._decided) > _MAX_REMEMBERED:
-            del self._decided[next(iter(self._decided))]
+        drop_oldest(self._decided, _MAX_REMEMBERED)
         self._in_flight.add(pod.uid)
         try:
             reservation = await retry(

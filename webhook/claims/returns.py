@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from webhook.claims.store import ClaimStore
+from webhook.cluster.bounded import drop_oldest
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.errors import ApiError
 from webhook.cluster.events import EventRecorder
@@ -50,8 +51,7 @@ class ReturnTracker:
         if previous := self._previous_node(pod):
             cause = obstacle(self._cache, pod, previous) or "the scheduler ruled it out, for instance for CPU or memory"
             self._expected[pod.uid] = _Expected(node, previous, cause)
-            if len(self._expected) > _MAX_EXPECTED:  # A pod that the watch never shows is not forgotten otherwise.
-                del self._expected[next(iter(self._expected))]
+            drop_oldest(self._expected, _MAX_EXPECTED)  # A pod that the watch never shows is not forgotten otherwise.
 
     def should_send_back(self, pod: Pod, node: str) -> bool:
         """A scheduler weighs a preference against other scores, and in a large cluster may not look at the node at all.

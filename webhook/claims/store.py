@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import cast
 from weakref import WeakValueDictionary
 
+from webhook.cluster.bounded import drop_oldest
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.client import ClusterClient
 from webhook.cluster.errors import ApiError
@@ -43,8 +44,7 @@ class ClaimStore:
     def _note_removed(self, pod: Pod) -> None:
         if pod.owner:
             self.removed_workers[pod.uid] = pod
-            if len(self.removed_workers) > _MAX_REMOVED:
-                del self.removed_workers[next(iter(self.removed_workers))]
+            drop_oldest(self.removed_workers, _MAX_REMOVED)
 
     @property
     def errors(self) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from typing import Any, NamedTuple, cast
 
 from webhook.cluster import kinds
+from webhook.cluster.bounded import drop_oldest
 from webhook.cluster.clock import Clock
 from webhook.cluster.holds import HoldIndex
 from webhook.cluster.kinds import Kind
@@ -55,8 +56,7 @@ def _discard(index: dict[str, dict[str, Any]], outer: str, inner: str) -> None:
 
 def _remember(recent: dict[str, None], key: str, limit: int) -> None:
     recent[key] = None
-    if len(recent) > limit:
-        del recent[next(iter(recent))]
+    drop_oldest(recent, limit)
 
 
 class Unreadable(NamedTuple):
@@ -161,7 +161,7 @@ class ClusterCache:
     ) -> NodeInfo:
         """`node_info`, plus the room kept for returning workers and for pods that have preempted others here."""
         info = self.node_info(node, entries)
-        kept_for_others = self.holds.binding_on(node, priority, title) if node in self.holds.active else ()
+        kept_for_others = self.holds.kept_for_others(node, priority, title) if node in self.holds.active else ()
         if node not in self.nominated:
             return info._replace(holds=kept_for_others) if kept_for_others else info
         leaving = [pod.uid for pod in self.bound.get(node, {}).values() if pod.terminating]

@@ -38,7 +38,7 @@ class HoldIndex:
         nodes = self._nodes.get(title, ())
         return [(node, entry) for node in nodes for entry in self._claims[node].entries if _title(entry) == title]
 
-    def binding_on(self, node: str, priority: int, title: str) -> tuple[Departure, ...]:
+    def kept_for_others(self, node: str, priority: int, title: str) -> tuple[Departure, ...]:
         """The holds that a pod must respect: those for other pods, unless its priority is higher."""
         return tuple(hold for hold in self._active.get(node, ()) if hold.priority >= priority and hold.title != title)
 

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from webhook.cluster import kinds
 from webhook.cluster.api import Api
+from webhook.cluster.bounded import drop_oldest
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.errors import ApiError
 from webhook.cluster.reader import ClusterReader, Failed, Ref
@@ -78,8 +79,7 @@ class Lookups:
             del self._running[ref]
         self._remembered.pop(ref, None)
         self._remembered[ref] = self._clock.now() + MEMORY_SECONDS, record
-        if len(self._remembered) > MAX_REMEMBERED:
-            del self._remembered[next(iter(self._remembered))]
+        drop_oldest(self._remembered, MAX_REMEMBERED)
         return record
 
     async def _fetch(self, ref: Ref) -> object:

@@ -10,6 +10,7 @@ from webhook.claims.release import forget_deleted_pods, release_predecessor
 from webhook.claims.reserve import Unbindable
 from webhook.claims.returns import ReturnTracker
 from webhook.claims.store import ClaimStore, DoesNotFit
+from webhook.cluster.bounded import drop_oldest
 from webhook.cluster.errors import ApiError
 from webhook.cluster.events import EventRecorder
 from webhook.cluster.memory import InMemoryClient
@@ -47,8 +48,7 @@ class Extender:
             self._store.client.add_if_missing(obj)
         elif pod.version and pod.uid not in self._cache.pods:
             self._recent[pod.uid] = pod
-            if len(self._recent) > _MAX_RECENT:
-                del self._recent[next(iter(self._recent))]
+            drop_oldest(self._recent, _MAX_RECENT)
 
     async def filter(self, body: object) -> Answer:
         args = schemas.parse(wire.FilterArgs, body)
