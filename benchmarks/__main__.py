@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import bindings, command, filtering, reviews, scale, scheduling
+from benchmarks import bindings, command, filtering, planning, reviews, scale, scheduling
 from benchmarks.publish import publish, table
 from tests.harness.berth import generate_certs
 
@@ -14,6 +14,7 @@ PARTS = {
     "scheduling": scheduling.measure,
     "bindings": bindings.measure,
     "scale": scale.measure,
+    "planning": planning.measure,
     "command": command.measure,
 }
 

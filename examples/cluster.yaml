@@ -7,6 +7,8 @@ metadata:
   labels: {kubernetes.io/hostname: node-1, topology.kubernetes.io/zone: zone-a}
   annotations:
     berth.dev/nics: '[{"name": "eth0", "speed": 25000, "ipv4": ["192.0.2.1"]}]'
+status:
+  allocatable: {cpu: "32", memory: 128Gi, pods: "110"}
 ---
 apiVersion: v1
 kind: Node
@@ -15,6 +17,8 @@ metadata:
   labels: {kubernetes.io/hostname: node-2, topology.kubernetes.io/zone: zone-a}
   annotations:
     berth.dev/nics: '[{"name": "eth0", "speed": 25000, "ipv4": ["192.0.2.2"]}]'
+status:
+  allocatable: {cpu: "32", memory: 128Gi, pods: "110"}
 ---
 apiVersion: v1
 kind: Node
@@ -23,6 +27,8 @@ metadata:
   labels: {kubernetes.io/hostname: node-3, topology.kubernetes.io/zone: zone-b}
   annotations:
     berth.dev/nics: '[{"name": "eth0", "speed": 25000, "ipv4": ["192.0.2.3"]}]'
+status:
+  allocatable: {cpu: "32", memory: 128Gi, pods: "110"}
 ---
 apiVersion: v1
 kind: Node
@@ -31,6 +37,8 @@ metadata:
   labels: {kubernetes.io/hostname: node-4, topology.kubernetes.io/zone: zone-b}
   annotations:
     berth.dev/nics: '[{"name": "eth0", "speed": 10000, "ipv4": ["192.0.2.4"]}]'
+status:
+  allocatable: {cpu: "32", memory: 128Gi, pods: "110"}
 ---
 apiVersion: data.fluid.io/v1alpha1
 kind: Dataset

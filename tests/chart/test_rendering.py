@@ -155,6 +155,11 @@ ALERTS = {
         {'berth_audit_findings{kind="stale_claim"}': "0x75 1x15"},
     ),
     "BerthPodsRefused": ({}, {"berth_pods_refused": "3x90"}, {"berth_pods_refused": "0x70 3x20"}),
+    "BerthWorkerWaiting": (
+        {},
+        {"berth_worker_longest_wait_seconds": "0+60x90"},
+        {"berth_worker_longest_wait_seconds": "600x90"},
+    ),
     "BerthRequestsFailing": (
         {"route": "bind"},
         {REQUESTS % "error": "0+1x90", REQUESTS % "bound": "0+9x90"},

@@ -148,4 +148,45 @@ def with_cpu(of, cpu):
     return of
 
 
+def owned(of, kind="StatefulSet", name=None):
+    """The pod, with a controller. It is for snapshots, where that need not exist."""
+    name = name or of["metadata"]["name"].rpartition("-")[0] or "owner"
+    of["metadata"]["ownerReferences"] = [{"apiVersion": "apps/v1", "kind": kind, "name": name, "controller": True}]
+    return of
+
+
+def workload(kind, of, replicas=None):
+    """A Deployment, DaemonSet, Job or CronJob."""
+    result = statefulset(of, replicas)
+    spec = {key: result["spec"][key] for key in ("selector", "template")}
+    if kind in ("Job", "CronJob"):
+        template = {**spec["template"], "spec": {**of["spec"], "restartPolicy": "Never"}}
+        spec = {"template": template} | ({"parallelism": replicas} if replicas is not None else {})
+        spec = {"schedule": "0 0 1 1 *", "jobTemplate": {"spec": spec}} if kind == "CronJob" else spec
+    elif replicas is not None:
+        spec["replicas"] = replicas
+    return {**result, "apiVersion": "batch/v1" if "Job" in kind else "apps/v1", "kind": kind, "spec": spec}
+
+
+def budget(app, namespace="default", max_unavailable=0):
+    spec = {"maxUnavailable": max_unavailable, "selector": {"matchLabels": {"app": app}}}
+    return {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": meta(app, namespace), "spec": spec}
+
+
+def bound_claim(name, namespace, terms):
+    """A PersistentVolume with this node affinity, and a claim for it."""
+    common = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+    volume = {
+        **common,
+        "capacity": {"storage": "1Gi"},
+        "local": {"path": "/data"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": terms}},
+    }
+    claim = {**common, "resources": {"requests": {"storage": "1Gi"}}, "volumeName": f"{namespace}-{name}"}
+    return [
+        {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": meta(f"{namespace}-{name}"), "spec": volume},
+        {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": meta(name, namespace), "spec": claim},
+    ]
+
+
 TWO_NICS = [nic("eth0"), nic("eth1", address="198.51.100.1")]  # 9,000 Mbps each, at the default rates.

@@ -18,6 +18,8 @@ from webhook.cluster.snapshot import load_snapshot
 from webhook.config.load import Source
 from webhook.expanders.chain import Chain
 from webhook.files.documents import Document
+from webhook.reports.cluster_report import ClusterReport
+from webhook.reports.manifests import admit_manifest
 from webhook.scheduling.extender import Extender
 
 
@@ -96,3 +98,14 @@ def affinity(obj):
 
 def node_terms(obj):
     return affinity(obj)["nodeAffinity"][objects.REQUIRED]["nodeSelectorTerms"]
+
+
+def report_of(cluster, config=None):
+    report = ClusterReport(config_of(config))
+    report.collect_for_model()
+    report.read_files(Document("test", obj) for obj in cluster)
+    return report
+
+
+def admitted(report, manifest):
+    return admit_manifest(Chain(report.cache.config), manifest, "default", ClusterReader(report.cache))

@@ -273,7 +273,8 @@ class ControlPlane:
         self.call("DELETE", WEBHOOKS)
         for crd in self.items(CRDS):  # One by one: deleting the collection would leave their objects in etcd.
             self.delete(crd)
-        workloads = ("/apis/apps/v1/{}statefulsets", "/apis/apps/v1/{}deployments", "/apis/apps/v1/{}replicasets")
+        workloads = [f"/apis/apps/v1/{{}}{kind}s" for kind in ("statefulset", "deployment", "replicaset", "daemonset")]
+        workloads += ["/apis/batch/v1/{}cronjobs", "/apis/batch/v1/{}jobs", "/apis/policy/v1/{}poddisruptionbudgets"]
         rest = ("pods", "events", "secrets", "persistentvolumeclaims")
 
         def clear():
@@ -286,4 +287,5 @@ class ControlPlane:
 
         until(clear, "the last test's objects to go")
         self.call("DELETE", "/api/v1/nodes")
+        self.call("DELETE", "/api/v1/persistentvolumes")
         self.call("DELETE", "/apis/coordination.k8s.io/v1/namespaces/default/leases")

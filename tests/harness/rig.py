@@ -64,6 +64,24 @@ class Rig(ExitStack):
         self.plane.create(webhook_configuration(server.url("/mutate"), (self.certs / "ca.crt").read_bytes()))
         until(lambda: is_mutating(self.plane), "the API server to call the webhook")
 
+    def enforce(self, server, route):
+        """Give the cluster Berth's webhooks for this route, and a scheduler to match."""
+        hooks = webhook_configuration(server.url("/mutate"), (self.certs / "ca.crt").read_bytes())
+        if route == "binding":
+            (hook,) = hooks["webhooks"]
+            rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
+            more = {
+                "name": "binding.example.com",
+                "rules": [rule],
+                "clientConfig": hook["clientConfig"] | {"url": server.url("/binding")},
+                "reinvocationPolicy": "Never",
+                "sideEffects": "NoneOnDryRun",
+            }
+            hooks["webhooks"].append(hook | more)
+        self.plane.create(hooks)
+        until(lambda: is_mutating(self.plane))
+        return self.plane.scheduler() if route == "binding" else self.scheduler(server)
+
     def nodes(self, count, **settings):
         names = [f"node-{number}" for number in range(count)]
         self.plane.create_all([objects.node(name, **settings) for name in names])

@@ -73,6 +73,7 @@ def test_each_kind_of_finding_is_found_with_no_berth_installed(rig, ask):
             *(o.pod(f"big-{n}", mbps=5000, nodeName="node-1", annotations=allocated) for n in range(2)),
             o.worker("missed", mode="Shared"),
             o.pod("pinned", mbps=100, nodeName="node-2"),
+            *(o.with_cpu(o.pod(f"busy-{n}", nodeName="node-3", schedulerName=f"s{n}"), "33") for n in range(2)),
             o.pod("grabber", annotations={o.LEVEL: "system_cores"}),
             o.worker("outdated", dataset="changed", annotations=ok),
             to_lease("node-2", [Occupant("gone", "1", "default", "ghost", Placement.EXCLUSIVE, 0, "")], None),
@@ -90,13 +91,20 @@ def test_each_kind_of_finding_is_found_with_no_berth_installed(rig, ask):
         "stale_claim": "node-2",
         "unreadable_claim": "node-3",
         "broken_inventory": "broken",
+        "overcommitted_node": "node-3",
     }
     assert [finding["advice"] for finding in report["findings"]] == list(ADVICE.values())
     assert (report["workersToMove"], report["freeNodes"], report["moreNodesNeeded"]) == (5, 4, 1)
     assert ask("status", status=1)["state"] == "Error"
 
     server = rig.berth("--scheduler-version=v1.29.0", config=CONFIG)
-    until(lambda: all(server.metrics()["berth_audit_findings", kind] == 1 for kind in ADVICE if kind != "stale_claim"))
+    kinds = ADVICE.keys() - {"stale_claim", "overcommitted_node"}
+    until(lambda: all(server.metrics()["berth_audit_findings", kind] == 1 for kind in kinds))
+    metrics = server.metrics()
+    assert (metrics["berth_nics", "over"], metrics["berth_nic_mbps", "allocated"]) == (1, 10100)
+    assert (metrics["berth_nic_mbps", "allocatable"], metrics["berth_nic_largest_free_mbps",]) == (36000, 9000)
+    assert metrics["berth_nodes", "Exclusive"] in (1, 2) and metrics["berth_nodes", "Shared"] == 0
+    assert 0 < metrics["berth_worker_longest_wait_seconds",] < 3600
     assert server.status()["state"] == "Error"
     until(lambda: server.metrics()["berth_scheduler_minor_versions_behind",] >= 1)
 
@@ -117,15 +125,20 @@ def test_a_cluster_that_berth_runs_is_clean_and_explain_agrees_with_the_filter(r
     huge = rig.refused(plane.create(o.pod("huge", mbps=99000)))
     assert ask("audit")["findings"] == []
 
-    for pod in (huge, picky):
-        said, answer = ask("explain", pod["metadata"]["name"]), server.filter(pod, *nodes)
-        assert said["allowed"] == answer["NodeNames"]
-        reasons = {node["name"]: f"berth: {group['reason']}" for group in said["refused"] for node in group["nodes"]}
-        assert reasons == answer["FailedNodes"] | answer["FailedAndUnresolvableNodes"]
-    assert said["allowed"] == [free] and "not Berth's" in said["conclusion"] and "didn't match" in said["conclusion"]
+    said, answer = ask("explain", "huge"), server.filter(huge, *nodes)
+    reasons = {node["name"]: f"berth: {group['reason']}" for group in said["refused"] for node in group["nodes"]}
+    assert reasons == answer["FailedAndUnresolvableNodes"] and "because of Berth" in said["conclusion"]
+    said = ask("explain", picky["metadata"]["name"])
+    assert said["allowed"] == [] and "not Berth's" in said["conclusion"] and "didn't match" in said["conclusion"]
+
+    plane.patch(o.node(free), {"spec": {"unschedulable": True}})
+    rig.refused(plane.create(o.worker("third", mode="Shared", mbps=10)))
+    said = ask("explain", "third")
+    assert "because of Berth" in said["conclusion"] and "terms that Berth adds" in said["conclusion"]
     assert {node["name"]: node["heldBy"] for group in said["refused"] for node in group["nodes"]} == {
         holder: ["Dataset team-a/hot (pod team-a/holder)"],
         full: ["pod team-b/streamer"],
+        free: [],
     }
     assert said["allocation"][o.Q + "nic_name"] is None
     assert {change["stage"] for change in said["changes"]} == {"placement", "qos-level", "network", "route"}
@@ -133,13 +146,14 @@ def test_a_cluster_that_berth_runs_is_clean_and_explain_agrees_with_the_filter(r
     assert (bound["allocation"][o.Q + "nic_name"], bound["conclusion"]) == ("eth0", f"The pod is bound to {full}.")
 
     state = ask("status")
-    assert (state["state"], [row["pod"] for row in state["waiting"]]) == ("Ready", ["default/huge", "default/picky"])
+    assert [row["pod"] for row in state["waiting"]] == ["default/huge", "default/picky", "default/third"]
+    assert state["state"] == "Ready" and state["notices"][0].startswith("3 pod(s) wait, and no node would take them")
     assert {node["name"]: (node["mode"], node["nics"][0]["used"]) for node in state["nodes"]} == {
         holder: ("Exclusive", 0),
         full: ("Shared", 9000),
         free: (None, 0),
     }
-    assert server.metrics()["berth_pods_refused",] == 1
+    assert server.metrics()["berth_pods_refused",] == 2
 
 
 def test_a_long_listing_shows_its_progress_on_a_terminal_only(rig):

@@ -6,11 +6,9 @@ import time
 import pytest
 
 from tests.harness import objects as o
-from tests.harness.berth import webhook_configuration
 from tests.harness.checker import Checker, node_of, reason_of
 from tests.harness.plane import address
 from tests.harness.processes import until
-from tests.harness.rig import is_mutating
 
 AT_ONCE = {"terminationGracePeriodSeconds": 0}
 
@@ -25,23 +23,7 @@ class Pool:
         rig, plane = self.rig, self.plane
         rig.nodes(nodes, nics=[o.nic()] if mbps else None)
         self.server = rig.berth(config={"placement": {"route": self.route, **placement}})
-        hooks = webhook_configuration(self.server.url("/mutate"), (rig.certs / "ca.crt").read_bytes())
-        if self.route == "binding":
-            (hook,) = hooks["webhooks"]
-            rules = [
-                {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
-            ]
-            client = hook["clientConfig"] | {"url": self.server.url("/binding")}
-            more = {
-                "name": "binding.example.com",
-                "rules": rules,
-                "clientConfig": client,
-                "reinvocationPolicy": "Never",
-            }
-            hooks["webhooks"].append(hook | more | {"sideEffects": "NoneOnDryRun"})
-        plane.create(hooks)
-        until(lambda: is_mutating(plane))
-        plane.scheduler() if self.route == "binding" else rig.scheduler(self.server)
+        rig.enforce(self.server, self.route)
         workers = o.statefulset(o.worker("w", mode=mode, mbps=mbps, **AT_ONCE), replicas)
         workers["spec"]["podManagementPolicy"] = "OrderedReady" if ordered else "Parallel"
         self.set = plane.create(workers)

@@ -16,7 +16,7 @@ from tests.harness.programs import program
 from tests.unit.test_files import SCALARS, values
 from webhook.domain.errors import BadInput
 from webhook.files.documents import to_yaml
-from webhook.reports.status import parse_selector
+from webhook.planning.selectors import parse_selector
 
 OTHER = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c"}, "data": {"y": "on", "when": "2024-01-02"}}
 CLUSTER = "--objects", "examples/cluster.yaml"
@@ -150,7 +150,7 @@ def test_a_large_cluster_is_summarised_and_can_be_narrowed():
 def test_selectors_are_read_as_kubectl_reads_them():
     holding = ["", "a", "!c", "a=1", "a==1, b", "a!=2", "c!=1", "a in (2, 1)", "c notin (1)", "b="]
     failing = ["c", "!a", "a=2", "a=1,c", "a!=1", "a notin (1)", "c in (1)"]
-    assert [text for text in holding + failing if parse_selector(text)({"a": "1", "b": ""})] == holding
+    assert [text for text in holding + failing if parse_selector(text).matches({"a": "1", "b": ""})] == holding
     with pytest.raises(BadInput):
         parse_selector("a b")
 

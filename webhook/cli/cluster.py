@@ -2,20 +2,23 @@
 
 import asyncio
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from webhook.cli.options import check_one_cluster, warn
 from webhook.cluster import kinds
+from webhook.cluster.errors import ApiError
+from webhook.cluster.kinds import Kind
 from webhook.cluster.reader import ClusterReader
-from webhook.cluster.snapshot import read_snapshot, signs_of_a_partial_snapshot
-from webhook.config.model import Config
+from webhook.cluster.snapshot import Snapshot
 from webhook.domain import keys
 from webhook.domain.errors import BadInput
 from webhook.domain.objects import Json, dig
-from webhook.files.documents import Document
+from webhook.files.documents import Document, display_name
 from webhook.reports.cluster_report import ClusterReport
+from webhook.reports.installation import Installation, fetch_installation, find_installation
 
 if TYPE_CHECKING:
     from webhook.cluster.api import Api
@@ -29,80 +32,112 @@ class Cluster:
 
     default_namespace = "default"
 
-    def __init__(self, config: Config, paths: list[str]) -> None:
-        self.report, self._paths = ClusterReport(config), paths
-        self.identity: Json = {}  # For the output.
+    def __init__(self, paths: list[str]) -> None:
+        self._paths = paths
+        self.identity: Json = {}  # For JSON output.
+        self.title = f"the snapshot {', '.join(map(display_name, paths))}"
 
-    def read(self, claims_namespace: str | None = None, *, whole: bool = True, required: bool = False) -> None:
+    @cached_property
+    def _snapshot(self) -> Snapshot:
+        return Snapshot(self._paths, warn)
+
+    def installation(self, namespace: str | None) -> Installation | None:
+        webhooks, config_maps = (
+            [
+                each.value
+                for each in self._snapshot.of_kind(kind.name)
+                if isinstance(dig(each.value, "metadata", "labels"), dict)
+            ]
+            for kind in (kinds.WEBHOOK, kinds.CONFIG_MAP)
+        )
+        return find_installation(webhooks, config_maps, namespace)
+
+    def read(
+        self, report: ClusterReport, claims_namespace: str | None = None, *, whole: bool = True, required: bool = False
+    ) -> None:
         """With `whole`, the command needs all nodes and pods. With `required`, it makes no sense without any."""
-        documents = read_snapshot(self._paths, warn)
-        self.report.read_files(documents, claims_namespace)
-        signs = signs_of_a_partial_snapshot(documents) if whole and self._paths else []
-        if required and not any(kinds.kind_of(each.value) in (kinds.NODE, kinds.POD) for each in documents):
-            raise BadInput(signs[0])
-        for sign in signs:
+        report.read_files(self._snapshot, claims_namespace)
+        if whole and self._paths and (sign := self._snapshot.sign_of_being_partial()):
+            if required and not self._snapshot.has_nodes_or_pods:
+                raise BadInput(sign)
             warn(sign)
 
-    def read_installation(self) -> None:
-        """A snapshot's ConfigMaps and ClusterRoleBindings were read with the rest."""
+    def read_optional(self, report: ClusterReport, kind: Kind, purpose: str) -> None:
+        """Read a kind that the user may have no right to list. A snapshot's were read with the rest."""
 
-    def prepare_admission(self, documents: list[Document], namespace: str) -> None:
+    def prepare_admission(self, report: ClusterReport, documents: list[Document], namespace: str) -> None:
         """Add the Datasets, PVCs and the like among the manifests, since they will be applied with the pods."""
-        self.report.apply_manifests(_companions(documents, namespace))
+        report.apply_manifests(_companions(documents, namespace))
 
-    def run(self, jobs: Sequence[Job[T]]) -> list[T]:
-        return [job(ClusterReader(self.report.cache)) for job in jobs]
+    def run(self, report: ClusterReport, jobs: Sequence[Job[T]]) -> list[T]:
+        return [job(ClusterReader(report.cache)) for job in jobs]
 
 
 class LiveCluster(Cluster):
-    def __init__(self, config: Config, api: "Api", runner: asyncio.Runner) -> None:
-        super().__init__(config, [])
-        self._api, self._run = api, runner.run
+    def __init__(self, api: "Api", runner: asyncio.Runner) -> None:
+        super().__init__([])
+        self.api, self._runner = api, runner
         self.default_namespace = api.access.namespace or "default"
         self.identity = {"cluster": {"context": api.access.context, "server": api.access.server}}
+        self.title = f"{api.access.context or 'in-cluster'} ({api.access.server})"
+        self.wait(api.call("GET", "/version"))  # Listings are retried, so find out now if the cluster is down.
 
-    def read(self, claims_namespace: str | None = None, *, whole: bool = True, required: bool = False) -> None:
-        self._run(self._api.call("GET", "/version"))  # Listings are retried, so find out now if the cluster is down.
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
         try:
-            if whole:
-                self._run(self.report.read_cluster(self._api, claims_namespace, _progress))
+            return self._runner.run(work)
         finally:
-            if sys.stderr.isatty():
-                print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-        for each in self.report.cache.unreadable.values():
+            _clear_progress()
+
+    def installation(self, namespace: str | None) -> Installation | None:
+        try:
+            return self.wait(fetch_installation(self.api, namespace))
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            warn("the installed config could not be looked for, which needs the right to read Berth's ConfigMap")
+            return None
+
+    def read(
+        self, report: ClusterReport, claims_namespace: str | None = None, *, whole: bool = True, required: bool = False
+    ) -> None:
+        if whole:
+            self.wait(report.read_cluster(self.api, claims_namespace, _progress))
+        for each in report.cache.unreadable.values():
             warn(f"{each.title} cannot be read: {each.error}")
 
-    def read_installation(self) -> None:
-        self._run(self.report.read_optional(self._api, kinds.ROLE_BINDING, "the emergency switch", warn))
-        self._run(self.report.read_optional(self._api, kinds.CONFIG_MAP, "the installed placement.mode", warn))
+    def read_optional(self, report: ClusterReport, kind: Kind, purpose: str) -> None:
+        if not self.wait(report.read_optional(self.api, kind, _progress)):
+            warn(f"not checked: {purpose}; that needs the right to list {kind.plural}")
 
-    def prepare_admission(self, documents: list[Document], namespace: str) -> None:
+    def prepare_admission(self, report: ClusterReport, documents: list[Document], namespace: str) -> None:
         if any(keys.FLUID_APPLICATION in str(document.value) for document in documents):
-            self._run(self.report.read_optional(self._api, kinds.WEBHOOK, "whether Fluid's webhook runs", warn))
-        self._run(self.report.fetch_stored(self._api, _companions(documents, namespace)))
-        super().prepare_admission(documents, namespace)
+            self.read_optional(report, kinds.WEBHOOK, "whether Fluid's webhook runs")
+        self.wait(report.fetch_stored(self.api, _companions(documents, namespace)))
+        super().prepare_admission(report, documents, namespace)
 
-    def run(self, jobs: Sequence[Job[T]]) -> list[T]:
+    def run(self, report: ClusterReport, jobs: Sequence[Job[T]]) -> list[T]:
         from webhook.cluster.lookups import Lookups
 
-        lookups = Lookups(self._api, self.report.cache)
-        return [self._run(lookups.run_with_lookups(job)) for job in jobs]
+        async def run_all(lookups: Lookups) -> list[T]:
+            return [await lookups.run_with_lookups(job) for job in jobs]
+
+        return self.wait(run_all(Lookups(self.api, report.cache)))
 
 
 @contextmanager
 def open_cluster(
-    config: Config, kubeconfig: str | None, context: str | None, objects: list[str], *, live_by_default: bool = True
+    kubeconfig: str | None, context: str | None, objects: list[str], *, live_by_default: bool = True
 ) -> Iterator[Cluster]:
     check_one_cluster(kubeconfig, context, objects)
     if objects or not (kubeconfig or context or live_by_default):
-        yield Cluster(config, objects)
+        yield Cluster(objects)
         return
     from webhook.cluster.api import Api  # Only now, because aiohttp loads slowly.
 
     with asyncio.Runner() as runner:
         api = runner.run(Api(kubeconfig, context).__aenter__())
         try:
-            yield LiveCluster(config, api, runner)
+            yield LiveCluster(api, runner)
         finally:
             runner.run(api.__aexit__())
 
@@ -110,6 +145,11 @@ def open_cluster(
 def _progress(plural: str, count: int) -> None:
     if sys.stderr.isatty():
         print(f"\r\x1b[Kreading {plural}: {count:,}", end="", file=sys.stderr, flush=True)
+
+
+def _clear_progress() -> None:
+    if sys.stderr.isatty():
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
 def _companions(documents: list[Document], namespace: str) -> list[Document]:

@@ -1,18 +1,18 @@
-"""Say what Berth changes in a pod and why, and which nodes it allows."""
+"""Say what Berth changes in a pod and why, which nodes would take it, and why it waits."""
 
 from functools import partial
 from typing import Any
 
-from webhook.admission.review import read_manifest
 from webhook.cli import render
-from webhook.cli.cluster import open_cluster
-from webhook.cli.options import Parser, config_source, warn, write
-from webhook.cli.reports import add_report_options
+from webhook.cli.manifests import Manifests
+from webhook.cli.options import Parser, write
+from webhook.cli.reports import Session, add_report_options, open_session
+from webhook.cluster import kinds
 from webhook.domain.errors import BadInput, quoted
-from webhook.expanders.chain import load_chain
-from webhook.files.documents import Document, display_name, one_or_list, to_json
-from webhook.files.objects import read_objects
-from webhook.reports.explain import explain_existing, explain_manifest, template_path
+from webhook.domain.objects import Json
+from webhook.files.documents import Document, one_or_list, to_json
+from webhook.reports.explain import explain
+from webhook.reports.manifests import admit_existing
 
 
 def add_arguments(parser: Parser) -> None:
@@ -23,47 +23,37 @@ def add_arguments(parser: Parser) -> None:
     add_report_options(parser)
 
 
-def run(
-    pod: str | None,
-    file: str | None,
-    namespace: str | None,
-    output: str,
-    show_all: bool,
-    claims_namespace: str | None,
-    kubeconfig: str | None,
-    context: str | None,
-    objects: list[str],
-    **config: Any,
-) -> int:
+def run(pod: str | None, file: str | None, namespace: str | None, **options: Any) -> int:
     if (pod is None) == (file is None):
         raise BadInput("give a pod's name, or -f FILE")
-    chain = load_chain(config_source(**config))
-    documents = read_objects([file], warn) if file else []
-    manifests = [document.value for document in documents if _has_a_pod(document)]
-    if file and not manifests:
-        raise BadInput(f"{display_name(file)}: no pod, and no workload with a pod template")
-    with open_cluster(chain.config, kubeconfig, context, objects) as cluster:
-        report, namespace = cluster.report, namespace or cluster.default_namespace
-        scope, _, name = (pod or "").rpartition("/")
-        wanted = namespace if scope in ("", "pod", "pods") else scope, name
-        report.wanted = wanted if pod else None
-        cluster.read(claims_namespace)
-        if pod and report.pod is None:
-            raise BadInput(f"no pod {quoted(name)} in namespace {quoted(wanted[0])}")
-        cluster.prepare_admission([Document("", report.pod)] if report.pod else documents, namespace)
-        jobs = [partial(explain_manifest, chain, obj, namespace) for obj in manifests]
-        explained = cluster.run([partial(explain_existing, chain, report.pod)] if report.pod else jobs)
-        results = [result | cluster.identity for result in explained]
-    if output == "json":
-        write(to_json(one_or_list(results)))
+    manifests = Manifests([file] if file else [])
+    with open_session(**options) as session:
+        namespace = namespace or session.cluster.default_namespace
+        if pod is None:
+            session.read(required=False, volumes=manifests.use_volumes)
+            results = [explain(each, session.report.model) for each in manifests.admit(session, namespace)]
+        else:
+            scope, _, name = pod.rpartition("/")
+            results = [_explain_existing(session, namespace if scope in ("", "pod", "pods") else scope, name)]
+    if session.prints_json:
+        write(to_json(one_or_list([session.labelled(result) for result in results])))
     else:
-        render.explanations(results, show_all)
+        render.explanations(session.page(), results)
     return int(any(result["refusals"] for result in results if not result["exists"]))
 
 
-def _has_a_pod(document: Document) -> bool:
-    try:
-        read_manifest(document.value, "default")
-        return template_path(document.value) is not None
-    except BadInput as error:
-        raise BadInput(f"{document.where}: {error}") from None
+def _explain_existing(session: Session, namespace: str, name: str) -> Json:
+    found: list[Json] = []
+
+    def keep(obj: Json) -> None:
+        if (obj["metadata"].get("namespace") or "default", obj["metadata"]["name"]) == (namespace, name):
+            found.append({**obj, "apiVersion": "v1", "kind": "Pod"})
+
+    report, cluster = session.report, session.cluster
+    report.on_read(kinds.POD, keep)
+    session.read(required=False)
+    if not found:
+        raise BadInput(f"no pod {quoted(name)} in namespace {quoted(namespace)}")
+    cluster.prepare_admission(report, [Document("", found[-1])], namespace)
+    (admitted,) = cluster.run(report, [partial(admit_existing, session.chain, found[-1])])
+    return explain(admitted, report.model)

@@ -13,9 +13,11 @@ from webhook.domain.errors import BerthError
 _COMMANDS = {
     "mutate": "Show what the webhook would do to manifests.",
     "serve": "Run the webhook and the scheduler extender.",
-    "explain": "Say what Berth changes in a pod and why, and which nodes it allows.",
+    "explain": "Say what Berth changes in a pod and why, and why it waits.",
     "status": "Show Berth's state, and the nodes, NICs and pending pods.",
     "audit": "Look for shared nodes, oversold NICs and pods that bypassed Berth.",
+    "plan": "Say whether workloads would fit, or nodes could be drained.",
+    "repair": "Find, or make, the fewest moves that leave no node shared or oversold.",
     "agent": "Report this node's NICs in its annotation berth.dev/nics.",
     "scheduler-config": "Print a KubeSchedulerConfiguration that calls Berth.",
     "certs": "Generate certificates for development.",

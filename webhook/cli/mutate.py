@@ -18,6 +18,7 @@ from webhook.domain.objects import Json, ReadOnlyJson, dig
 from webhook.expanders.chain import load_chain
 from webhook.files.documents import Document, one_or_list, to_json, to_yaml
 from webhook.files.objects import read_objects
+from webhook.reports.cluster_report import ClusterReport
 from webhook.reports.preview import preview
 
 
@@ -44,15 +45,16 @@ def run(
 ) -> int:
     chain = load_chain(options.config_source(**config))
     documents = read_objects(files, warn)
-    with open_cluster(chain.config, kubeconfig, context, objects, live_by_default=False) as cluster:
+    with open_cluster(kubeconfig, context, objects, live_by_default=False) as cluster:
         namespace = namespace or cluster.default_namespace
         requests = [_request(document, namespace) for document in documents]
         if undo:
             verdicts = [review.undo(request) for request in requests]
         else:
-            cluster.read(whole=any(dig(request.obj, "spec", "nodeName") for request in requests))
-            cluster.prepare_admission(documents, namespace)
-            verdicts = cluster.run([partial(preview, chain, request) for request in requests])
+            report = ClusterReport(chain.config)
+            cluster.read(report, whole=any(dig(request.obj, "spec", "nodeName") for request in requests))
+            cluster.prepare_admission(report, documents, namespace)
+            verdicts = cluster.run(report, [partial(preview, chain, request) for request in requests])
 
     for document, verdict in zip(documents, verdicts, strict=True):
         for text in dict.fromkeys(verdict.warnings):

@@ -91,9 +91,9 @@ def check_one_cluster(kubeconfig: str | None, context: str | None, objects: list
         raise BadInput(f"give {'--kubeconfig' if kubeconfig else '--context'} or --objects, not both")
 
 
-def add_config_options(parser: Parser) -> None:
+def add_config_options(parser: Parser, config_help: str = "The config file.") -> None:
     """Add --config and Katalyst's network flags. A command passes their values on to `config_source`."""
-    add_option(parser, "--config", "The config file.", metavar="FILE")
+    add_option(parser, "--config", config_help, metavar="FILE")
     group = parser.add_argument_group("Katalyst's network flags", "Each overrides its key in the config file.")
     parser.usage = parser.usage or "%(prog)s [OPTIONS]"
     for name, field in KatalystFlags.model_fields.items():

@@ -1,68 +1,23 @@
-"""Reports for a terminal. Users' text is never read as markup, and colour is left out of pipes."""
+"""The output of `berth explain`, `status` and `audit` for a terminal."""
 
-import io
 import json
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
+from webhook.cli.page import Page
+from webhook.cli.render_planning import like
 from webhook.domain.errors import printable
 from webhook.domain.objects import Json
 from webhook.expanders.fields import BY_STORED_NAME, MapField
 from webhook.expanders.mutation import Action
 
-_MOST = 10
 _MOST_NODES = 40
 _BAR = 10
 _COLOURS = {"Ready": "green", "Working": "yellow", "Error": "red", "Exclusive": "magenta", "Shared": "cyan"}
-
-
-class _Page:
-    def __init__(self, show_all: bool) -> None:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")
-        terminal = Console()
-        self.console = terminal if terminal.is_terminal else Console(width=400)
-        self._show_all = show_all
-
-    def line(self, text: str = "", style: str = "") -> None:
-        self.console.print(Text(printable(text), style), soft_wrap=True)
-
-    def cluster(self, result: Json) -> None:
-        if found := result.get("cluster"):
-            self.line(f"Cluster: {found['context'] or 'in-cluster'} ({found['server']})", "dim")
-
-    def heading(self, text: str) -> None:
-        self.line()
-        self.line(text, "bold")
-
-    def few(self, items: Sequence[Any], most: int = _MOST) -> Sequence[Any]:
-        return items if self._show_all else items[:most]
-
-    def rest(self, items: Sequence[Any], most: int = _MOST) -> None:
-        if hidden := len(items) - len(self.few(items, most)):
-            self.line(f"    and {hidden} more (--all shows them)", "dim")
-
-    def joined(self, names: Sequence[str], most: int = _MOST) -> str:
-        shown = self.few(names, most)
-        return ", ".join(shown) + f" and {len(names) - len(shown)} more" * (len(shown) < len(names))
-
-    def table(self, headers: Sequence[str], rows: Sequence[Sequence[str | Text]]) -> None:
-        table = Table(box=None, pad_edge=False, header_style="dim")
-        for header in headers:
-            table.add_column(header, overflow="fold")
-        for row in rows:
-            table.add_row(*(cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row))
-        for line in self.console.render_lines(table, pad=False):
-            text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
-            text.rstrip()
-            self.console.print(text)
 
 
 def _brief(value: Any) -> str:
@@ -87,13 +42,9 @@ def _change(change: Json) -> str:
     return f"{field.layout.title or field}{verb}: {_brief(change['value'])}"
 
 
-def explanations(results: list[Json], show_all: bool) -> None:
-    page = _Page(show_all)
-    page.cluster(results[0])
-    for index, result in enumerate(results):
-        if index:
-            page.line()
-        page.line(f"Pod {result['pod']}", "bold")
+def explanations(page: Page, results: list[Json]) -> None:
+    for result in results:
+        page.heading(f"Pod {result['pod']}")
         missed = result["exists"] and not result["mutated"] and result["changes"]
         page.heading("Changes (not made: the pod did not go through the webhook)" if missed else "Changes")
         for (stage, why), changes in groupby(result["changes"], lambda change: (change["stage"], change["why"])):
@@ -111,28 +62,35 @@ def explanations(results: list[Json], show_all: bool) -> None:
             for key, value in result["allocation"].items():
                 page.line(f"  {key}: {'unknown until bind' if value is None else value or '-'}")
         _nodes(page, result)
+        page.not_checked(result["notChecked"], "  ")
         page.heading(result["conclusion"])
 
 
-def _nodes(page: _Page, result: Json) -> None:
+def _nodes(page: Page, result: Json) -> None:
     if result["allowed"] or result["refused"]:
         page.heading("Nodes")
         page.line(f"  {len(result['allowed'])} allowed: {page.joined(result['allowed']) or '-'}", "green")
     for group in result["refused"]:
-        page.line(f"  {len(group['nodes'])} refused: {group['reason']}", "red")
+        page.line(
+            f"  {len(group['nodes'])} refused by {'Berth' if group['byBerth'] else 'the scheduler'}: {group['reason']}",
+            "red",
+        )
+        if not any(node["heldBy"] for node in group["nodes"]):
+            page.line(f"    {page.joined([node['name'] for node in group['nodes']])}")
+            continue
         for node in page.few(group["nodes"]):
             page.line(f"    {node['name']}  {page.joined(node['heldBy'], 3)}".rstrip())
         page.rest(group["nodes"])
 
 
-def _bar(page: _Page, name: str, used: int, total: int) -> Text:
+def _bar(page: Page, name: str, used: int, total: int) -> Text:
     filled = min(_BAR, -(-used * _BAR // total)) if total else 0
     full, empty = "#." if page.console.options.ascii_only else "█░"
     bar = full * filled + empty * (_BAR - filled), "red" if used > total else "green"
     return Text.assemble(bar, f" {used}/{total} {printable(name)}")
 
 
-def _node_rows(page: _Page, nodes: Sequence[Json]) -> None:
+def _node_rows(page: Page, nodes: Sequence[Json]) -> None:
     rows = [
         (
             node["name"],
@@ -149,7 +107,7 @@ def _load(node: Json) -> float:
     return float(max((nic["used"] / max(nic["allocatable"], 1) for nic in node["nics"]), default=0))
 
 
-def _summary(page: _Page, nodes: list[Json]) -> None:
+def _summary(page: Page, nodes: list[Json]) -> None:
     held = Counter((dataset, node["mode"]) for node in nodes for dataset in node["datasets"]).most_common()
     page.table(
         ("DATASET", "PLACEMENT", "NODES"),
@@ -162,9 +120,7 @@ def _summary(page: _Page, nodes: list[Json]) -> None:
     page.line("Narrow the map with --namespace or --selector, or give --all.", "dim")
 
 
-def status(result: Json, show_all: bool) -> None:
-    page = _Page(show_all)
-    page.cluster(result)
+def status(page: Page, result: Json) -> None:
     page.line(f"State: {result['state']}", f"bold {_COLOURS[result['state']]}")
     for condition in page.few(result["conditions"]):
         page.line(f"  {condition}", "red")
@@ -176,7 +132,7 @@ def status(result: Json, show_all: bool) -> None:
     page.heading(
         f"Nodes: {placements['Exclusive']} Exclusive, {placements['Shared']} Shared, {placements[None]} without workers"
     )
-    if len(nodes) > _MOST_NODES and not show_all:
+    if len(nodes) > _MOST_NODES and not page.show_all:
         _summary(page, nodes)
     elif nodes:
         _node_rows(page, nodes)
@@ -193,9 +149,7 @@ def status(result: Json, show_all: bool) -> None:
         page.rest(waiting)
 
 
-def audit(result: Json, show_all: bool) -> None:
-    page = _Page(show_all)
-    page.cluster(result)
+def audit(page: Page, result: Json) -> None:
     findings = result["findings"]
     page.line(
         f"Findings: {len(findings) or 'none'} (nodes: {result['nodes']})", "bold red" if findings else "bold green"
@@ -207,5 +161,11 @@ def audit(result: Json, show_all: bool) -> None:
             page.line(f"  {finding['subject']}: {finding['detail']}")
         page.rest(group)
         page.line(f"  What to do: {group[0]['advice']}", "cyan")
-    page.heading(f"Exclusivity would take {result['moreNodesNeeded']} more node(s)")
-    page.line(f"  workers to move: {result['workersToMove']}; nodes without workers: {result['freeNodes']}")
+    which = f": {like(result['like'])}" * bool(result["like"])
+    page.heading(f"Exclusivity would take {result['moreNodesNeeded']} more node(s){which}")
+    page.line(f"  workers to move: {result['workersToMove']}; free nodes that they may use: {result['freeNodes']}")
+    if result["podsNoNewNodeHelps"]:
+        page.line(
+            f"  {result['podsNoNewNodeHelps']} pod(s) must move, and no new node would take them; see `berth repair`",
+            "red",
+        )

@@ -1,12 +1,105 @@
-"""The options that the commands which report on a cluster share."""
+"""What the commands that report on a cluster share: their options, their config, and how they print."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
 
 from webhook.cli import options
+from webhook.cli.cluster import Cluster, open_cluster
+from webhook.cli.page import Page
+from webhook.cluster import kinds
+from webhook.config.load import Source
+from webhook.domain.errors import BadInput
+from webhook.domain.objects import Json
+from webhook.expanders.chain import Chain
+from webhook.expanders.plugins import load_plugins
+from webhook.files.documents import to_json
+from webhook.reports.cluster_report import ClusterReport
+
+
+def add_output_options(parser: options.Parser) -> None:
+    parser.add_argument("-o", "--output", default="text", help="What to print.", **options.one_of("text", "json"))
+    parser.add_argument("--all", dest="show_all", action="store_true", help="Do not shorten long lists.")
 
 
 def add_report_options(parser: options.Parser) -> None:
-    parser.add_argument("-o", "--output", default="text", help="What to print.", **options.one_of("text", "json"))
-    parser.add_argument("--all", dest="show_all", action="store_true", help="Do not shorten long lists.")
-    help_text = "Read node claims only from this namespace. Default: from all."
-    options.add_option(parser, "--berth-namespace", help_text, dest="claims_namespace", metavar="NAMESPACE")
+    add_output_options(parser)
+    help_text = "Where Berth's config and node claims are. Default: wherever they are found."
+    options.add_option(parser, "--berth-namespace", help_text, dest="berth_namespace", metavar="NAMESPACE")
     options.add_cluster_options(parser)
-    options.add_config_options(parser)
+    options.add_config_options(parser, "The config file. Default: the one that is installed in the cluster.")
+
+
+class Session:
+    """One run of a report command."""
+
+    def __init__(self, cluster: Cluster, source: Source, berth_namespace: str | None, output: str, show_all: bool):
+        self.cluster, self.berth_namespace = cluster, berth_namespace
+        self._output, self._show_all = output, show_all
+        self._installed = None if source.path else cluster.installation(berth_namespace)
+        if self._installed:
+            source = source._replace(path=self._installed.title)
+        self.config = source.load(self._installed.text.encode() if self._installed else None)
+        self._source_name = source.name
+        self.config_title = (source.name if source.path else "the defaults") + ", with flags" * bool(source.flags)
+        self.report = ClusterReport(self.config)
+
+    @cached_property
+    def chain(self) -> Chain:
+        config = self.config
+        try:
+            if self._installed:
+                load_plugins(config.qos.expanders)
+        except BadInput as error:  # They are installed in the server, and need not be here.
+            options.warn(f"not checked: what plug-ins change; {error}")
+            config = config.model_copy(update={"qos": config.qos.model_copy(update={"expanders": []})})
+        try:
+            return Chain(config)
+        except BadInput as error:
+            raise BadInput(f"{self._source_name}: {error}") from None
+
+    def read(self, *, required: bool = True, volumes: bool = False, budgets: bool = False) -> None:
+        """Read all that the model needs. Volumes are read if `volumes` is set, or any pod has one."""
+        self.report.collect_for_model()
+        self.cluster.read(self.report, self.berth_namespace, required=required)
+        if volumes or any(pod.claims for pod in self.report.objects.pods.values()):
+            for kind in (kinds.PVC, kinds.VOLUME):
+                self.cluster.read_optional(self.report, kind, "the node affinity of volumes")
+        if budgets:
+            self.cluster.read_optional(self.report, kinds.BUDGET, "disruption budgets")
+
+    def labelled(self, result: Json) -> Json:
+        return {**result, **self.cluster.identity, "config": self.config_title}
+
+    @property
+    def prints_json(self) -> bool:
+        return self._output == "json"
+
+    def page(self) -> Page:
+        """A page for a terminal, which starts by saying what was read."""
+        page = Page(self._show_all)
+        page.line(f"Cluster: {self.cluster.title}", "dim")
+        page.line(f"Config: {self.config_title}", "dim")
+        return page
+
+    def print(self, result: Json, render: Callable[[Page, Json], None]) -> None:
+        if self.prints_json:
+            options.write(to_json(self.labelled(result)))
+        else:
+            render(self.page(), result)
+
+
+@contextmanager
+def open_session(
+    output: str,
+    show_all: bool,
+    berth_namespace: str | None,
+    kubeconfig: str | None,
+    context: str | None,
+    objects: list[str],
+    **config: Any,
+) -> Iterator[Session]:
+    """Takes the values of the options that `add_report_options` adds."""
+    with open_cluster(kubeconfig, context, objects) as cluster:
+        yield Session(cluster, options.config_source(**config), berth_namespace, output, show_all)

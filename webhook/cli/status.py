@@ -3,11 +3,11 @@
 from typing import Any
 
 from webhook.cli import render
-from webhook.cli.cluster import open_cluster
-from webhook.cli.options import Parser, config_source, write
-from webhook.cli.reports import add_report_options
-from webhook.files.documents import to_json
-from webhook.reports.status import parse_selector, status
+from webhook.cli.options import Parser
+from webhook.cli.reports import add_report_options, open_session
+from webhook.cluster import kinds
+from webhook.planning.selectors import parse_selector
+from webhook.reports.status import status
 
 
 def add_arguments(parser: Parser) -> None:
@@ -16,24 +16,11 @@ def add_arguments(parser: Parser) -> None:
     add_report_options(parser)
 
 
-def run(
-    namespace: str | None,
-    selector: str,
-    output: str,
-    show_all: bool,
-    claims_namespace: str | None,
-    kubeconfig: str | None,
-    context: str | None,
-    objects: list[str],
-    **config: Any,
-) -> int:
+def run(namespace: str | None, selector: str, **options: Any) -> int:
     wanted = parse_selector(selector)
-    with open_cluster(config_source(**config).load(), kubeconfig, context, objects) as cluster:
-        cluster.read(claims_namespace, required=True)
-        cluster.read_installation()
-    result = status(cluster.report, namespace, wanted) | cluster.identity
-    if output == "json":
-        write(to_json(result))
-    else:
-        render.status(result, show_all)
+    with open_session(**options) as session:
+        session.read()
+        session.cluster.read_optional(session.report, kinds.ROLE_BINDING, "the emergency switch")
+    result = status(session.report, namespace, wanted)
+    session.print(result, render.status)
     return int(result["state"] == "Error")

@@ -5,6 +5,7 @@ Strings that many records repeat are interned. With 5,000 nodes and 15,000 worke
 
 import sys
 from contextlib import suppress
+from datetime import datetime
 from typing import NamedTuple
 
 import orjson
@@ -47,6 +48,7 @@ class Pod(NamedTuple):
     refused: bool = False  # Its PodScheduled condition has one of Berth's reasons.
     sent_back: bool = False  # That reason is SENT_BACK.
     nominated: str = ""
+    waiting_since: float = 0  # When it was created. 0 while it has scheduling gates.
     # For a pod that requests bandwidth:
     nic: str = ""
     main_mbps: int = 0  # The main container's part of the request.
@@ -122,8 +124,19 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
     )
     pod = _with_network(pod, obj, config)
     if pod.demand and not pod.node:
-        return pod._replace(selection=read_selection(spec), annotation_bytes=annotation_bytes(annotations))
+        return pod._replace(
+            selection=read_selection(spec),
+            annotation_bytes=annotation_bytes(annotations),
+            waiting_since=0 if spec.get("schedulingGates") else _created(meta),
+        )
     return pod
+
+
+def _created(meta: ReadOnlyJson) -> float:
+    try:
+        return datetime.fromisoformat(str(meta.get("creationTimestamp"))).timestamp()
+    except ValueError:
+        return 0
 
 
 def _was_admitted(obj: schemas.Pod) -> bool:

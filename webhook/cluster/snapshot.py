@@ -1,6 +1,9 @@
 """A cluster snapshot: files such as `kubectl get -o yaml` writes."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import orjson
 
 from webhook.cluster import kinds
 from webhook.cluster.cache import ClusterCache
@@ -9,52 +12,79 @@ from webhook.domain import schemas
 from webhook.domain.errors import BadInput, quoted
 from webhook.domain.objects import Json, dig
 from webhook.files.documents import Document, Warn
-from webhook.files.objects import read_objects
+from webhook.files.objects import stream_objects
+
+# Pods come last, so that the claims and Datasets are known when they are read.
+_READ_LAST = "Pod"
 
 
-def read_snapshot(paths: Iterable[str], warn: Warn) -> list[Document]:
-    documents = read_objects(paths, warn)
-    for where, obj, _ in documents:
-        if (obj["apiVersion"], obj["kind"]) == ("v1", "Status"):
-            raise BadInput(
-                f"{where}: this is an error from the API server, not a snapshot: {quoted(obj.get('message'))}"
-            )
-    return documents
+class Snapshot:
+    """It keeps each object as compact JSON, which takes a tenth of the memory that dictionaries would."""
+
+    def __init__(self, paths: Iterable[str], warn: Warn) -> None:
+        self._by_kind: dict[str, list[tuple[str, bytes]]] = {}
+        self._nodes: set[str] = set()
+        self._nodes_of_pods: set[str] = set()
+        for where, obj, _ in stream_objects(paths, warn):
+            if (obj["apiVersion"], obj["kind"]) == ("v1", "Status"):
+                message = quoted(obj.get("message"))
+                raise BadInput(f"{where}: this is an error from the API server, not a snapshot: {message}")
+            if isinstance(obj.get("metadata"), dict):
+                obj["metadata"].pop("managedFields", None)
+            # The copy frees the spare room that orjson leaves after its output.
+            self._by_kind.setdefault(obj["kind"], []).append((where, bytes(memoryview(orjson.dumps(obj)))))
+            if kinds.kind_of(obj) is kinds.NODE:
+                self._nodes.add(str(dig(obj, "metadata", "name")))
+            elif kinds.kind_of(obj) is kinds.POD:
+                self._nodes_of_pods.add(str(dig(obj, "spec", "nodeName") or ""))
+
+    def __iter__(self) -> Iterator[Document]:
+        for kind in sorted(self._by_kind, key=lambda kind: kind == _READ_LAST):
+            yield from self.of_kind(kind)
+
+    def of_kind(self, kind: str) -> Iterator[Document]:
+        return (Document(where, orjson.loads(data)) for where, data in self._by_kind.get(kind, ()))
+
+    @property
+    def has_nodes_or_pods(self) -> bool:
+        return bool(self._nodes or self._nodes_of_pods)
+
+    def sign_of_being_partial(self) -> str | None:
+        """What shows that the files are not a whole cluster."""
+        if missing := [kind for kind, found in (("Node", self._nodes), ("Pod", self._nodes_of_pods)) if not found]:
+            command = "kubectl get nodes,namespaces,pods,leases -A -o yaml"
+            return f"the snapshot has no {' and no '.join(missing)}; use `{command}`"
+        if unknown := self._nodes_of_pods - self._nodes - {""}:
+            example = quoted(min(unknown))
+            return f"the snapshot lacks {len(unknown)} node(s) to which its pods are bound, such as {example}"
+        return None
 
 
-def signs_of_a_partial_snapshot(documents: list[Document]) -> list[str]:
-    """What shows that the files are not a whole cluster."""
-    nodes = {dig(each.value, "metadata", "name") for each in documents if kinds.kind_of(each.value) is kinds.NODE}
-    pods = [each.value for each in documents if kinds.kind_of(each.value) is kinds.POD]
-    if missing := [kind for kind, found in (("Node", nodes), ("Pod", pods)) if not found]:
-        return [
-            f"the snapshot has no {' and no '.join(missing)}; use `kubectl get nodes,namespaces,pods,leases -A -o yaml`"
-        ]
-    unknown = {dig(pod, "spec", "nodeName") for pod in pods} - nodes - {None, ""}
-    return (
-        [f"the snapshot lacks {len(unknown)} node(s) to which its pods are bound, such as {quoted(min(unknown))}"]
-        if unknown
-        else []
-    )
+@contextmanager
+def naming_errors(document: Document) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        raise BadInput(f"{document.where}: {document.value['kind']}: {error}") from None
+
+
+def load_document(cache: ClusterCache, kind: Kind, document: Document) -> None:
+    """Check the object, and put it into the cache if that keeps its kind."""
+    obj = document.value
+    with naming_errors(document):
+        schemas.parse(schemas.Pod if kind is kinds.POD else schemas.Object, obj)
+        if not dig(obj, "metadata", "name"):
+            raise BadInput("metadata.name is missing")
+        if kinds.kind_of(obj):
+            cache.update(kind, obj)
 
 
 def load_snapshot(cache: ClusterCache, documents: Iterable[Document]) -> list[tuple[Kind, Json]]:
     """Fill the cache, and return the objects that went into it. Other kinds are skipped."""
-    loaded = list(_load(cache, documents))
+    loaded = []
+    for document in documents:
+        if kind := kinds.kind_of(document.value):
+            load_document(cache, kind, document)
+            loaded.append((kind, document.value))
     cache.mark_synced(*kinds.WATCHED)
     return loaded
-
-
-def _load(cache: ClusterCache, documents: Iterable[Document]) -> Iterator[tuple[Kind, Json]]:
-    for where, obj, _ in documents:
-        kind = kinds.kind_of(obj)
-        if kind is None:
-            continue
-        try:
-            schemas.parse(schemas.Pod if kind is kinds.POD else schemas.Object, obj)
-            if not dig(obj, "metadata", "name"):
-                raise BadInput("metadata.name is missing")
-            cache.update(kind, obj)
-        except BadInput as error:
-            raise BadInput(f"{where}: {kind.name}: {error}") from None
-        yield kind, obj

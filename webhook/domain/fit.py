@@ -139,6 +139,13 @@ class NodeInfo(NamedTuple):
         usage = self.usage()
         return {nic.id: max(0, nic.allocatable - sum(usage[nic.id].values())) for nic in self.inventory.nics}
 
+    def unplaced_and_free(self) -> tuple[list[int], list[int]]:
+        """The requests whose NIC is unknown, and what each NIC has free without them, which may be negative."""
+        usage = self.usage(certain=True)
+        counted = {uid for by_pod in usage.values() for uid in by_pod}
+        unplaced = [self.charge(each.mbps, each.declared) for each in self.occupants if each.uid not in counted]
+        return unplaced, [nic.allocatable - sum(usage[nic.id].values()) for nic in self.inventory.nics]
+
     def requested(self) -> int:
         """The Mbps that the occupants request together, whatever their NICs. This is what the scheduler counts."""
         by_pod: dict[str, int] = {}
@@ -183,7 +190,7 @@ def _check_occupants(node: NodeInfo, demand: Demand, ignoring: Collection[str]) 
         return FORBIDDEN
     if node.unreadable:
         return UNREADABLE
-    node = node.without(ignoring)
+    node = node.without(ignoring) if ignoring else node
     conflict = node.placement_conflict(demand.placement)
     if not demand.mbps:
         return conflict or []

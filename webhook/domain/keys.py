@@ -14,6 +14,7 @@ CLAIM_PENDING, CLAIM_GRANTED, CLAIM_NOT_NEEDED = "pending", "granted", "not-need
 DEPARTED = "berth.dev/departed"
 CEILING = "berth.dev/ceiling"  # On a node's Lease.
 ADVERTISED = "berth.dev/advertised"  # On a node.
+REPAIR = "berth.dev/repair"  # A taint that `berth repair --apply` sets while it empties a node.
 # Node labels with the allocatable Mbps of the largest NIC, by the `namespace_type` that restricts the choice.
 LARGEST_NIC = {
     "": "berth.dev/largest-nic",

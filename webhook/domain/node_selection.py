@@ -16,7 +16,7 @@ class Taint(NamedTuple):
     effect: str
 
 
-class _Toleration(NamedTuple):
+class Toleration(NamedTuple):
     key: str
     operator: str
     value: str
@@ -32,13 +32,19 @@ class NodeSelection(NamedTuple):
 
     selector: frozenset[tuple[str, str | None]] = frozenset()
     terms: frozenset[frozenset[Condition]] | None = None
-    tolerations: frozenset[_Toleration] = frozenset()
+    tolerations: frozenset[Toleration] = frozenset()
 
     def rejects(self, name: str, labels: dict[str, str], taints: tuple[Taint, ...]) -> str | None:
         """Why the pod cannot use the node, or None if it can."""
+        return self.untolerated(taints) or self.mismatch(name, labels)
+
+    def untolerated(self, taints: tuple[Taint, ...]) -> str | None:
         for taint in taints:
             if not any(toleration.tolerates(taint) for toleration in self.tolerations):
                 return "it is cordoned" if taint.key == _CORDON else f"it has the taint {taint.key}"
+        return None
+
+    def mismatch(self, name: str, labels: dict[str, str]) -> str | None:
         if not self.selector <= labels.items():
             return "it does not match the pod's node selector"
         # A term with no expression matches no node.
@@ -66,7 +72,7 @@ def _holds(condition: Condition, name: str, labels: dict[str, str]) -> bool:
 def read_selection(spec: schemas.PodSpec) -> NodeSelection:
     required = dig(spec, "affinity", "nodeAffinity", REQUIRED)
     tolerations = (
-        _Toleration(*(str(each.get(field) or "") for field in _Toleration._fields))
+        Toleration(*(str(each.get(field) or "") for field in Toleration._fields))
         for each in spec.get("tolerations") or ()
     )
     terms = None if required is None else frozenset(map(conditions, required.get("nodeSelectorTerms") or ()))

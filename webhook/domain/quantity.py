@@ -18,8 +18,8 @@ _SUFFIXES: dict[str, Fraction] = {
 _FORM = re.compile(r"\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE]([+-]?[0-9]+)|([A-Za-z]{0,2}))")
 
 
-def parse_quantity(value: object) -> int:
-    """The quantity rounded up, and capped at 2^63 - 1 as Kubernetes does. Raises ValueError."""
+def parse_quantity(value: object, per_unit: int = 1) -> int:
+    """The quantity times `per_unit`, rounded up. It is capped at 2^63 - 1 as in Kubernetes. Raises ValueError."""
     text = str(value).strip() if type(value) in (str, int, float) else ""
     form = _FORM.fullmatch(text) if len(text) <= MAX_LENGTH else None
     if form is None or (form[3] or "") not in _SUFFIXES:
@@ -28,4 +28,4 @@ def parse_quantity(value: object) -> int:
     if exponent and abs(int(exponent)) > MAX_EXPONENT:
         raise ValueError(f"{quoted(value)} has an exponent beyond ±{MAX_EXPONENT}")
     scale = Fraction(10) ** int(exponent) if exponent else _SUFFIXES[suffix]
-    return min(math.ceil(Fraction(number) * scale), LARGEST)
+    return min(math.ceil(Fraction(number) * scale * per_unit), LARGEST * per_unit)

@@ -29,15 +29,17 @@ _API_VERSION = re.compile(r"([a-z0-9.-]+/)?[a-z0-9-]+")
 
 def read_objects(paths: Iterable[str], warn: Warn | None = None) -> list[Document]:
     """The Kubernetes objects in the files, with each List replaced by its items."""
-    objects: list[Document] = []
+    return list(stream_objects(paths, warn))
+
+
+def stream_objects(paths: Iterable[str], warn: Warn | None = None) -> Iterator[Document]:
     for path in (file for given in paths for file in _files(given)):
         documents = parse(read_bytes(path), display_name(path), warn)
         if warn and not documents:
             warn(f"{display_name(path)} is empty")
-        objects += (found for document in documents for found in _objects(document))
+        yield from (found for document in documents for found in _objects(document))
         if warn and any(dig(document.value, "metadata", "continue") for document in documents):
             warn(f"{display_name(path)} is only one page of a longer listing")
-    return objects
 
 
 def _files(path: str) -> list[str]:

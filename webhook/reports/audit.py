@@ -6,20 +6,21 @@ from typing import NamedTuple
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.records import Pod
 from webhook.domain import keys
-from webhook.domain.datasets import Placement
 from webhook.domain.fit import Demand, NodeInfo, Unschedulable, check_fit
 from webhook.domain.nics import cannot_pack
 
+OVERCOMMITTED = "overcommitted_node"  # Only the command can find this: the server keeps no ordinary pods.
 ADVICE = {
-    "shared_node": "Delete all but one of the workers, so that they are scheduled again through Berth.",
-    "oversold_nic": "Delete or move pods until the NIC has room. Berth evicts nobody, and places no more there.",
-    "missed_webhook": "Delete the pod when you can afford to lose its cache; its replacement is mutated and routed.",
+    "shared_node": "Run `berth repair`. It lists the fewest moves, each with a node that has room.",
+    "oversold_nic": "Run `berth repair`. Until then Berth evicts nobody, and places no more on that NIC.",
+    "missed_webhook": "Nothing, unless its node is shared: Berth counts it, and its replacement will be mutated.",
     "unallocated_bandwidth": "Create the pod again without spec.nodeName, for a scheduler that calls Berth.",
     "forbidden_level": "Change the pod's level, or add its namespace to qos.allowedNamespaces.",
     "label_mismatch": "Correct the Dataset, or the label in the StatefulSet's template. Berth schedules by the label.",
     "stale_claim": "A running Berth frees it within 15 s. If Berth was removed, delete the Lease.",
     "unreadable_claim": "Upgrade Berth if the format is newer. Else delete the Lease, and it is rebuilt from the pods.",
     "broken_inventory": "Correct the node's inventory or the reservation. Until then it takes no bandwidth pods.",
+    OVERCOMMITTED: "Delete a pod there, or its kubelet will fail one. To keep to one scheduler, use the route binding.",
 }
 
 
@@ -50,9 +51,7 @@ def node_findings(cache: ClusterCache, node: str, unrelated: Mapping[str, str]) 
     for nic in inventory.nics:
         if (used := sum(usage[nic.id].values())) > nic.allocatable:
             yield Finding("oversold_nic", node, f"{nic.id} has {nic.allocatable} Mbps, and {used} are allocated")
-    counted = {uid for by_pod in usage.values() for uid in by_pod}
-    unplaced = [running.charge(pod.demand.mbps, pod.demand.declared) for uid, pod in pods.items() if uid not in counted]
-    free = [nic.allocatable - sum(usage[nic.id].values()) for nic in inventory.nics]
+    unplaced, free = running.unplaced_and_free()
     if free and min(free) >= 0 and cannot_pack(unplaced, free):
         detail = f"requests of {sum(unplaced)} Mbps have no known NIC, and do not fit into what the NICs have free"
         yield Finding("oversold_nic", node, f"{detail}: {', '.join(map(str, free))}")
@@ -81,27 +80,6 @@ def pod_findings(cache: ClusterCache, pod: Pod) -> Iterator[Finding]:
     if dataset and dataset.placement is not pod.demand.placement:
         detail = f"scheduled as {pod.demand.placement}, but Dataset {dataset.name} is {dataset.placement}"
         yield Finding("label_mismatch", pod.title, detail)
-
-
-class Shortfall(NamedTuple):
-    """What it would take to give each bound Exclusive worker a node of its own."""
-
-    to_move: int
-    free_nodes: int
-
-    @property
-    def more_nodes(self) -> int:
-        return max(0, self.to_move - self.free_nodes)
-
-
-def shortfall(cache: ClusterCache) -> Shortfall:
-    """Shared workers stay where they are, and each Exclusive one gets a node to itself."""
-    to_move, used = 0, set()
-    for node, pods in cache.bound.items():
-        if placements := [pod.demand.placement for pod in pods.values() if pod.demand.placement]:
-            used.add(node)
-            to_move += placements.count(Placement.EXCLUSIVE) - (Placement.SHARED not in placements)
-    return Shortfall(to_move, len(cache.nodes.keys() - used))
 
 
 def audit(cache: ClusterCache, unrelated: Mapping[str, str]) -> list[Finding]:

@@ -1,132 +1,43 @@
-"""What Berth does to a pod and why, and where it would let the pod go."""
+"""What Berth does to a pod and why, and what each node says to the pod."""
 
-from webhook.admission.record import undo_edits
-from webhook.admission.review import PodRequest, WorkloadRequest, decide, read_manifest
-from webhook.admission.verdict import Verdict
-from webhook.cluster.cache import ClusterCache
-from webhook.cluster.reader import ClusterReader
+from typing import NamedTuple
+
 from webhook.cluster.records import Pod, scheduler_message
-from webhook.domain import fit, keys, schemas
-from webhook.domain.fit import Occupant, Unschedulable, check_fit
-from webhook.domain.objects import Json, ReadOnlyJson, annotations_of, dig
-from webhook.expanders.chain import Chain
+from webhook.domain import fit, keys
+from webhook.domain.objects import Json, annotations_of, labels_of
 from webhook.expanders.fields import stored_name
-from webhook.reports.preview import preview
+from webhook.planning.filters import BERTHS_TERM, OTHERS_TERM, PodFilter, Rejection, Rule
+from webhook.planning.model import ClusterModel, ModelNode
+from webhook.planning.plan import plan
+from webhook.reports.manifests import Admitted, model_pod, workload_of
 from webhook.reports.status import dataset_name
 
-_TEMPLATES = (("spec", "template"), ("spec", "jobTemplate", "spec", "template"), ("template",))
-_POD_OWNERS = {"Deployment": "ReplicaSet", "CronJob": "Job"}
+
+class Refused(NamedTuple):
+    reason: str
+    rule: Rule
+    by_berth: bool  # By its filter, or by something that it added to the pod.
 
 
-def template_path(obj: Json) -> tuple[str, ...] | None:
-    """Where the object's pod is: () for a Pod, or None if it has no template. Raises BadInput."""
-    schemas.parse(schemas.Object, obj)
-    for path in [()] if obj["kind"] == "Pod" else _TEMPLATES:
-        if not path or dig(obj, *path, "spec", "containers") is not None:
-            schemas.parse(schemas.Pod, dig(obj, *path), ".".join(path))
-            return path
-    return None
-
-
-def _pod_from(obj: ReadOnlyJson, path: tuple[str, ...], namespace: str) -> schemas.Pod:
-    """The pod that the object is, or that its controller would create."""
-    template = dig(obj, *path)
-    metadata = {**(template.get("metadata") or {}), "namespace": namespace}
-    if path:
-        owner = {"apiVersion": obj["apiVersion"], "kind": _POD_OWNERS.get(obj["kind"], obj["kind"])}
-        metadata |= {"name": dig(obj, "metadata", "name"), "ownerReferences": [owner]}
-    return schemas.parse(schemas.Pod, {**template, "apiVersion": "v1", "kind": "Pod", "metadata": metadata})
-
-
-def explain_manifest(chain: Chain, obj: Json, default_namespace: str, reader: ClusterReader) -> Json:
-    """A StatefulSet is admitted first, and its pod is then made from the result, as in a cluster."""
-    path, namespace = template_path(obj) or (), dig(obj, "metadata", "namespace") or default_namespace
-    request = read_manifest(obj, namespace)
-    stored = decide(chain, request, reader).result if isinstance(request, WorkloadRequest) else obj
-    pod = _pod_from(stored, path, namespace)
-    return _explain(pod, preview(chain, PodRequest(pod, namespace), reader), False, reader.cache)
-
-
-def explain_existing(chain: Chain, obj: Json, reader: ClusterReader) -> Json:
-    """The changes are those that today's config makes to the pod as its author wrote it."""
-    pod = unbound = schemas.parse(schemas.Pod, obj)
-    if dig(pod, "spec", "nodeName"):
-        written = {*chain.config.network.bind_keys, keys.ALLOCATION}
-        annotations = {key: value for key, value in annotations_of(pod).items() if key not in written}
-        spec = {key: value for key, value in obj["spec"].items() if key != "nodeName"}
-        unbound = schemas.parse(
-            schemas.Pod, {**obj, "metadata": {**obj["metadata"], "annotations": annotations}, "spec": spec}
-        )
-    request = PodRequest(undo_edits(unbound).pod, dig(pod, "metadata", "namespace") or "default")
-    return _explain(pod, decide(chain, request, reader), True, reader.cache)
-
-
-def _holder(cache: ClusterCache, occupant: Occupant) -> str:
-    pod = cache.pods.get(occupant.uid)
-    title = f"{occupant.namespace}/{occupant.name}"
-    if pod and pod.demand.placement:
-        return f"Dataset {dataset_name(cache, pod.namespace, pod.dataset)} (pod {title})"
-    return f"pod {title}"
-
-
-def _holders(cache: ClusterCache, pod: Pod, node: str, unschedulable: Unschedulable) -> list[str]:
-    info = cache.node_info_for(pod.priority, node, title=pod.title).without([pod.uid])
-    if unschedulable.code == fit.KEPT:
-        return sorted(f"pod {hold.title}" for hold in info.holds)
-    if unschedulable is fit.NO_ROOM:
-        held = {f"pod {o.namespace}/{o.name}" for o in info.occupants if o.mbps}
-        return sorted(held | {f"pod {allocation.pod}" for allocation in info.inventory.allocations})
-    workers = info.conflicting_workers(pod.demand.placement) if unschedulable in (fit.HELD, fit.OCCUPIED) else []
-    return sorted({_holder(cache, worker) for worker in workers})
-
-
-def _conclusion(cache: ClusterCache, pod: Pod, obj: schemas.Pod, exists: bool, allowed: list[str]) -> str:
-    placement = cache.config.placement
-    spec = obj.get("spec") or {}
-    scheduler = spec.get("schedulerName") or keys.DEFAULT_SCHEDULER
-    said = scheduler_message(obj)
-    not_ours = "so the cause is not Berth's." + (f" The scheduler says: {said}" if said else "")
-    if pod.node:
-        return (
+def explain(admitted: Admitted, model: ClusterModel) -> Json:
+    """A pod that exists is checked as it is stored, since that is what the scheduler reads."""
+    exists, verdict = admitted.exists, admitted.verdict
+    pod = model.cache.read_pod(admitted.final)
+    is_refused = bool(verdict.refusals) and not exists
+    allowed, refused = ([], {}) if is_refused else _ask_nodes(admitted, model)
+    not_checked = [] if is_refused else model.not_modelled(model_pod(model, admitted, admitted.final))
+    if is_refused:
+        conclusion = "Berth would refuse the pod."
+    elif pod.node:
+        conclusion = (
             f"The pod is bound to {pod.node}." if exists else f"The pod names node {pod.node}, so no scheduler sees it."
         )
-    if not pod.demand:
-        return "The pod is not a worker and asks for no bandwidth, " + (
-            not_ours if exists else "so Berth allows any node."
-        )
-    if placement.observes(pod.namespace):
-        return f"Berth only observes this namespace, and refuses no node{', ' + not_ours if exists else '.'}"
-    if exists and spec.get("schedulingGates"):
-        return f"The pod has scheduling gates, {not_ours}"
-    if not cache.nodes:
-        return "No nodes are known."
-    if not allowed:
-        return "Berth allows no node, so the pod " + ("waits" if exists else "would wait") + " until room appears."
-    allows = f"Berth allows {len(allowed)} of {len(cache.nodes)} nodes"
-    if exists and not said:
-        return f"{allows}, but no scheduler has tried the pod. Is {scheduler} running?"
-    return f"{allows}, {not_ours}" if exists else f"{allows}. The scheduler's own rules then apply."
-
-
-def _explain(obj: schemas.Pod, verdict: Verdict, exists: bool, cache: ClusterCache) -> Json:
-    """A pod that exists is checked as it is stored, since that is what a bind reads."""
-    final = schemas.parse(schemas.Pod, obj if exists else verdict.result)
-    pod, network = cache.read_pod(final), cache.config.network
-    allowed: list[str] = []
-    refused: dict[Unschedulable, list[Json]] = {}
-    for node in () if verdict.refusals and not exists else sorted(cache.nodes):
-        unschedulable = check_fit(
-            cache.node_info_for(pod.priority, node, title=pod.title), pod.enforced_demand(cache.config), [pod.uid]
-        )
-        if isinstance(unschedulable, Unschedulable):
-            refused.setdefault(unschedulable, []).append(
-                {"name": node, "heldBy": _holders(cache, pod, node, unschedulable)}
-            )
-        else:
-            allowed.append(node)
-    annotations = annotations_of(final)
-    shown = [key for key in network.result_keys if key != keys.ALLOCATION]
-    unknown = None if not pod.node else ""
+    elif not model.nodes:
+        conclusion = "No nodes are known."
+    elif allowed:
+        conclusion = _with_room(admitted, model, len(allowed), bool(not_checked))
+    else:
+        conclusion = _without_room(admitted, refused)
     return {
         "pod": pod.title,
         "exists": exists,
@@ -145,12 +56,115 @@ def _explain(obj: schemas.Pod, verdict: Verdict, exists: bool, cache: ClusterCac
         ],
         "warnings": list(verdict.warnings),
         "refusals": [str(refusal) for refusal in verdict.refusals],
-        "allocation": {key: annotations.get(key, unknown) for key in shown} | dict(pod.attributes)
-        if pod.demand.mbps
-        else {},
+        "allocation": _allocation(admitted, model, pod),
         "allowed": allowed,
-        "refused": [{"reason": unschedulable.message, "nodes": nodes} for unschedulable, nodes in refused.items()],
-        "conclusion": "Berth would refuse the pod."
-        if verdict.refusals and not exists
-        else _conclusion(cache, pod, final, exists, allowed),
+        "refused": [
+            {"reason": why.reason, "rule": why.rule, "byBerth": why.by_berth, "nodes": nodes}
+            for why, nodes in refused.items()
+        ],
+        "notChecked": not_checked,
+        "conclusion": conclusion,
     }
+
+
+def _allocation(admitted: Admitted, model: ClusterModel, pod: Pod) -> Json:
+    if not pod.demand.mbps:
+        return {}
+    annotations, unknown = annotations_of(admitted.final), "" if pod.node else None
+    shown = [key for key in model.config.network.result_keys if key != keys.ALLOCATION]
+    return {key: annotations.get(key, unknown) for key in shown} | dict(pod.attributes)
+
+
+def _ask_nodes(admitted: Admitted, model: ClusterModel) -> tuple[list[str], dict[Refused, list[Json]]]:
+    allowed: list[str] = []
+    refused: dict[Refused, list[Json]] = {}
+    pod = model_pod(model, admitted, admitted.final)
+    with model.trial():
+        if pod.node in model.nodes and (itself := model.nodes[pod.node].pods.get(pod.uid)):
+            model.remove_pod(itself)
+        final, as_written = PodFilter(model, pod), PodFilter(model, model_pod(model, admitted, admitted.as_written))
+        for node in model.nodes.values():
+            if (rejection := final.rejects(node)) is None:
+                allowed.append(node.name)
+                continue
+            rejection, by_berth = _blame(rejection, as_written.rejects(node), final.berth_rejects(node))
+            why = Refused(rejection.message, rejection.rule, by_berth)
+            refused.setdefault(why, []).append({"name": node.name, "heldBy": _holders(model, final, node, rejection)})
+    return allowed, refused
+
+
+def _blame(found: Rejection, as_written: Rejection | None, filtered: Rejection | None) -> tuple[Rejection, bool]:
+    """The reason to show, and whether it is Berth's. The other two are the node's answers to the pod without Berth's
+    edits, and from Berth's filter alone."""
+    if found.rule is Rule.BERTH or found is BERTHS_TERM:
+        return found, True
+    if found.rule not in (Rule.NODE_AFFINITY, Rule.ANTI_AFFINITY):
+        return found, False
+    if as_written and as_written is not BERTHS_TERM and as_written.rule is not Rule.BERTH:
+        # The node was out of reach anyway. A taint is no longer the reason, since Berth has added a toleration.
+        return found if as_written.rule is Rule.TAINTS else as_written, False
+    cause = ", because of a label that Berth added" if found is OTHERS_TERM else ", as Berth changed it"
+    return filtered or found._replace(message=found.message + cause), True
+
+
+def _holders(model: ClusterModel, pod_filter: PodFilter, node: ModelNode, rejection: Rejection) -> list[str]:
+    if (why := rejection.unschedulable) is None:
+        return []
+    info = pod_filter.node_info(node).without([pod_filter.pod.uid])
+    if why.code == fit.KEPT:
+        return sorted(f"pod {hold.title}" for hold in info.holds)
+    if why is fit.NO_ROOM:
+        held = {f"pod {o.namespace}/{o.name}" for o in info.occupants if o.mbps}
+        return sorted(held | {f"pod {allocation.pod}" for allocation in info.inventory.allocations})
+    holders = set()
+    for worker in info.conflicting_workers(pod_filter.pod.demand.placement) if why in (fit.HELD, fit.OCCUPIED) else ():
+        title, pod = f"pod {worker.namespace}/{worker.name}", model.cache.pods.get(worker.uid)
+        is_worker = pod and pod.demand.placement
+        holders.add(
+            f"Dataset {dataset_name(model.cache, pod.namespace, pod.dataset)} ({title})" if pod and is_worker else title
+        )
+    return sorted(holders)
+
+
+def _with_room(admitted: Admitted, model: ClusterModel, allowed: int, partly_checked: bool) -> str:
+    fits = f"The pod fits on {allowed} of {len(model.nodes)} nodes"
+    if not admitted.exists:
+        workload = workload_of(model, admitted)
+        if (workload.replicas or 0) < 2:
+            return f"{fits}."
+        with model.trial():
+            (outcome,) = plan(model, [workload])
+        more = "" if outcome.placeable == outcome.replicas else " `berth plan` says what the rest need."
+        return f"{fits}. Of {outcome.replicas} replicas, {outcome.placeable} would fit.{more}"
+    if not (said := scheduler_message(admitted.final)):
+        scheduler = model_pod(model, admitted, admitted.final).constraints.scheduler
+        return f"{fits}, but no scheduler has tried it. Is {scheduler} running?"
+    if fit.REASON_PREFIX in said:
+        cause = "Berth refused its last attempt, so room has appeared since, or Berth runs with another config"
+    elif partly_checked:
+        cause = "the cause is probably a rule that was not checked"
+    else:
+        cause = "room has appeared since its last attempt, or the scheduler has a rule that Berth does not know"
+    return f"{fits}, but is not bound: {cause}. The scheduler says: {said}"
+
+
+def _without_room(admitted: Admitted, refused: dict[Refused, list[Json]]) -> str:
+    waits = "The pod waits" if admitted.exists else "The pod would wait"
+    said = scheduler_message(admitted.final)
+    quote = f" The scheduler says: {said}" * bool(said)
+    ours = {why.reason: len(nodes) for why, nodes in refused.items() if why.by_berth}
+    if any(why.rule is Rule.GATES for why in refused):
+        return f"{waits} for its scheduling gates to be removed, so the cause is not Berth's."
+    if ours:
+        nodes = f"the {sum(ours.values())} node(s) that it could otherwise use"
+        text = f"{waits} because of Berth, which refuses {nodes}: {'; '.join(ours)}."
+        if (
+            "anti-affinity" in said
+            and keys.APPLIED in annotations_of(admitted.final)
+            and keys.DATASET in labels_of(admitted.final)
+        ):
+            text += " The anti-affinity that the scheduler names includes the terms that Berth adds to workers."
+        return text + quote
+    if fit.REASON_PREFIX in said:
+        return f"{waits}: Berth refused its last attempt, and now no node passes the scheduler's own rules.{quote}"
+    return f"{waits}: no node passes the scheduler's own rules, so the cause is not Berth's.{quote}"

@@ -1,29 +1,18 @@
 """Berth's state, and what runs or waits on each node."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 
 from webhook.cluster.cache import ClusterCache
-from webhook.cluster.records import Pod
 from webhook.config.model import PlacementConfig
 from webhook.domain.departures import timestamp
-from webhook.domain.errors import BadInput, quoted
-from webhook.domain.fit import REASON_PREFIX
 from webhook.domain.objects import Json
+from webhook.planning.filters import PodFilter, describe
+from webhook.planning.model import ClusterModel
+from webhook.planning.selectors import LabelSelector
 from webhook.reports.audit import Finding, audit, audited_nodes
 from webhook.reports.cluster_report import ClusterReport
-from webhook.scheduling.node_index import NodeIndex
 
 _ERRORS = ("shared_node", "oversold_nic", "unreadable_claim", "broken_inventory")
-_WORD = r"[\w./-]"
-_REQUIREMENT = re.compile(
-    rf"\s*(?:(?P<no>!)?\s*(?P<key>{_WORD}+)(?:\s*(?P<sign>==?|!=)\s*(?P<value>{_WORD}*)"
-    rf"|\s+(?P<set>in|notin)\s*\((?P<values>[^()]*)\))?)\s*(?:,|$)"
-)
-
-Selector = Callable[[dict[str, str]], bool]
-
-
 SWITCHED_OFF = "switched_off: the emergency switch is on, so the API server does not call Berth"
 
 
@@ -43,25 +32,6 @@ def observe_notices(placement: PlacementConfig) -> list[str]:
 
 def conditions_of(findings: Sequence[Finding]) -> list[str]:
     return [f"{finding.kind}: {finding.subject}: {finding.detail}" for finding in findings if finding.kind in _ERRORS]
-
-
-def parse_selector(text: str) -> Selector:
-    """A label selector, as kubectl takes it."""
-    tests: list[tuple[str, set[str] | None, bool]] = []
-    position = 0
-    while text[position:].strip():
-        found = _REQUIREMENT.match(text, position)
-        if found is None or (found["no"] and (found["sign"] or found["set"])):
-            raise BadInput(
-                f"--selector: cannot read {quoted(text[position:])}; try key=value, key!=value or key in (a,b)"
-            )
-        listed = found["value"] if found["sign"] else found["values"]
-        values = None if listed is None else {value.strip() for value in listed.split(",")}
-        tests.append((found["key"], values, bool(found["no"] or found["sign"] == "!=" or found["set"] == "notin")))
-        position = found.end()
-    return lambda labels: all(
-        (key in labels and (values is None or labels[key] in values)) != negated for key, values, negated in tests
-    )
 
 
 def dataset_name(cache: ClusterCache, namespace: str, dataset_id: str) -> str:
@@ -92,29 +62,26 @@ def _node(cache: ClusterCache, name: str) -> Json:
     }
 
 
-def _waiting(cache: ClusterCache, pods: list[Pod]) -> list[Json]:
-    index, names = NodeIndex(cache), list(cache.nodes)
-    reasons: dict[object, str] = {}
-    kept_for = {hold.title for holds in cache.holds.active.values() for hold in holds}
+def _waiting(model: ClusterModel, namespace: str | None) -> list[Json]:
+    reasons: dict[Hashable, tuple[int, str]] = {}
     rows = []
-    for pod in sorted(pods, key=lambda pod: pod.title):
-        alike = (
-            pod.namespace,
-            pod.demand,
-            pod.priority,
-            (pod.uid in cache.reserved_nodes or pod.title in kept_for) and pod.uid,
-        )
+    for pod in sorted(model.pending, key=lambda pod: pod.title):
+        if not pod.demand or namespace not in (None, pod.namespace):
+            continue
+        pod_filter = PodFilter(model, pod)
+        alike = pod_filter.shape, pod.uid in model.cache.reserved_nodes and pod.uid
         if alike not in reasons:
-            passed, failed, unresolvable = index.filter(
-                pod.enforced_demand(cache.config), pod.uid, names, pod.priority, pod.title
-            )
-            distinct = sorted({reason.removeprefix(REASON_PREFIX) for reason in (failed | unresolvable).values()})
-            reasons[alike] = f"Berth allows {len(passed)} of the nodes" if passed else "; ".join(distinct) or "no nodes"
-        rows.append({"pod": pod.title, "mode": pod.demand.placement, "mbps": pod.demand.mbps, "reason": reasons[alike]})
+            refused = pod_filter.reasons()
+            fits = len(model.nodes) - refused.total()
+            reasons[alike] = fits, f"it fits on {fits} of the nodes" if fits else describe(refused)
+        fits, reason = reasons[alike]
+        rows.append(
+            {"pod": pod.title, "mode": pod.demand.placement, "mbps": pod.demand.mbps, "fits": fits, "reason": reason}
+        )
     return rows
 
 
-def status(report: ClusterReport, namespace: str | None, selector: Selector) -> Json:
+def status(report: ClusterReport, namespace: str | None, selector: LabelSelector) -> Json:
     """The state is the whole cluster's; `namespace` and `selector` (on node labels) narrow the map."""
     cache = report.cache
     findings = audit(cache, report.unrelated)
@@ -122,11 +89,14 @@ def status(report: ClusterReport, namespace: str | None, selector: Selector) -> 
     if report.servers and not any(report.servers):
         conditions.insert(0, f"none of Berth's {len(report.servers)} pods is ready")
     conditions[:0] = [SWITCHED_OFF] * report.switched_off
-    notices = observe_notices(report.installed_placement or cache.config.placement)
+    notices = observe_notices(cache.config.placement)
+    waiting = _waiting(report.model, namespace)
+    if homeless := sum(not row["fits"] for row in waiting):
+        notices.append(f"{homeless} pod(s) wait, and no node would take them; `berth explain` says why")
     names = [
         name
         for name in audited_nodes(cache)
-        if selector(cache.nodes[name].labels if name in cache.nodes else {})
+        if selector.matches(cache.nodes[name].labels if name in cache.nodes else {})
         and (namespace is None or any(pod.namespace == namespace for pod in cache.bound.get(name, {}).values()))
     ]
     return {
@@ -134,5 +104,5 @@ def status(report: ClusterReport, namespace: str | None, selector: Selector) -> 
             conditions, not all(report.servers) or any(finding.kind == "stale_claim" for finding in findings), notices
         ),
         "nodes": [_node(cache, name) for name in names],
-        "waiting": _waiting(cache, [pod for pod in cache.pending.values() if namespace in (None, pod.namespace)]),
+        "waiting": waiting,
     }

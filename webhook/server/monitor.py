@@ -7,6 +7,7 @@ from webhook.cluster.api import Api
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.pacing import Pacer
 from webhook.reports.audit import Finding, audited_nodes, node_findings, pod_findings
+from webhook.reports.usage import Usage
 
 
 def _minor(version: str) -> int | None:
@@ -19,6 +20,7 @@ class Monitor:
         self._collector = collector
         self.switched_off = False
         self.findings: list[Finding] = []
+        self.usage = Usage()
         self.scheduler_versions_behind = 0
         self._cache = cache
         self._stale_before: set[Finding] = set()
@@ -27,9 +29,11 @@ class Monitor:
         cache = self._cache
         await cache.wait_for_sync()
         findings: list[Finding] = []
-        pacer = Pacer()
+        pacer, usage = Pacer(), Usage()
         for node in audited_nodes(cache):
             findings += node_findings(cache, node, dict.fromkeys(self._collector.untracked.get(node, ()), node))
+            if node in cache.nodes:
+                usage.add_node(cache, node)
             await pacer.yield_if_due()
         for pod in list(cache.pods.values()):
             findings += pod_findings(cache, pod)
@@ -37,7 +41,7 @@ class Monitor:
         # An entry whose bind is in flight looks stale for a moment, so report it only if two audits find it.
         stale = {finding for finding in findings if finding.kind == "stale_claim"}
         self.findings = [finding for finding in findings if finding not in stale or finding in self._stale_before]
-        self._stale_before = stale
+        self._stale_before, self.usage = stale, usage
 
     async def check_switch(self, api: Api, namespace: str, name: str) -> None:
         """Ask the authorizer what the webhooks' match conditions ask it."""

@@ -22,7 +22,7 @@ from webhook.cluster.lookups import Lookups
 from webhook.cluster.memory import InMemoryClient
 from webhook.cluster.reader import ClusterReader
 from webhook.cluster.records import reads_pods_alike
-from webhook.cluster.snapshot import load_snapshot, read_snapshot
+from webhook.cluster.snapshot import Snapshot, load_snapshot
 from webhook.cluster.watch import Watch
 from webhook.domain.objects import Json
 from webhook.expanders.chain import Chain
@@ -68,7 +68,7 @@ class ServerState:
 
     def _load_snapshot(self, paths: list[str]) -> InMemoryClient:
         client = InMemoryClient(self.cache.apply_event)
-        for kind, obj in load_snapshot(self.cache, read_snapshot(paths, log.warning)):
+        for kind, obj in load_snapshot(self.cache, Snapshot(paths, log.warning)):
             if kind is kinds.POD:
                 client.save_pod(obj)
             elif kind is kinds.LEASE:

@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from webhook import __version__
-from webhook.reports.audit import ADVICE
+from webhook.reports.audit import ADVICE, OVERCOMMITTED
 from webhook.server.health import own_errors
 from webhook.server.state import ServerState
 
@@ -68,7 +68,16 @@ class StateCollector(Collector):
         expiry = {name: when.timestamp() for name, when in server.identity.expiry.items()}
         yield _gauges("certificate_expiry_timestamp_seconds", "When each certificate expires.", "certificate", expiry)
         found = Counter(finding.kind for finding in server.monitor.findings)
-        yield _gauges("audit_findings", "Findings of the last audit.", "kind", {kind: found[kind] for kind in ADVICE})
+        by_kind = {kind: found[kind] for kind in ADVICE if kind != OVERCOMMITTED}
+        yield _gauges("audit_findings", "Findings of the last audit.", "kind", by_kind)
+        usage = server.monitor.usage
+        yield _gauges("nodes", "Nodes by the placement of their workers.", "placement", usage.nodes)
+        yield _gauges("nics", "NICs by the percentage that is allocated.", "use", usage.nics)
+        yield _gauges("nic_mbps", "The bandwidth of all NICs together.", "state", usage.mbps)
+        yield _gauge("nic_largest_free_mbps", "The most that any one NIC has free.", usage.largest_free_mbps)
+        since = [pod.waiting_since for pod in cache.pending.values() if pod.demand.placement and pod.waiting_since]
+        waited = max(0, cache.clock.wall() - min(since)) if since else 0
+        yield _gauge("worker_longest_wait_seconds", "The age of the oldest worker with no node and no gates.", waited)
         refused = sum(pod.refused for pod in cache.pending.values())
         yield _gauge("pods_refused", "Pending pods that only Berth rejected. Autoscalers do not see them.", refused)
         yield _gauge("pods_waiting", "Workers and bandwidth pods that have no node.", len(cache.pending))

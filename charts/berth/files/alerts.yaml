@@ -29,6 +29,13 @@ groups:
     annotations:
       summary: Pods wait for room that only Berth finds lacking. No autoscaler will add it.
       runbook_url: RUNBOOK#berthpodsrefused
+  - alert: BerthWorkerWaiting
+    expr: max(berth_worker_longest_wait_seconds) > 900
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: A worker has had no node for over 15 minutes.
+      runbook_url: RUNBOOK#berthworkerwaiting
   - alert: BerthRequestsFailing
     expr: sum by (route) (rate(berth_requests_total{outcome=~"error|crashed|shed"}[5m])) / sum by (route) (rate(berth_requests_total[5m])) > 0.05
     for: 10m

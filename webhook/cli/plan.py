@@ -1,0 +1,36 @@
+"""Say how many replicas of some workloads would fit, and what the rest need. Exits with 1 if any would not fit."""
+
+from typing import Any
+
+from webhook.cli import render_planning
+from webhook.cli.manifests import Manifests
+from webhook.cli.options import Parser
+from webhook.cli.reports import add_report_options, open_session
+from webhook.domain.errors import BadInput
+from webhook.reports.plan import nodes_named, plan_report
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.usage = "%(prog)s [OPTIONS] -f FILE... [--without NODE]"
+    help_text = "Workloads, and their Datasets. A folder, or - for standard input, will do. Repeatable."
+    parser.add_argument(
+        "-f", "--filename", dest="files", metavar="FILE", action="extend", nargs="+", default=[], help=help_text
+    )
+    help_text = "Plan as if this node, or those that a label selector matches, were drained. Repeatable."
+    parser.add_argument("--without", metavar="NODE|SELECTOR", action="append", default=[], help=help_text)
+    parser.add_argument("-n", "--namespace", help="For objects that name none. Default: the context's, or default.")
+    add_report_options(parser)
+
+
+def run(files: list[str], without: list[str], namespace: str | None, **options: Any) -> int:
+    if not files and not without:
+        raise BadInput("give -f FILE, or --without NODE")
+    manifests = Manifests(files)
+    with open_session(**options) as session:
+        session.read(volumes=manifests.use_volumes, budgets=bool(without))
+        admitted = manifests.admit(session, namespace or session.cluster.default_namespace)
+    model = session.report.model
+    others = [document.value for document in manifests.documents if document not in manifests.workloads]
+    result = plan_report(model, admitted, others, nodes_named(model, without))
+    session.print(result, render_planning.plan)
+    return int(not result["fits"])

@@ -1,0 +1,82 @@
+"""The output of `berth plan` and `berth repair` for a terminal."""
+
+from collections.abc import Sequence
+
+from webhook.cli.page import Page
+from webhook.domain.objects import Json
+
+
+def like(nodes: Sequence[Json]) -> str:
+    return ", ".join(f"{each['count']} like {each['node']}" for each in nodes)
+
+
+def plan(page: Page, result: Json) -> None:
+    if result["without"]:
+        page.line(f"Without {len(result['without'])} node(s): {page.joined(result['without'])}")
+    workloads = sorted(result["workloads"], key=lambda each: each["placeable"] == each["replicas"])
+    for workload in page.few(workloads, 40):
+        _workload(page, workload)
+    page.rest(workloads, 40)
+    page.line()
+    for warning in page.few(result["warnings"]):
+        page.line(f"warning: {warning}", "yellow")
+    page.rest(result["warnings"])
+    page.not_checked(result["notChecked"])
+    page.line(*(("Everything fits.", "bold green") if result["fits"] else ("Not everything fits.", "bold red")))
+
+
+def _workload(page: Page, workload: Json) -> None:
+    running = f" ({workload['running']} already run)" * bool(workload["running"])
+    page.heading(
+        f"{workload['kind']} {workload['name']}: {workload['placeable']} of {workload['replicas']} fit{running}"
+    )
+    for refusal in workload["refusals"]:
+        page.line(f"  refused: {refusal}", "red")
+    if workload["placeable"] < workload["replicas"] and not workload["refusals"]:
+        page.line("  What stops the rest:")
+        for each in page.few(workload["reasons"]):
+            page.line(f"    {each['nodes']} node(s): {each['reason']}", "red")
+        page.rest(workload["reasons"])
+        if workload["moreNodes"] is None:
+            page.line("  More nodes like the existing ones would not make all of them fit.", "cyan")
+        elif workload["moreNodes"]:
+            page.line(f"  More nodes needed: {like(workload['like'])}", "cyan")
+        else:
+            page.line("  They would fit on the nodes that the other workloads need.", "cyan")
+    page.not_checked(workload["notChecked"], "  ")
+
+
+def _moves(page: Page, title: str, moves: Sequence[Json]) -> None:
+    page.heading(f"{title}: {len(moves)}")
+    rows = [(move["pod"], move["mode"] or "-", str(move["mbps"] or "-"), move["from"], move["to"]) for move in moves]
+    if rows:
+        page.table(("POD", "PLACEMENT", "MBPS", "FROM", "TO"), page.few(rows, 40))
+        page.rest(rows, 40)
+
+
+def repair(page: Page, result: Json) -> None:
+    applied = "remaining" in result
+    needed = result["remaining" if applied else "moves"]
+    if applied:
+        _moves(page, "Moved", result["moves"])
+    if needed:
+        _moves(page, "Moves still needed" if applied else "Moves", needed)
+    if result["stuck"]:
+        page.heading(f"Cannot move: {len(result['stuck'])}")
+        for each in page.few(result["stuck"]):
+            page.line(f"  {each['pod']} on {each['from']}: {each['reason']}", "red")
+        page.rest(result["stuck"])
+    if result["like"]:
+        page.line(f"  More nodes needed: {like(result['like'])}", "cyan")
+    page.line()
+    page.not_checked(result["notChecked"])
+    if not result["smallest"]:
+        page.line("The search was cut short, so this plan may not be the smallest, or the most complete.", "yellow")
+    if result.get("stopped"):
+        page.line(f"Stopped: {result['stopped']}", "bold red")
+    elif needed:
+        page.line("`berth repair --apply` evicts these pods. The scheduler may pick other nodes for them.", "bold")
+    elif result["stuck"]:
+        page.line("No pod can be moved to any effect.", "bold red")
+    else:
+        page.line("No node is shared, and no NIC is oversold.", "bold green")

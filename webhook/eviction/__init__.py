@@ -1,0 +1,1 @@
+"""Carries out a repair on a live cluster."""

@@ -1,0 +1,136 @@
+"""What a pod's spec asks of the scheduler."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from webhook.domain import keys
+from webhook.domain.affinity import REQUIRED
+from webhook.domain.containers import containers_of, init_containers_of
+from webhook.domain.node_selection import NodeSelection, read_selection
+from webhook.domain.objects import ReadOnlyJson, dig, labels_of
+from webhook.domain.schemas import Pod, parse
+from webhook.planning import schemas
+from webhook.planning.resources import pod_requests
+from webhook.planning.selectors import LabelSelector, Requirement, read_selector
+
+_ANY_ADDRESS = "0.0.0.0"
+_INLINE_DISKS = {"awsElasticBlockStore", "azureDisk", "cinder", "gcePersistentDisk", "iscsi", "rbd"}
+
+
+class PodTerm(NamedTuple):
+    """A required pod affinity or anti-affinity term."""
+
+    selector: LabelSelector | None
+    namespaces: frozenset[str]
+    namespace_selector: LabelSelector | None
+    topology_key: str
+
+    def selects(self, namespace: str, namespace_labels: Mapping[str, str], labels: Mapping[str, str]) -> bool:
+        covered = namespace in self.namespaces or (
+            self.namespace_selector is not None and self.namespace_selector.matches(namespace_labels)
+        )
+        return covered and self.selector is not None and self.selector.matches(labels)
+
+    @property
+    def separates_datasets(self) -> bool:
+        """Whether it is one of the terms with which Fluid and Berth keep Exclusive workers apart."""
+        requirements = self.selector.requirements if self.selector else ()
+        return (
+            self.topology_key == keys.HOSTNAME
+            and bool(requirements)
+            and all(
+                key == keys.PLACEMENT or (key == keys.DATASET and values is None) for key, values, _ in requirements
+            )
+        )
+
+
+class HostPort(NamedTuple):
+    port: int
+    protocol: str
+    address: str
+
+    def conflicts_with(self, other: "HostPort") -> bool:
+        addresses = self.address, other.address
+        return self[:2] == other[:2] and (self.address == other.address or _ANY_ADDRESS in addresses)
+
+
+class Constraints(NamedTuple):
+    selection: NodeSelection
+    requests: tuple[tuple[str, int], ...]
+    ports: frozenset[HostPort]
+    affinity: tuple[PodTerm, ...]
+    anti_affinity: tuple[PodTerm, ...]
+    gated: bool
+    scheduler: str
+    not_modelled: tuple[str, ...]
+
+
+def read_constraints(pod: Pod, namespace: str) -> Constraints:
+    """Raises BadInput. It applies the API server's defaults, so a manifest gives the same as the stored pod."""
+    parse(schemas.Pod, pod)
+    spec = pod.get("spec") or {}
+    return _shared(
+        Constraints(
+            selection=read_selection(spec),
+            requests=tuple(sorted(pod_requests(pod).items())),
+            ports=frozenset(_host_ports(pod)),
+            affinity=_terms(pod, namespace, "podAffinity"),
+            anti_affinity=_terms(pod, namespace, "podAntiAffinity"),
+            gated=bool(spec.get("schedulingGates")),
+            scheduler=spec.get("schedulerName") or keys.DEFAULT_SCHEDULER,
+            not_modelled=tuple(dict.fromkeys(_not_modelled(spec))),
+        )
+    )
+
+
+@lru_cache(maxsize=8192)
+def _shared(constraints: Constraints) -> Constraints:
+    """A workload's pods have equal constraints, so they share one object."""
+    return constraints
+
+
+def _host_ports(pod: Pod) -> Iterator[HostPort]:
+    sidecars = [each for each in init_containers_of(pod) if each.get("restartPolicy") == "Always"]
+    on_host = dig(pod, "spec", "hostNetwork")
+    for container in containers_of(pod) + sidecars:
+        for each in dig(container, "ports") or ():
+            if port := each.get("hostPort") or (on_host and each.get("containerPort")):
+                yield HostPort(port, each.get("protocol") or "TCP", each.get("hostIP") or _ANY_ADDRESS)
+
+
+def _terms(pod: Pod, namespace: str, kind: str) -> tuple[PodTerm, ...]:
+    return tuple(_term(each, namespace, labels_of(pod)) for each in dig(pod, "spec", "affinity", kind, REQUIRED) or ())
+
+
+def _term(term: ReadOnlyJson, namespace: str, labels: Mapping[str, str]) -> PodTerm:
+    selector, namespace_selector = (
+        read_selector(term.get("labelSelector")),
+        read_selector(term.get("namespaceSelector")),
+    )
+    from_labels = {
+        Requirement(key, frozenset([labels[key]]), negated)
+        for field, negated in (("matchLabelKeys", False), ("mismatchLabelKeys", True))
+        for key in term.get(field) or ()
+        if key in labels
+    }
+    return PodTerm(
+        LabelSelector(selector.requirements | from_labels) if selector is not None else None,
+        frozenset(term.get("namespaces") or [namespace] * (namespace_selector is None)),
+        namespace_selector,
+        term.get("topologyKey", ""),
+    )
+
+
+def _not_modelled(spec: ReadOnlyJson) -> Iterator[str]:
+    if any(each.get("whenUnsatisfiable") != "ScheduleAnyway" for each in spec.get("topologySpreadConstraints") or ()):
+        yield "topologySpreadConstraints"
+    if spec.get("resourceClaims"):
+        yield "resourceClaims"
+    if spec.get("runtimeClassName") and not spec.get("overhead"):
+        yield "the RuntimeClass's overhead and node selector"
+    for volume in spec.get("volumes") or ():
+        if "ephemeral" in volume:
+            yield "where an ephemeral volume can be provisioned"
+        if _INLINE_DISKS & volume.keys():
+            yield "conflicts and limits of inline disk volumes"

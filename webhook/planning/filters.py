@@ -1,0 +1,204 @@
+"""Whether the scheduler and Berth would let a pod onto a node, and if not, the first rule that says no."""
+
+from collections import Counter
+from collections.abc import Hashable
+from enum import StrEnum
+from functools import cached_property
+from typing import NamedTuple
+
+from webhook.domain import keys
+from webhook.domain.affinity import Condition
+from webhook.domain.datasets import Placement
+from webhook.domain.fit import Demand, NodeInfo, Unschedulable, check_fit
+from webhook.domain.nics import Nic
+from webhook.planning.affinity import Domains
+from webhook.planning.constraints import PodTerm
+from webhook.planning.model import ClusterModel, ModelNode
+from webhook.planning.objects import ModelPod
+
+
+class Rule(StrEnum):
+    GATES = "schedulingGates"
+    TAINTS = "taints"
+    NODE_AFFINITY = "nodeAffinity"
+    VOLUMES = "volumes"
+    PORTS = "hostPorts"
+    RESOURCES = "resources"
+    POD_AFFINITY = "podAffinity"
+    ANTI_AFFINITY = "podAntiAffinity"
+    BERTH = "berth"
+
+
+class Rejection(NamedTuple):
+    rule: Rule
+    message: str
+    unschedulable: Unschedulable | None = None  # For Berth's own filter.
+
+
+_NOT_NAMED = "it is not one of the nodes that the pod or its volume is tied to"
+_GATED = Rejection(Rule.GATES, "the pod has scheduling gates")
+_VOLUME = Rejection(Rule.VOLUMES, "it does not match the node affinity of the pod's volume")
+_DATASET = Rejection(Rule.NODE_AFFINITY, "it does not match the Dataset's node affinity")
+_AFFINITY = Rejection(Rule.POD_AFFINITY, "it does not satisfy the pod's required pod affinity")
+_OWN_TERM = Rejection(Rule.ANTI_AFFINITY, "it does not satisfy the pod's required anti-affinity")
+OTHERS_TERM = Rejection(Rule.ANTI_AFFINITY, "another pod's required anti-affinity keeps the pod away")
+BERTHS_TERM = Rejection(Rule.ANTI_AFFINITY, "the anti-affinity term that Berth adds to workers keeps the pod away")
+
+_AntiAffinity = list[tuple[PodTerm, Domains, Rejection]]
+
+
+class PodFilter:
+    """It follows changes to the model, other than the arrival of an anti-affinity term that no pod had before."""
+
+    def __init__(self, model: ClusterModel, pod: ModelPod, *, assume_enforced: bool = False) -> None:
+        """With `assume_enforced`, Berth's rules apply even where the config has it only observe."""
+        self.pod, self._model, self._constraints = pod, model, pod.constraints
+        placement, index = model.config.placement, model.affinity
+        forbidden = pod.demand.placement is Placement.EXCLUSIVE and not placement.allows_exclusive(pod.namespace)
+        enforced = assume_enforced or not (placement.observes(pod.namespace) or placement.route == "none")
+        self._demand = pod.demand._replace(forbidden=forbidden) if enforced else Demand()
+        volumes = (model.objects.volume_of(pod, claim) for claim in pod.claims)
+        self._selections = [(volume.selection, _VOLUME) for volume in volumes if volume and volume.selection]
+        self._selections += [(pod.dataset_selection, _DATASET)] if pod.dataset_selection else []
+        self._attracting = index.selected_by(pod.constraints.affinity) if pod.constraints.affinity else Counter()
+        self._attracts_itself = bool(pod.constraints.affinity) and index.selects(pod.constraints.affinity, pod)
+        terms = [(term, index.selected_by((term,)), _OWN_TERM) for term in pod.constraints.anti_affinity]
+        terms += [(term, domains, OTHERS_TERM) for term, domains in index.repelling(pod)]
+        self._authors_terms = [each for each in terms if not each[0].separates_datasets]
+        # Fluid's own terms cover one namespace. Berth's cover all.
+        self._dataset_terms = [
+            (term, domains, rejection if term.namespace_selector is None else BERTHS_TERM)
+            for term, domains, rejection in terms
+            if term.separates_datasets
+        ]
+        self.node_rules: Hashable = pod.constraints.selection, tuple(self._selections)
+        # Pods of equal shape get the same answer from every node.
+        self.shape: Hashable = (
+            pod.constraints,
+            self._demand,
+            tuple(self._selections),
+            tuple(term for term, _, _ in terms),
+            self._attracts_itself,
+            (model.kept_for and (pod.priority, pod.title in model.kept_for and pod.title)) or None,
+        )
+
+    @property
+    def chooses_its_domain(self) -> bool:
+        """The first of a group of pods with affinity for each other may go anywhere, and the rest must follow."""
+        return self._attracts_itself and not self._attracting
+
+    @cached_property
+    def named_nodes(self) -> list[ModelNode] | None:
+        """If the pod or its volume lists the nodes that it may use: those. It saves trying each of thousands."""
+        model = self._model
+        for selection in (self._constraints.selection, *(each for each, _ in self._selections)):
+            lists = [_listed_nodes(model, term) for term in selection.terms or ()]
+            if lists and None not in lists:
+                names = sorted({name for each in lists for name in each or ()})
+                return [model.nodes[name] for name in names if name in model.nodes]
+        return None
+
+    @property
+    def has_little_choice(self) -> bool:
+        return bool(self._selections) or self.pod.title in self._model.kept_for
+
+    @property
+    def topology_keys(self) -> list[str]:
+        terms = (*self._constraints.affinity, *(term for term, _, _ in self._authors_terms))
+        return sorted({term.topology_key for term in terms} - {keys.HOSTNAME})
+
+    def rejects(self, node: ModelNode) -> Rejection | None:
+        """Where Berth's filter and the anti-affinity that restates it both say no, the answer is Berth's."""
+        return (
+            self.rejects_even_if_empty(node)
+            or self._check_ports(node)
+            or self._check_resources(node)
+            or self._check_affinity(node)
+            or _check_anti_affinity(self._authors_terms, node)
+            or self.berth_rejects(node)
+            or _check_anti_affinity(self._dataset_terms, node)
+        )
+
+    def rejects_even_if_empty(self, node: ModelNode) -> Rejection | None:
+        selection = self._constraints.selection
+        if self._constraints.gated:
+            return _GATED
+        if message := selection.untolerated(node.taints):
+            return Rejection(Rule.TAINTS, message)
+        if message := selection.mismatch(node.name, node.labels):
+            return Rejection(Rule.NODE_AFFINITY, message)
+        return next((why for each, why in self._selections if each.mismatch(node.name, node.labels)), None)
+
+    def berth_rejects(self, node: ModelNode) -> Rejection | None:
+        answer = self._check_fit(node)
+        return Rejection(Rule.BERTH, answer.message, answer) if isinstance(answer, Unschedulable) else None
+
+    def reasons(self) -> Counter[str]:
+        """How many nodes give each reason."""
+        nodes = self._model.nodes.values() if self.named_nodes is None else self.named_nodes
+        reasons = Counter(found.message for found in map(self.rejects, nodes) if found)
+        return reasons + Counter({_NOT_NAMED: len(self._model.nodes) - len(nodes)})
+
+    def place(self, pod: ModelPod, node: ModelNode) -> ModelPod:
+        """Add a pod of this shape to a node that allows it, on the NIC that Berth would give it."""
+        nics = self._check_fit(node) if self._demand.mbps else []
+        return self._model.add_pod(pod, node, nics[0].id if isinstance(nics, list) and nics else "")
+
+    def node_info(self, node: ModelNode) -> NodeInfo:
+        """The node with only the holds that this pod must respect."""
+        info, pod = node.info, self.pod
+        if not info.holds:
+            return info
+        return info._replace(holds=tuple(h for h in info.holds if h.priority >= pod.priority and h.title != pod.title))
+
+    def _check_fit(self, node: ModelNode) -> Unschedulable | list[Nic]:
+        # A pending pod may have a claim entry of its own.
+        own = (
+            [self.pod.uid] if self.pod.uid in self._model.cache.reserved_nodes and self.pod.uid not in node.pods else []
+        )
+        return check_fit(self.node_info(node), self._demand, own)
+
+    def _check_ports(self, node: ModelNode) -> Rejection | None:
+        for wanted in sorted(self._constraints.ports):
+            if any(wanted.conflicts_with(used) for pod in node.pods.values() for used in pod.constraints.ports):
+                return Rejection(Rule.PORTS, f"host port {wanted.port}/{wanted.protocol} is in use")
+        return None
+
+    def _check_resources(self, node: ModelNode) -> Rejection | None:
+        if node.allocatable is None:
+            return None
+        lacking = [
+            name
+            for name, amount in self._constraints.requests
+            if amount > node.allocatable.get(name, 0) - node.requested[name]
+            and (name != keys.BANDWIDTH or node.checks_bandwidth)
+        ]
+        return Rejection(Rule.RESOURCES, f"it has too little room for {', '.join(lacking)}") if lacking else None
+
+    def _check_affinity(self, node: ModelNode) -> Rejection | None:
+        for term in self._constraints.affinity:
+            value = node.labels.get(term.topology_key)
+            if value is None or ((term.topology_key, value) not in self._attracting and not self.chooses_its_domain):
+                return _AFFINITY
+        return None
+
+
+def _listed_nodes(model: ClusterModel, term: frozenset[Condition]) -> list[str] | None:
+    for part, key, operator, values in term:
+        if operator == "In" and part == "matchFields":
+            return list(values)
+        if operator == "In" and key == keys.HOSTNAME:
+            return [name for value in values for name in model.by_hostname.get(value, ())]
+    return None
+
+
+def _check_anti_affinity(terms: _AntiAffinity, node: ModelNode) -> Rejection | None:
+    for term, domains, rejection in terms:
+        if (term.topology_key, node.labels.get(term.topology_key)) in domains:
+            return rejection
+    return None
+
+
+def describe(reasons: Counter[str]) -> str:
+    parts = (f"{count} node{'s' * (count != 1)}: {message}" for message, count in reasons.most_common())
+    return "; ".join(parts) or "there are no nodes"

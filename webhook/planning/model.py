@@ -1,0 +1,161 @@
+"""A cluster's nodes and pods, on which planners try changes and take them back."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+
+from webhook.cluster import kinds
+from webhook.cluster.cache import ClusterCache
+from webhook.cluster.records import Node, Pod
+from webhook.domain import keys, schemas
+from webhook.domain.affinity import conditions
+from webhook.domain.fit import NodeInfo
+from webhook.domain.node_selection import NodeSelection, Taint
+from webhook.domain.objects import Json
+from webhook.planning.affinity import AffinityIndex
+from webhook.planning.objects import ClusterObjects, ModelPod, read_model_pod
+
+
+@dataclass(slots=True, eq=False)
+class ModelNode:
+    name: str
+    labels: dict[str, str]
+    taints: tuple[Taint, ...]
+    allocatable: dict[str, int] | None  # None if the node states none. Its resources are then not checked.
+    info: NodeInfo  # What Berth's own filter sees.
+    checks_bandwidth: bool = False  # The scheduler compares requests with a figure that is not Berth's.
+    pods: dict[str, ModelPod] = field(default_factory=dict)
+    requested: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def workers(self) -> list[ModelPod]:
+        return [pod for pod in self.pods.values() if pod.demand.placement]
+
+
+class ClusterModel:
+    def __init__(self, cache: ClusterCache, objects: ClusterObjects, *, with_claims: bool = True) -> None:
+        """Without `with_claims`, only bound pods take up room: no claim entry or hold does."""
+        self.cache, self.config, self.objects = cache, cache.config, objects
+        self.affinity = AffinityIndex({name: labels for (_, name), labels in cache.records(kinds.NAMESPACE).items()})
+        self.nodes = {name: self._node(name, cache.nodes[name], with_claims) for name in sorted(cache.nodes)}
+        self.by_hostname: dict[str | None, list[str]] = {}
+        for node in self.nodes.values():
+            self.by_hostname.setdefault(node.labels.get(keys.HOSTNAME), []).append(node.name)
+        self.pending: list[ModelPod] = []
+        self.kept_for = {hold.title for node in self.nodes.values() for hold in node.info.holds}
+        self._undo: list[Callable[[], object]] = []
+        for pod in objects.pods.values():
+            self._load_pod(pod)
+
+    def _load_pod(self, pod: ModelPod) -> None:
+        pod = self.with_demand(pod, record) if (record := self.cache.pods.get(pod.uid)) else pod
+        if pod.node in self.nodes:
+            self._attach(pod, self.nodes[pod.node].info)
+        elif not pod.node and not pod.terminating:
+            self.pending.append(pod)
+
+    def reload_node(self, node: Json, pods: list[Json]) -> None:
+        """Replace a node and its pods with a new reading. Its claim is left out. This cannot be rolled back."""
+        name, cache = node["metadata"]["name"], self.cache
+        if name in self.nodes:
+            self.remove_node(self.nodes[name])
+        for uid in list(cache.bound.get(name, ())):
+            cache.delete(kinds.POD, uid)
+        cache.update(kinds.NODE, node)
+        for pod in pods:
+            cache.update(kinds.POD, pod)
+        self.objects.add_node(node)
+        self.nodes[name] = self._node(name, cache.nodes[name], with_claims=False)
+        for pod in pods:
+            self._load_pod(read_model_pod(schemas.parse(schemas.Pod, pod)))
+        self._undo.clear()
+
+    def _node(self, name: str, node: Node, with_claims: bool) -> ModelNode:
+        config, cache = self.config, self.cache
+        info = cache.node_info(name, None if with_claims else ())
+        berths_figure = config.advertises and (node.advertised is not None or node.allocatable is None)
+        return ModelNode(
+            name,
+            node.labels,
+            node.taints,
+            self.objects.allocatable.get(name),
+            info._replace(holds=cache.holds.active.get(name, ())) if with_claims else info,
+            checks_bandwidth=not berths_figure and (config.advertises or config.placement.route in ("binding", "none")),
+        )
+
+    def with_demand(self, pod: ModelPod, record: Pod) -> ModelPod:
+        dataset = self.cache.datasets_by_id.get((record.namespace, record.dataset))
+        terms = dataset.node_terms if dataset and pod.node and not record.admitted else None
+        selection = NodeSelection(terms=frozenset(map(conditions, terms))) if terms else None
+        return pod._replace(demand=record.demand, nic=record.nic, dataset_selection=selection)
+
+    def not_modelled(self, pod: ModelPod) -> list[str]:
+        """What else the scheduler will check for this pod."""
+        found = list(pod.constraints.not_modelled)
+        if pod.constraints.scheduler not in (keys.DEFAULT_SCHEDULER, self.config.placement.scheduler_name):
+            found.append(f"the rules of the scheduler {pod.constraints.scheduler}, where they are not kube-scheduler's")
+        for claim in pod.claims:
+            volume = self.objects.volume_of(pod, claim)
+            found += volume.not_modelled if volume else ["PersistentVolumeClaims with no known bound volume"]
+        if len(self.objects.allocatable) < len(self.cache.nodes):
+            found.append("resources, on nodes that have no status.allocatable")
+        return list(dict.fromkeys(found))
+
+    # Changing
+
+    def add_pod(self, pod: ModelPod, node: ModelNode, nic: str = "") -> ModelPod:
+        """Returns the pod as it is on the node."""
+        pod, info = pod._replace(node=node.name, nic=nic), node.info
+        self._undo.append(partial(self._detach, pod, info))
+        if pod.demand:
+            holds = tuple(hold for hold in info.holds if hold.title != pod.title)
+            info = info._replace(occupants=(*info.occupants, pod.occupant()), holds=holds)
+        self._attach(pod, info)
+        return pod
+
+    def remove_pod(self, pod: ModelPod) -> None:
+        info = self.nodes[pod.node].info
+        self._undo.append(partial(self._attach, pod, info))
+        self._detach(pod, info.without([pod.uid]))
+
+    def add_node(self, node: ModelNode) -> None:
+        self.nodes[node.name] = node
+        self._undo.append(partial(self.nodes.pop, node.name))
+
+    def remove_node(self, node: ModelNode) -> None:
+        for pod in list(node.pods.values()):
+            self.remove_pod(pod)
+        self._undo.append(partial(self.nodes.update, {node.name: self.nodes.pop(node.name)}))
+
+    def checkpoint(self) -> int:
+        return len(self._undo)
+
+    def roll_back(self, checkpoint: int) -> None:
+        while len(self._undo) > checkpoint:
+            self._undo.pop()()
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """Every change that is made inside is taken back."""
+        checkpoint = self.checkpoint()
+        try:
+            yield
+        finally:
+            self.roll_back(checkpoint)
+
+    def _attach(self, pod: ModelPod, info: NodeInfo) -> None:
+        node = self.nodes[pod.node]
+        node.pods[pod.uid], node.info = pod, info
+        for name, amount in pod.constraints.requests:
+            node.requested[name] += amount
+        self.affinity.add(pod, node.labels)
+
+    def _detach(self, pod: ModelPod, info: NodeInfo) -> None:
+        node = self.nodes[pod.node]
+        del node.pods[pod.uid]
+        node.info = info
+        for name, amount in pod.constraints.requests:
+            node.requested[name] -= amount
+        self.affinity.remove(pod)

@@ -1,0 +1,53 @@
+"""The parts of the audit that need every pod, and so are made by the command and not by the server."""
+
+from collections.abc import Iterator
+
+from webhook.domain.objects import Json
+from webhook.planning.model import ClusterModel
+from webhook.planning.repair import plan_repair
+from webhook.planning.resources import CPU, MEMORY, shown
+from webhook.reports.audit import ADVICE, OVERCOMMITTED, Finding, audit
+from webhook.reports.cluster_report import ClusterReport
+from webhook.reports.plan import like_json
+
+
+def _overcommitted(model: ClusterModel) -> Iterator[Finding]:
+    for node in model.nodes.values():
+        over = [
+            f"{name}: {shown(name, node.requested[name])} requested of {shown(name, offered)}"
+            for name, offered in (node.allocatable or {}).items()
+            if name in (CPU, MEMORY) and node.requested[name] > offered
+        ]
+        if over:
+            schedulers = sorted({pod.constraints.scheduler for pod in node.pods.values()})
+            yield Finding(OVERCOMMITTED, node.name, f"{'; '.join(over)} (schedulers: {', '.join(schedulers)})")
+
+
+def _free_nodes(model: ClusterModel, moving: set[str]) -> int:
+    """Nodes without workers whose labels and taints suit a worker that must move, or else any worker."""
+    workers = [pod for node in model.nodes.values() for pod in node.workers]
+    selections = {pod.constraints.selection for pod in workers if pod.uid in moving or not moving}
+    return sum(
+        any(not each.rejects(node.name, node.labels, node.taints) for each in selections)
+        if selections
+        else not node.taints
+        for node in model.nodes.values()
+        if not node.workers
+    )
+
+
+def full_audit(report: ClusterReport) -> Json:
+    model = ClusterModel(report.cache, report.objects, with_claims=False)
+    findings = [*audit(report.cache, report.unrelated), *_overcommitted(model)]
+    repair = plan_repair(model, any_pod=True)
+    leaving = [*(move.pod for move in repair.moves), *(each.pod for each in repair.stuck if each.pod)]
+    moving = {pod.uid for pod in leaving if pod.demand.placement}
+    return {
+        "findings": [finding._asdict() | {"advice": ADVICE[finding.kind]} for finding in findings],
+        "nodes": len(model.nodes),
+        "workersToMove": len(moving),
+        "freeNodes": _free_nodes(model, moving),
+        "moreNodesNeeded": repair.more_nodes.total,
+        "like": like_json(repair.more_nodes),
+        "podsNoNewNodeHelps": repair.more_nodes.unhelped,
+    }
