@@ -6,7 +6,7 @@ COPY requirements/runtime.txt requirements/build.txt /src/
 RUN python3 -m venv /tools && /tools/bin/pip install --no-cache-dir --require-hashes -r /src/build.txt \
  && python3 -m venv --without-pip /opt/berth \
  && /tools/bin/pip --python /opt/berth/bin/python install --no-cache-dir --require-hashes -r /src/runtime.txt
-COPY pyproject.toml README.md /src/
+COPY pyproject.toml hatch_build.py README.md /src/
 COPY webhook /src/webhook
 RUN cd /src && /tools/bin/hatchling build --target wheel \
  && /tools/bin/pip --python /opt/berth/bin/python install --no-cache-dir --no-deps dist/*.whl

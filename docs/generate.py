@@ -83,7 +83,7 @@ def generated() -> dict[Path, str]:
     reference, values = ROOT / "docs/config.md", ROOT / "charts/berth/values.schema.json"
     table = "\n| Key | Type | Default | Meaning |\n|---|---|---|---|\n" + "".join(_rows(known["Config"], "", known, {}))
     schema = {
-        "$schema": "http://json-schema.org/mutation-07/schema#",
+        "$schema": "http://json-schema.org/draft-07/schema#",
         "$ref": "#/definitions/Config",
         "definitions": known,
     }

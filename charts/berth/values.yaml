@@ -1,7 +1,20 @@
+# For use as a subchart. With false, nothing is rendered.
+enabled: true
+# The name of Berth's objects. Empty derives it from the release's name. It cannot be changed later.
+fullnameOverride: ""
+# On every object and pod.
+commonLabels: {}
+
+global:
+  # Replaces the registry of both images.
+  imageRegistry: ""
+
 # No image is published: build one, and name it here. The tag defaults to the chart's appVersion.
 image:
   repository: berth
   tag: ""
+  # sha256:..., in place of the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -20,9 +33,43 @@ resources:
   limits: {memory: 512Mi}
 # Empty makes the chart create a class of its own, so that a full cluster still has room for Berth.
 priorityClassName: ""
+
+# For the server's and the scheduler's pods. The labels and security contexts are the agent's too.
 nodeSelector: {}
 tolerations: []
+affinity: {}
+# Empty spreads them over nodes and zones where it can. A constraint with no labelSelector gets the pod's own.
+topologySpreadConstraints: []
 podAnnotations: {}
+podLabels: {}
+# On OpenShift, set the user and the group to null.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+# For the server alone.
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+initContainers: []
+serviceAccount:
+  annotations: {}
+# For a control plane that cannot reach pods. A rollout then needs one node more than there are replicas.
+hostNetwork: false
+# The container's. The Service keeps these three numbers.
+ports: {admission: 8443, extender: 8444, metrics: 8080}
+
+# Gives Berth's calls to the API server a priority level other than workload-low.
+flowSchema:
+  enabled: false
+  priorityLevel: workload-high
 
 service:
   # A scheduler on the control plane cannot resolve Service names, and may need a fixed address.
@@ -35,6 +82,8 @@ webhook:
   bindingFailurePolicy: Ignore
   # Besides Berth's own namespace and kube-system.
   excludedNamespaces: []
+  # Narrows every webhook and policy further. Nothing is guaranteed for pods in the namespaces that it leaves out.
+  namespaceSelector: {}
 
 certificates:
   # self: Berth keeps its own CA. certManager: cert-manager issues them. secret: the two Secrets below are yours.
@@ -53,11 +102,14 @@ scheduler:
     repository: registry.k8s.io/kube-scheduler
     # Defaults to the cluster's version, less any vendor's suffix.
     tag: ""
+    digest: ""
     pullPolicy: IfNotPresent
   replicas: 2
   resources:
     requests: {cpu: 100m, memory: 256Mi}
   extraArgs: []
+  # The profile's plugins and pluginConfig, as in a KubeSchedulerConfiguration.
+  profile: {}
 
 # A DaemonSet that reports each node's NICs. It uses the host's network, which the restricted profile forbids.
 agent:

@@ -31,6 +31,7 @@ MATCHES = [
     {"namespaceLabels": {"class": "cheap"}},
     {"priorityClasses": ["system-node-critical"]},
     {"ownerKinds": ["StatefulSet", "Job"]},
+    {"ownerKinds": ["ReplicaSet"]},
     {"services": ["drain", "kibana"]},
     {"datasetModes": ["Shared"]},
     {"when": "has(object.spec.initContainers)", "namespaces": ["plain"]},
@@ -96,8 +97,10 @@ def random_object(dice, name):
         add_trait(dice, pod)
     if dice.random() < 0.1:
         pod["metadata"]["ownerReferences"] = [{"apiVersion": "batch/v1", "kind": "Job", "name": "job", "uid": "1"}]
-    if dice.random() < 0.6:
+    if dice.random() < 0.5:
         return pod
+    if dice.random() < 0.4:
+        return o.workload(dice.choice(["Deployment", "DaemonSet", "Job", "CronJob"]), pod)
     workload = o.statefulset(pod, replicas=0)
     workload["metadata"]["labels"] = dice.choice([{}, {}, {INJECT: "true"}, {INJECT: "false"}])
     return workload | {"apiVersion": dice.choice(["apps/v1", "apps.kruise.io/v1beta1"])}
@@ -105,7 +108,7 @@ def random_object(dice, name):
 
 def random_update(dice, obj):
     changed = copy.deepcopy(obj)
-    pod = changed if obj["kind"] == "Pod" else changed["spec"]["template"]
+    pod = changed if obj["kind"] == "Pod" else changed["spec"].get("jobTemplate", changed)["spec"]["template"]
     if dice.random() < 0.3:
         pod["metadata"].pop(dice.choice(["annotations", "labels"] if pod is changed else ["annotations"]), None)
     else:
@@ -188,7 +191,7 @@ def test_every_request_that_the_code_acts_on_is_sent(missed):
         acted, not_sent = missed(seed)
         assert not not_sent, f"seed {seed}: {not_sent[0]}"
         acted_on += len(acted)
-    assert acted_on > 1000
+    assert acted_on > 800
 
 
 def test_it_notices_a_key_that_the_conditions_leave_out(missed):

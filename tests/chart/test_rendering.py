@@ -15,6 +15,7 @@ from webhook import __version__
 
 EVERYTHING = {
     "agent": {"enabled": True},
+    "flowSchema": {"enabled": True},
     "networkPolicy": {"enabled": True},
     "certificates": {"mode": "certManager"},
     "webhook": {"annotations": {"example.com/a": "b: c"}},
@@ -23,8 +24,8 @@ EVERYTHING = {
 }
 
 
-def template(values, helm="helm", version="1.34.0"):
-    command = [program(helm), "template", "berth", CHART, "-n", "berth-system", "--kube-version", version, "-f", "-"]
+def template(values, helm="helm", version="1.34.0", chart=CHART):
+    command = [program(helm), "template", "berth", chart, "-n", "berth-system", "--kube-version", version, "-f", "-"]
     return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True, env=environment())
 
 
@@ -40,7 +41,7 @@ def test_helm_3_and_4_render_the_same_and_no_hook():
         render(EVERYTHING, helm="helm3")[key]
     )
     assert rendered.keys() == render(EVERYTHING, helm="helm3").keys()
-    assert rendered[key]["metadata"]["annotations"] == {"example.com/a": "b: c"}
+    assert rendered[key]["metadata"]["annotations"] == {"example.com/a": "b: c", "admissions.enforcer/disabled": "true"}
     assert rendered["ServiceMonitor", "berth"]["metadata"]["labels"]["release"] == "x"
     assert "helm.sh/hook" not in json.dumps(list(rendered.values()))
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
@@ -60,12 +61,15 @@ def test_with_cert_manager_the_pods_mount_what_it_issues():
         ("v1.31.2-eks-7f9249a", {}, "v1.31.2"),
         ("v1.30.5-gke.1014001", {}, "v1.30.5"),
         ("v1.33.1+k3s1", {}, "v1.33.1"),
+        ("1.34", {}, "v1.34.0"),
+        ("v1.30.100-akslts", {}, "v1.30.0"),
         ("v1.33.1", {"scheduler": {"image": {"tag": "v1.33.0"}}}, "v1.33.0"),
     ],
 )
 def test_the_scheduler_has_the_clusters_version(version, values, tag):
-    pod = render(values, version=version)["Deployment", "berth-scheduler"]["spec"]["template"]["spec"]
-    assert pod["containers"][0]["image"].endswith(f"/kube-scheduler:{tag}")
+    for helm in ("helm", "helm3"):
+        pod = render(values, version=version, helm=helm)["Deployment", "berth-scheduler"]["spec"]["template"]["spec"]
+        assert pod["containers"][0]["image"].endswith(f"/kube-scheduler:{tag}")
 
 
 @pytest.mark.parametrize("route", ["schedulerName", "resource"])

@@ -50,10 +50,15 @@ def scheduler_config(url, certs, *flags):
 
 def webhook_configuration(url, ca, name="berth"):
     """Sends everything, so that tests see what Berth itself leaves alone."""
-    groups = {"": "pods", "apps": "statefulsets", "apps.kruise.io": "statefulsets"}
+    groups = {
+        "": ["pods"],
+        "apps": ["statefulsets", "deployments", "daemonsets"],
+        "batch": ["jobs", "cronjobs"],
+        "apps.kruise.io": ["statefulsets"],
+    }
     rules = [
-        {"apiGroups": [group], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": [resource]}
-        for group, resource in groups.items()
+        {"apiGroups": [group], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": resources}
+        for group, resources in groups.items()
     ]
     hook = {
         "name": f"{name}.example.com",

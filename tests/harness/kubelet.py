@@ -99,7 +99,7 @@ class Kubelet(ExitStack):
             self._serve(service["spec"])
         for pod in self.plane.items(f"{self._base}/pods"):
             uid, name = pod["metadata"]["uid"], pod["metadata"]["name"]
-            if pod["spec"].get("nodeName") and not pod["spec"].get("hostNetwork"):
+            if pod["spec"].get("nodeName") and pod["metadata"]["labels"]["app.kubernetes.io/component"] != "agent":
                 if uid not in self.pods:
                     self.pods[uid] = Running(pod, next(self._addresses), self.dir / name)
                     self.history.append(self.pods[uid])
@@ -193,7 +193,8 @@ class Kubelet(ExitStack):
         else:
             command = [*BERTH, *arguments]
         running.started = _now()
-        env = {"KUBECONFIG": str(kubeconfig), "BERTH_ADDRESS": running.address}
+        env = {each["name"]: self._paths(running, each["value"]) for each in running.container.get("env", ())}
+        env |= {"KUBECONFIG": str(kubeconfig), "BERTH_ADDRESS": running.address}
         running.process = Process(command, running.folder / "log", env)
         self.callback(running.process.kill)
 

@@ -11,10 +11,14 @@ _FOLDER = ROOT.parent / "shared"
 _ABSENT = "../shared, with the upstream cases and CRDs, is absent"
 
 
-def shared(name):
+def shared_path(name):
     if not (_FOLDER / name).exists():
         pytest.skip(_ABSENT)
-    return yaml.safe_load((_FOLDER / name).read_text())
+    return _FOLDER / name
+
+
+def shared(name):
+    return yaml.safe_load(shared_path(name).read_text())
 
 
 def cases(name, *topics):

@@ -5,6 +5,7 @@ import shutil
 import site
 import subprocess
 import sys
+import zipfile
 
 import pytest
 
@@ -12,6 +13,7 @@ from tests.harness import objects as o
 from tests.harness.berth import Server, berth
 from tests.harness.offline import annotations
 from tests.harness.processes import ROOT, environment
+from tests.harness.programs import program
 
 
 def pip(*arguments):
@@ -80,3 +82,35 @@ def test_the_demo_shows_the_change_and_each_nodes_verdict():
     )
     assert "+        namespaceSelector: {}" in done.stdout
     assert "node-1  berth: node held" in done.stdout and "node-3  fits" in done.stdout
+
+
+def test_it_installs_as_a_kubectl_plug_in(tmp_path):
+    pip("install", from_wheel(tmp_path), "--target", tmp_path / "installed")
+    env = {"PATH": str(tmp_path / "installed" / "bin")}
+    assert berth("berth", "--version", command=[program("kubectl")], env=env).stdout.startswith("berth ")
+
+
+def test_the_cel_library_is_required_only_where_it_has_a_wheel(tmp_path, monkeypatch):
+    def requires_it(folder):
+        with zipfile.ZipFile(from_wheel(tmp_path / folder)) as wheel:
+            (text,) = (wheel.read(name).decode() for name in wheel.namelist() if name.endswith("/METADATA"))
+        assert "Requires-Dist: aiohttp" in text
+        return "Requires-Dist: cel-expr-python>=0.1.4; python_version < '3.15'" in text
+
+    assert requires_it("here")
+    if sys.platform == "linux":  # This module is the standard way for a system to say that it is not manylinux.
+        (tmp_path / "_manylinux.py").write_text("def manylinux_compatible(*_): return False")
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+        assert not requires_it("as-on-alpine")
+
+
+def test_without_the_cel_library_only_a_rule_that_needs_it_fails(tmp_path):
+    (tmp_path / "cel_expr_python.py").write_text("raise ImportError")
+
+    def mutate(rule):
+        config = json.dumps({"qos": {"rules": [rule | {"level": "reclaimed_cores"}]}}).encode()
+        return berth("mutate", "examples/worker.yaml", "--config=-", stdin=config, env={"PYTHONPATH": str(tmp_path)})
+
+    assert "reclaimed_cores" in mutate({"match": {"namespaces": ["ml"]}}).stdout
+    done = mutate({"when": "true"})
+    assert done.returncode == 2 and "qos.rules[0]: when: a CEL condition needs the package" in done.stderr

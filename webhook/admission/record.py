@@ -61,6 +61,10 @@ def _digest(canonical: bytes) -> str:
     return zlib.crc32(canonical).to_bytes(4).hex()
 
 
+def digest_of(value: object) -> str:
+    return _digest(_canonical(value))
+
+
 def write_record(mutation: PodMutation) -> int:
     """Annotate the pod with the record of its edits, and return the record's size."""
     edits = [

@@ -8,11 +8,13 @@ from typing_extensions import TypedDict
 
 from webhook.admission.mutate import mutate_pod, mutate_workload, template_of, undo_pod, undo_workload
 from webhook.admission.reapply import restore_pod_edits
+from webhook.admission.templates import CHECKED_KINDS, warnings_about_pods
 from webhook.admission.updates import check_update
 from webhook.admission.verdict import Verdict
 from webhook.cluster.reader import ClusterReader
 from webhook.domain import keys, schemas
 from webhook.domain.errors import printable
+from webhook.domain.json_edits import Path
 from webhook.domain.objects import Json, annotations_of, dig
 from webhook.expanders.chain import Chain
 
@@ -55,6 +57,14 @@ class WorkloadRequest(NamedTuple):
     stored: schemas.Workload | None = None
 
 
+class TemplateRequest(NamedTuple):
+    """A workload that gets warnings about its pods, and is never changed or refused."""
+
+    obj: Json
+    namespace: str
+    path: Path
+
+
 class OtherRequest(NamedTuple):
     """A kind or an operation that Berth does not handle."""
 
@@ -62,7 +72,7 @@ class OtherRequest(NamedTuple):
     namespace: str = ""
 
 
-Request = PodRequest | WorkloadRequest | OtherRequest
+Request = PodRequest | WorkloadRequest | TemplateRequest | OtherRequest
 
 
 def read_review(review: object) -> tuple[str, Request]:
@@ -82,6 +92,8 @@ def read_review(review: object) -> tuple[str, Request]:
         workload.setdefault("kind", kind[1])
         stored = schemas.parse(schemas.Workload, old, "request.oldObject") if is_update else None
         return uid, WorkloadRequest(workload, namespace, stored)
+    if kind in CHECKED_KINDS and isinstance(obj, dict):
+        return uid, TemplateRequest({**obj, "kind": kind[1]}, namespace, CHECKED_KINDS[kind])
     return uid, OtherRequest({})
 
 
@@ -93,12 +105,18 @@ def read_manifest(obj: Json, default_namespace: str) -> Request:
         return PodRequest(schemas.parse(schemas.Pod, obj), namespace)
     if kind in _WORKLOADS:
         return WorkloadRequest(schemas.parse(schemas.Workload, obj), namespace)
+    if kind in CHECKED_KINDS and isinstance(namespace, str):
+        return TemplateRequest(obj, namespace, CHECKED_KINDS[kind])
     return OtherRequest(obj)
 
 
 def decide(chain: Chain, request: Request, reader: ClusterReader) -> Verdict:
     if isinstance(request, OtherRequest):
         return Verdict.allowed(request.obj)
+    if isinstance(request, TemplateRequest):
+        return Verdict.allowed(
+            request.obj, warnings_about_pods(chain, reader, request.obj, request.path, request.namespace)
+        )
     if isinstance(request, WorkloadRequest):
         verdict = mutate_workload(chain, reader, request.obj, request.namespace, request.stored)
         if request.stored and dig(verdict.result, "spec", "template") is template_of(request.stored):
@@ -116,7 +134,7 @@ def decide(chain: Chain, request: Request, reader: ClusterReader) -> Verdict:
 
 
 def undo(request: Request) -> Verdict:
-    if isinstance(request, OtherRequest):
+    if isinstance(request, OtherRequest | TemplateRequest):
         return Verdict.allowed(request.obj)
     return undo_pod(request.obj) if isinstance(request, PodRequest) else undo_workload(request.obj)
 

@@ -157,6 +157,6 @@ def _companions(documents: list[Document], namespace: str) -> list[Document]:
         Document(
             where, {**obj, "metadata": {**obj["metadata"], "namespace": obj["metadata"].get("namespace") or namespace}}
         )
-        for where, obj, _ in documents
+        for where, obj, *_ in documents
         if kinds.kind_of(obj) in kinds.LOOKED_UP and dig(obj, "metadata", "name")
     ]

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from webhook.cli import render
+from webhook.cli.cluster import LiveCluster
 from webhook.cli.manifests import Manifests
 from webhook.cli.options import Parser, write
 from webhook.cli.reports import Session, add_report_options, open_session
@@ -11,8 +12,10 @@ from webhook.cluster import kinds
 from webhook.domain.errors import BadInput, quoted
 from webhook.domain.objects import Json
 from webhook.files.documents import Document, one_or_list, to_json
+from webhook.reports.cluster_report import NotAllowedToList
 from webhook.reports.explain import explain
 from webhook.reports.manifests import admit_existing
+from webhook.reports.tenant import explain_from_the_pod_alone
 
 
 def add_arguments(parser: Parser) -> None:
@@ -51,7 +54,13 @@ def _explain_existing(session: Session, namespace: str, name: str) -> Json:
 
     report, cluster = session.report, session.cluster
     report.on_read(kinds.POD, keep)
-    session.read(required=False)
+    try:
+        session.read(required=False)
+    except NotAllowedToList:
+        assert isinstance(cluster, LiveCluster)
+        if own := cluster.wait(cluster.api.find(kinds.POD.path(namespace, name))):
+            session.config_title = "none; the changes are those in the pod's own record"
+            return explain_from_the_pod_alone(own, session.config)
     if not found:
         raise BadInput(f"no pod {quoted(name)} in namespace {quoted(namespace)}")
     cluster.prepare_admission(report, [Document("", found[-1])], namespace)

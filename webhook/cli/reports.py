@@ -10,6 +10,7 @@ from webhook.cli.cluster import Cluster, open_cluster
 from webhook.cli.page import Page
 from webhook.cluster import kinds
 from webhook.config.load import Source
+from webhook.config.model import Config
 from webhook.domain.errors import BadInput
 from webhook.domain.objects import Json
 from webhook.expanders.chain import Chain
@@ -34,13 +35,22 @@ def add_report_options(parser: options.Parser) -> None:
 class Session:
     """One run of a report command."""
 
-    def __init__(self, cluster: Cluster, source: Source, berth_namespace: str | None, output: str, show_all: bool):
+    def __init__(
+        self,
+        cluster: Cluster,
+        source: Source,
+        berth_namespace: str | None,
+        output: str,
+        show_all: bool,
+        config: Config | None = None,
+    ) -> None:
+        """`config` is for a caller that has already loaded it from `source`."""
         self.cluster, self.berth_namespace = cluster, berth_namespace
         self._output, self._show_all = output, show_all
         self._installed = None if source.path else cluster.installation(berth_namespace)
         if self._installed:
             source = source._replace(path=self._installed.title)
-        self.config = source.load(self._installed.text.encode() if self._installed else None)
+        self.config = config or source.load(self._installed.text.encode() if self._installed else None)
         self._source_name = source.name
         self.config_title = (source.name if source.path else "the defaults") + ", with flags" * bool(source.flags)
         self.report = ClusterReport(self.config)

@@ -29,6 +29,8 @@ def add_arguments(parser: options.Parser) -> None:
     add_option(parser, "--scheduler-version", "The scheduler's version, to compare with the cluster's.")
     add_option(parser, "--drain-seconds", "How long to keep serving after SIGTERM.", 5, type=in_range(float, 0))
     add_option(parser, "--log-level", "The lowest level to log.", "info", **options.one_of("info", "warning", "error"))
+    help_text = "A config, as text, to start with if the file is bad. If this one is bad, the server does not start."
+    add_option(parser, "--fallback-config", help_text, metavar="TEXT")
     options.add_cluster_options(parser)
     options.add_config_options(parser)
 

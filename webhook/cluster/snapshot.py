@@ -25,7 +25,7 @@ class Snapshot:
         self._by_kind: dict[str, list[tuple[str, bytes]]] = {}
         self._nodes: set[str] = set()
         self._nodes_of_pods: set[str] = set()
-        for where, obj, _ in stream_objects(paths, warn):
+        for where, obj, *_ in stream_objects(paths, warn):
             if (obj["apiVersion"], obj["kind"]) == ("v1", "Status"):
                 message = quoted(obj.get("message"))
                 raise BadInput(f"{where}: this is an error from the API server, not a snapshot: {message}")

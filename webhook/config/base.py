@@ -51,8 +51,9 @@ class Section(BaseModel):
         if not isinstance(data, dict):
             return {} if data is None else data
         known = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in data:
-            if key not in known:
-                raise ValueError(f"unknown key {quoted(key)}{suggestion(key, known) or '; known: ' + ', '.join(known)}")
         # A key left empty in YAML is null, and means its default.
-        return {key: value for key, value in data.items() if value is not None}
+        given = {key: value for key, value in data.items() if value is not None}
+        # Pydantic then reports each unknown key, with this advice as its input.
+        return given | {
+            key: suggestion(key, known) or f"; known: {', '.join(known)}" for key in data if key not in known
+        }

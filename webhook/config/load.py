@@ -10,8 +10,11 @@ from pydantic.alias_generators import to_camel
 from webhook.config.model import Config
 from webhook.config.network import flag_name
 from webhook.domain.errors import BadInput, not_one_of, quoted
+from webhook.domain.json_edits import Path
 from webhook.domain.schemas import field_name
 from webhook.files.documents import Warn, display_name, parse, read_bytes
+
+_UNKNOWN = "extra_forbidden"
 
 
 class Source(NamedTuple):
@@ -35,22 +38,31 @@ class Source(NamedTuple):
         documents = parse(data, self.name)
         if len(documents) > 1:
             raise BadInput(f"{documents[1].where}: a config file holds one document")
-        values = documents[0].value if documents else {}
+        config, faults = self.validate(documents[0].value if documents else {})
+        if config is None:
+            message = faults[0][1]
+            raise BadInput(message if message.startswith("--") else f"{self.name}: {message}")
+        return config
+
+    def validate(self, values: Any) -> tuple[Config | None, list[tuple[Path, str]]]:
+        """The config, or else all that is wrong with it, each fault with its place."""
         if self.flags and isinstance(values, dict) and isinstance(values.get("network"), dict | None):
             overrides = {to_camel(field): _flag_value(field, text) for field, text in self.flags.items()}
             values = {**values, "network": {**(values.get("network") or {}), **overrides}}
         try:
-            return Config.model_validate(values)
+            return Config.model_validate(values), []
         except ValidationError as error:
-            raise BadInput(self._describe(error.errors()[0])) from None
+            # A misspelt key comes first, since it may be why another is missing.
+            return None, [self._describe(each) for each in sorted(error.errors(), key=lambda e: e["type"] != _UNKNOWN)]
 
-    def _describe(self, error: Mapping[str, Any]) -> str:
+    def _describe(self, error: Mapping[str, Any]) -> tuple[Path, str]:
         # Pydantic also names the branch of a union, and marks a fault in a map's key.
-        location = tuple(step for step in error["loc"] if not (isinstance(step, str) and step.endswith("]")))
+        path = tuple(step for step in error["loc"] if not (isinstance(step, str) and step.endswith("]")))
         for field in self.flags:
-            if location[:2] == ("network", to_camel(field)):
-                return f"{flag_name(field)}: {_cause(error)}"
-        return ": ".join(filter(None, [self.name, field_name(location), _cause(error)]))
+            if path[:2] == ("network", to_camel(field)):
+                return path, f"{flag_name(field)}: {_cause(error)}"
+        section = path[:-1] if error["type"] == _UNKNOWN else path
+        return path, ": ".join(filter(None, [field_name(section), _cause(error)]))
 
 
 def _flag_value(field: str, text: str) -> object:
@@ -62,6 +74,8 @@ def _cause(error: Mapping[str, Any]) -> str:
     match error["type"]:
         case "value_error":
             return str(error["ctx"]["error"])
+        case "extra_forbidden":
+            return f"unknown key {quoted(error['loc'][-1])}{found}"
         case "missing":
             return "is required"
         case "literal_error" if isinstance(found, str):

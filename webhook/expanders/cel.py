@@ -22,8 +22,14 @@ class ConditionFailed(Exception):
 
 @cache
 def _library() -> tuple[Any, Any]:
-    from cel_expr_python import cel
-    from cel_expr_python.ext import ext_optional, ext_strings
+    try:
+        from cel_expr_python import cel
+        from cel_expr_python.ext import ext_optional, ext_strings
+    except ImportError:
+        raise BadInput(
+            "a CEL condition needs the package cel-expr-python, which is not installed. It has no build for some "
+            "platforms, such as Alpine and Python 3.15; use Berth's image, or Python 3.11 to 3.14 with glibc"
+        ) from None
 
     extensions = [ext_strings.ExtStrings(), ext_optional.ExtOptional()]
     return cel, cel.NewEnv(variables={"object": cel.Type.DYN}, extensions=extensions)

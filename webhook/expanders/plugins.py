@@ -46,10 +46,10 @@ class LoadedPlugin(NamedTuple):
 
 
 def load_plugins(plugins: list[Plugin]) -> list[LoadedPlugin]:
-    return [_load(index, plugin) for index, plugin in enumerate(plugins)]
+    return [load_plugin(index, plugin) for index, plugin in enumerate(plugins)]
 
 
-def _load(index: int, plugin: Plugin) -> LoadedPlugin:
+def load_plugin(index: int, plugin: Plugin) -> LoadedPlugin:
     try:
         expander = _find(plugin.name)(**plugin.options)
         if isinstance(expander, LevelExpander) == isinstance(expander, EnhancementExpander):

@@ -30,6 +30,8 @@ class Document(NamedTuple):
     where: str
     value: Any
     text: str | None = None  # As it was written, comments included, for a whole YAML document.
+    line: int = 0  # Where the file's document starts.
+    path: tuple[str | int, ...] = ()  # Within that document, for an item of a List.
 
 
 def display_name(path: str) -> str:
@@ -53,7 +55,9 @@ def parse(data: bytes, name: str, warn: Warn | None = None) -> list[Document]:
     except SyntaxFault as fault:
         raise BadInput(f"{name}: {fault}") from None
     sources = {} if _looks_like_json(text) else _sources(text, [line for line, _ in found])
-    return [Document(f"{name}: line {line}", value, sources.get(line)) for line, value in found if value is not None]
+    return [
+        Document(f"{name}: line {line}", value, sources.get(line), line) for line, value in found if value is not None
+    ]
 
 
 def _sources(text: str, first_lines: list[int]) -> dict[int, str]:

@@ -33,16 +33,16 @@ def read_objects(paths: Iterable[str], warn: Warn | None = None) -> list[Documen
 
 
 def stream_objects(paths: Iterable[str], warn: Warn | None = None) -> Iterator[Document]:
-    for path in (file for given in paths for file in _files(given)):
+    for path in (file for given in paths for file in files_in(given)):
         documents = parse(read_bytes(path), display_name(path), warn)
         if warn and not documents:
             warn(f"{display_name(path)} is empty")
-        yield from (found for document in documents for found in _objects(document))
+        yield from (found for document in documents for found in objects_in(document))
         if warn and any(dig(document.value, "metadata", "continue") for document in documents):
             warn(f"{display_name(path)} is only one page of a longer listing")
 
 
-def _files(path: str) -> list[str]:
+def files_in(path: str) -> list[str]:
     """A file, or the YAML and JSON files at any depth of a folder. Hidden ones are left out."""
     folder = Path(path)
     if path == "-" or not folder.is_dir():
@@ -59,9 +59,10 @@ def _files(path: str) -> list[str]:
     return found
 
 
-def _objects(document: Document) -> Iterator[Document]:
-    where, value, _ = document
+def objects_in(document: Document) -> Iterator[Document]:
+    where, value, path = document.where, document.value, (*document.path, "items")
     if isinstance(value, list):
+        path = path[:-1]
         value = {"kind": "List", "items": value}
     if not isinstance(value, dict):
         raise BadInput(f"{where}: expected a Kubernetes object, found {quoted(value)}")
@@ -70,7 +71,7 @@ def _objects(document: Document) -> Iterator[Document]:
         for index, item in enumerate(value["items"] or ()):
             if kind != "List" and isinstance(item, dict) and "kind" not in item:  # As the API server lists them.
                 item = {"apiVersion": value.get("apiVersion"), "kind": kind.removesuffix("List"), **item}
-            yield from _objects(Document(f"{where}, item {index + 1}", item))
+            yield from objects_in(Document(f"{where}, item {index + 1}", item, None, document.line, (*path, index)))
         return
     for field in ("apiVersion", "kind"):
         if not isinstance(value.get(field), str) or not value[field]:

@@ -28,6 +28,10 @@ Hook = Callable[[Json], None]
 _NOT_CACHED = {(kind.api_version, kind.name): kind for kind in (kinds.VOLUME, kinds.BUDGET, kinds.ROLE_BINDING)}
 
 
+class NotAllowedToList(BerthError):
+    """The user may not read the whole cluster."""
+
+
 class ClusterReport:
     """A filled cache, plus what reports need and the cache does not keep."""
 
@@ -77,7 +81,8 @@ class ClusterReport:
                 await self._list(api, kind, path, query, progress)
             except ApiError as error:
                 if not (error.status == 404 and kind.custom):
-                    raise BerthError(f"cannot list {kind.plural}: {error}") from None
+                    failure = NotAllowedToList if error.status == 403 else BerthError
+                    raise failure(f"cannot list {kind.plural}: {error}") from None
         self.cache.mark_synced(*kinds.WATCHED)
 
     async def read_optional(self, api: "Api", kind: Kind, progress: Progress) -> bool:

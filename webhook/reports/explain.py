@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 from webhook.cluster.records import Pod, scheduler_message
-from webhook.domain import fit, keys
+from webhook.config.model import Config
+from webhook.domain import fit, keys, schemas
 from webhook.domain.objects import Json, annotations_of, labels_of
-from webhook.expanders.fields import stored_name
 from webhook.planning.filters import BERTHS_TERM, OTHERS_TERM, PodFilter, Rejection, Rule
 from webhook.planning.model import ClusterModel, ModelNode
 from webhook.planning.plan import plan
+from webhook.reports.changes import change_json, edits_no_longer_made
 from webhook.reports.manifests import Admitted, model_pod, workload_of
 from webhook.reports.status import dataset_name
 
@@ -38,25 +39,16 @@ def explain(admitted: Admitted, model: ClusterModel) -> Json:
         conclusion = _with_room(admitted, model, len(allowed), bool(not_checked))
     else:
         conclusion = _without_room(admitted, refused)
+    why = "done when the pod was created, but not by this config"
+    outdated = edits_no_longer_made(admitted.final, verdict.edits, why) if exists else []
     return {
         "pod": pod.title,
         "exists": exists,
         "mutated": pod.admitted if exists else bool(verdict.edits) and not verdict.observed,
-        "changes": [
-            {
-                "stage": e.stage,
-                "why": e.why,
-                "action": e.action,
-                "field": stored_name(e.field, e.target),
-                "key": e.key,
-                "value": e.value,
-            }
-            for e in verdict.edits
-            if e.value != {}
-        ],
+        "changes": [change_json(edit) for edit in [*verdict.edits, *outdated] if edit.value != {}],
         "warnings": list(verdict.warnings),
         "refusals": [str(refusal) for refusal in verdict.refusals],
-        "allocation": _allocation(admitted, model, pod),
+        "allocation": allocation(admitted.final, model.config, pod),
         "allowed": allowed,
         "refused": [
             {"reason": why.reason, "rule": why.rule, "byBerth": why.by_berth, "nodes": nodes}
@@ -67,11 +59,11 @@ def explain(admitted: Admitted, model: ClusterModel) -> Json:
     }
 
 
-def _allocation(admitted: Admitted, model: ClusterModel, pod: Pod) -> Json:
+def allocation(obj: schemas.Pod, config: Config, pod: Pod) -> Json:
     if not pod.demand.mbps:
         return {}
-    annotations, unknown = annotations_of(admitted.final), "" if pod.node else None
-    shown = [key for key in model.config.network.result_keys if key != keys.ALLOCATION]
+    annotations, unknown = annotations_of(obj), "" if pod.node else None
+    shown = [key for key in config.network.result_keys if key != keys.ALLOCATION]
     return {key: annotations.get(key, unknown) for key in shown} | dict(pod.attributes)
 
 

@@ -11,8 +11,10 @@ from webhook.admission.review import PodRequest, WorkloadRequest, decide, read_m
 from webhook.admission.templates import pod_from
 from webhook.admission.verdict import Verdict
 from webhook.cluster.reader import ClusterReader
+from webhook.config.model import Config
 from webhook.domain import keys, schemas
 from webhook.domain.errors import BadInput, Refusal
+from webhook.domain.json_edits import Path
 from webhook.domain.objects import Json, annotations_of, dig
 from webhook.expanders.chain import Chain
 from webhook.planning.model import ClusterModel
@@ -68,9 +70,11 @@ class Admitted(NamedTuple):
     priority: int
 
 
-def admit_manifest(chain: Chain, obj: Json, default_namespace: str, reader: ClusterReader) -> Admitted:
+def admit_manifest(
+    chain: Chain, obj: Json, default_namespace: str, reader: ClusterReader, path: Path | None = None
+) -> Admitted:
     """A StatefulSet is admitted first, and its pod is then made from the result, as in a cluster."""
-    path, namespace = template_path(obj) or (), dig(obj, "metadata", "namespace") or default_namespace
+    path, namespace = path or template_path(obj) or (), dig(obj, "metadata", "namespace") or default_namespace
     request = read_manifest(obj, namespace)
     stored = decide(chain, request, reader).result if isinstance(request, WorkloadRequest) else obj
     pod = pod_from(stored, path, namespace)
@@ -81,17 +85,24 @@ def admit_manifest(chain: Chain, obj: Json, default_namespace: str, reader: Clus
     return Admitted(obj, False, undo_edits(pod).pod, schemas.parse(schemas.Pod, verdict.result), verdict, priority or 0)
 
 
+def without_its_node(pod: schemas.Pod, config: Config) -> schemas.Pod:
+    """The pod as it was before it was bound."""
+    if not dig(pod, "spec", "nodeName"):
+        return pod
+    written = {*config.network.bind_keys, keys.ALLOCATION}
+    annotations = {key: value for key, value in annotations_of(pod).items() if key not in written}
+    spec = {key: value for key, value in dig(pod, "spec").items() if key != "nodeName"}
+    return schemas.parse(
+        schemas.Pod, {**pod, "metadata": {**dig(pod, "metadata"), "annotations": annotations}, "spec": spec}
+    )
+
+
 def admit_existing(chain: Chain, obj: Json, reader: ClusterReader) -> Admitted:
     """The verdict is what today's config does to the pod as its author wrote it."""
-    pod = unbound = schemas.parse(schemas.Pod, obj)
-    if dig(pod, "spec", "nodeName"):
-        written = {*chain.config.network.bind_keys, keys.ALLOCATION}
-        annotations = {key: value for key, value in annotations_of(pod).items() if key not in written}
-        spec = {key: value for key, value in obj["spec"].items() if key != "nodeName"}
-        unbound = schemas.parse(
-            schemas.Pod, {**obj, "metadata": {**obj["metadata"], "annotations": annotations}, "spec": spec}
-        )
-    request = PodRequest(undo_edits(unbound).pod, dig(pod, "metadata", "namespace") or "default")
+    pod = schemas.parse(schemas.Pod, obj)
+    request = PodRequest(
+        undo_edits(without_its_node(pod, chain.config)).pod, dig(pod, "metadata", "namespace") or "default"
+    )
     return Admitted(obj, True, request.obj, pod, decide(chain, request, reader), dig(pod, "spec", "priority") or 0)
 
 

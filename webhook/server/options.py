@@ -8,6 +8,7 @@ from webhook.config.load import Source
 
 class Options(NamedTuple):
     source: Source
+    fallback_config: str | None
     address: str | None
     admission_port: int
     extender_port: int

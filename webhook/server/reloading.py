@@ -9,13 +9,24 @@ from webhook.domain.errors import BadInput
 from webhook.expanders.chain import Chain, load_chain
 from webhook.files.documents import parse
 
+_FALLBACK = "the config that this replica was deployed with"
+
 
 class ConfigFile:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, fallback: str | None = None) -> None:
+        """The fallback must load even if the file does: a replica that could not restart must not become ready."""
         self._source, self._data = source, source.read()
-        self.first = load_chain(source, self._data)
-        # With nothing else to go on, it starts with the defaults, which have no guards.
-        self._fault = f"{self._empty}; the defaults are in use" if self._is_empty(self._data) else ""
+        spare = None if fallback is None else load_chain(source._replace(path=_FALLBACK, warn=None), fallback.encode())
+        try:
+            empty = self._is_empty(self._data)
+            if empty and spare:
+                raise BadInput(self._empty)
+            # With nothing else to go on, it starts with the defaults, which have no guards.
+            self.first, self._fault = load_chain(source, self._data), f"{self._empty}; the defaults are in use" * empty
+        except BadInput as error:
+            if spare is None:
+                raise
+            self.first, self._fault = spare, f"{error}; the fallback config is in use"
         # A pipe, such as the shell's <(...), can be read only once.
         self.can_change = source.path is not None and Path(source.path).is_file()
 

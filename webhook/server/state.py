@@ -42,7 +42,7 @@ _AUDIT_SECONDS = 15
 
 class ServerState:
     def __init__(self, options: Options, api: Api | None) -> None:
-        self._config = ConfigFile(options.source)
+        self._config = ConfigFile(options.source, options.fallback_config)
         self.chain = self._config.first
         self.cache = cache = ClusterCache(self.chain.config)
         self.tasks = Tasks()

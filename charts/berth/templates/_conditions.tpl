@@ -13,7 +13,7 @@ optional.ofNonZeroValue(dyn({{ first . }}.orValue(dyn(null)))).orValue({{ last .
 
 {{/* Takes an expression. True if that is true of the new or the old object. */}}
 {{- define "berth.cel.either" -}}
-(oldObject == null ? [object] : [object, oldObject]).exists(o, [o.?spec.?template.orValue(o)].exists(p,
+(oldObject == null ? [object] : [object, oldObject]).exists(o, [o.?spec.?jobTemplate.orValue(o).?spec.?template.orValue(o)].exists(p,
   [{{ include "berth.cel.orEmpty" (list "p.?metadata.?labels" "{}") }}].exists(labels,
   [{{ include "berth.cel.orEmpty" (list "p.?metadata.?annotations" "{}") }}].exists(annotations,
     {{ . }}))))
@@ -36,7 +36,7 @@ optional.ofNonZeroValue(dyn({{ first . }}.orValue(dyn(null)))).orValue({{ last .
 {{/* True for a CREATE, and for an UPDATE that changes a template or one of Berth's keys on a pod. */}}
 {{- define "berth.cel.changed" -}}
 {{- $more := concat (list .keys.MAIN_CONTAINER .keys.QRM_DECLARATION) (ternary .keys.SHAPING list .config.network.shape) -}}
-oldObject == null || (request.kind.kind != "Pod" ? object.?spec.?template != oldObject.?spec.?template :
+oldObject == null || (request.kind.kind != "Pod" ? ["template", "jobTemplate"].exists(k, object.?spec[?k] != oldObject.?spec[?k]) :
   {{ list .keys.DATASET .keys.PLACEMENT .keys.CLAIM | toJson }}.exists(k, object.metadata.?labels[?k] != oldObject.metadata.?labels[?k]) ||
   ({{ include "berth.annotationKeys" . }} + {{ toJson $more }}).exists(k,
     object.metadata.?annotations[?k] != oldObject.metadata.?annotations[?k]))
@@ -104,7 +104,7 @@ false
 {{- with $match.namespaces }} && request.namespace in {{ toJson . }}{{ end }}
 {{- with $match.priorityClasses }} && p.?spec.?priorityClassName.orValue("") in {{ toJson . }}{{ end }}
 {{- with $match.datasetModes }} && {{ toJson $settings.keys.DATASET }} in labels{{ end }}
-{{- with $match.ownerKinds }} && (request.kind.kind == "Pod" ? o.metadata.?ownerReferences.orValue([]).exists(r, r.kind in {{ toJson . }}) : request.kind.kind in {{ toJson . }}){{ end }}
+{{- with $match.ownerKinds }} && (request.kind.kind == "Pod" ? o.metadata.?ownerReferences.orValue([]).exists(r, r.kind in {{ toJson . }}) : {"Deployment": "ReplicaSet", "CronJob": "Job"}[?request.kind.kind].orValue(request.kind.kind) in {{ toJson . }}){{ end }}
 {{- with $match.services }} && (false{{ range . }} || {{ include "berth.cel.service" (list $settings .) }}{{ end }}){{ end }})
 {{- end }}
 

@@ -1,18 +1,44 @@
 {{- define "berth.name" -}}
-{{- ternary .Release.Name (printf "%s-berth" .Release.Name) (contains "berth" .Release.Name) | trunc 50 | trimSuffix "-" -}}
+{{- .Values.fullnameOverride | default (ternary .Release.Name (printf "%s-berth" .Release.Name) (contains "berth" .Release.Name)) | trunc 50 | trimSuffix "-" -}}
 {{- end }}
 
-{{/* These three take (list $ COMPONENT). */}}
+{{/*
+`helm upgrade --reuse-values` brings no new defaults, so every value that a release lacked may be missing here.
+*/}}
+
+{{/* "true" unless the value `enabled` is false. */}}
+{{- define "berth.enabled" -}}
+{{- if ne (toString .Values.enabled) "false" }}true{{ end }}
+{{- end }}
+
+{{/* Takes (list $ COMPONENT), as do podLabels and podSettings. */}}
 {{- define "berth.selector" -}}
 app.kubernetes.io/name: berth
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
 app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
+{{/* Takes (list $ COMPONENT [MORE]). The chart's own labels win, since selectors use them. */}}
 {{- define "berth.labels" -}}
-{{ include "berth.selector" . }}
-app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
-app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
+{{- $root := first . }}
+{{- $own := dict "app.kubernetes.io/version" $root.Chart.AppVersion "app.kubernetes.io/managed-by" $root.Release.Service }}
+{{- $more := ternary (last .) dict (eq (len .) 3) | default dict }}
+{{- merge (include "berth.selector" (slice . 0 2) | fromYaml) $own $more ($root.Values.commonLabels | default dict) | toYaml }}
+{{- end }}
+
+{{- define "berth.podLabels" -}}
+{{ include "berth.labels" (append . (first .).Values.podLabels) }}
+{{- end }}
+
+{{/* As JSON. A null removes a field, as OpenShift needs for the user and the group. */}}
+{{- define "berth.podSecurity" -}}
+{{- $context := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+{{- /* Values from before there was a podSecurityContext lack this key too, and keep the fixed user. */}}
+{{- if not (hasKey .Values "fullnameOverride") }}{{ $context = merge $context (dict "runAsUser" 65532 "runAsGroup" 65532) }}{{ end }}
+{{- range $key, $value := .Values.podSecurityContext }}
+{{- $context = ternary (omit $context $key) (set $context $key $value) (kindIs "invalid" $value) }}
+{{- end }}
+{{- toJson $context }}
 {{- end }}
 
 {{- define "berth.podSettings" -}}
@@ -21,27 +47,27 @@ priorityClassName: {{ $values.priorityClassName | default (include "berth.name" 
 imagePullSecrets: {{ toJson $values.imagePullSecrets }}
 nodeSelector: {{ toJson $values.nodeSelector }}
 tolerations: {{ toJson $values.tolerations }}
+{{- with $values.affinity }}
+affinity: {{ toJson . }}
+{{- end }}
 enableServiceLinks: false
-securityContext:
-  runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
-  seccompProfile: {type: RuntimeDefault}
+securityContext: {{ include "berth.podSecurity" (first .) }}
+{{- $usual := list }}
+{{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+{{- $usual = append $usual (dict "topologyKey" . "maxSkew" 1 "whenUnsatisfiable" "ScheduleAnyway") }}
+{{- end }}
+{{- $own := dict "labelSelector" (dict "matchLabels" (include "berth.selector" . | fromYaml)) }}
 topologySpreadConstraints:
-{{- range $key := list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
-- topologyKey: {{ $key }}
-  maxSkew: 1
-  whenUnsatisfiable: ScheduleAnyway
-  labelSelector:
-    matchLabels: {{- include "berth.selector" $ | nindent 6 }}
+{{- range $values.topologySpreadConstraints | default $usual }}
+- {{ ternary . (merge (deepCopy .) $own) (hasKey . "labelSelector") | toJson }}
 {{- end }}
 {{- end }}
 
-{{/* Takes (list $ COMPONENT NAME). */}}
+{{/* Takes (list $ COMPONENT NAME [MORE LABELS]). */}}
 {{- define "berth.metadata" -}}
-name: {{ last . }}
+name: {{ index . 2 }}
 namespace: {{ (first .).Release.Namespace | quote }}
-labels: {{- include "berth.labels" (initial .) | nindent 2 }}
+labels: {{- include "berth.labels" (list (first .) (index . 1) (ternary (last .) dict (eq (len .) 4))) | nindent 2 }}
 {{- end }}
 
 {{- define "berth.disruptionBudget" -}}
@@ -62,6 +88,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ index . 1 }}Binding
 metadata:
   name: {{ index . 2 }}
+  labels: {{- include "berth.labels" (list $root "server") | nindent 4 }}
   {{- if eq (index . 1) "Role" }}
   namespace: {{ $root.Release.Namespace | quote }}
   {{- end }}
@@ -71,14 +98,23 @@ subjects:
 {{- end }}
 
 {{- define "berth.containerSecurity" -}}
-allowPrivilegeEscalation: false
-readOnlyRootFilesystem: true
-capabilities: {drop: [ALL]}
+{{- $strict := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) }}
+{{- toYaml (.Values.securityContext | default $strict) }}
+{{- end }}
+
+{{/* Takes (list $ IMAGE TAG). global.imageRegistry replaces the repository's registry, if that names one. */}}
+{{- define "berth.imageFields" -}}
+{{- $image := index . 1 }}
+{{- $repository := $image.repository }}
+{{- with ((first .).Values.global).imageRegistry }}
+{{- $repository = printf "%s/%s" (trimSuffix "/" .) (regexReplaceAll "^([^/]*[.:][^/]*|localhost)/" $repository "") }}
+{{- end -}}
+image: {{ ternary (printf "%s:%s" $repository (last .)) (printf "%s@%v" $repository $image.digest) (not $image.digest) | quote }}
+imagePullPolicy: {{ $image.pullPolicy }}
 {{- end }}
 
 {{- define "berth.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{ include "berth.imageFields" (list . .Values.image (.Values.image.tag | default .Chart.AppVersion)) }}
 {{- end }}
 
 {{/*
@@ -105,9 +141,18 @@ what the route and `previousRoute` need: `runsScheduler`, `usesExtender` and `de
 {{- omit $settings "defaults" | toJson }}
 {{- end }}
 
-{{/* Berth's own namespace, kube-system and the like, which no webhook or policy covers. */}}
-{{- define "berth.excludedNamespaces" -}}
-{{- concat (list .Release.Namespace "kube-system") .Values.webhook.excludedNamespaces | uniq | toJson -}}
+{{/* Takes (list $ MORE-EXCLUDED LABELS). As JSON: the namespaces that a webhook or a policy covers. */}}
+{{- define "berth.namespaceSelector" -}}
+{{- $root := first . }}
+{{- $excluded := concat (list $root.Release.Namespace "kube-system") $root.Values.webhook.excludedNamespaces (index . 1) | uniq }}
+{{- $expressions := list (dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" $excluded) }}
+{{- with $root.Values.webhook.namespaceSelector }}
+{{- range $key, $value := .matchLabels }}{{ $expressions = append $expressions (dict "key" $key "operator" "In" "values" (list $value)) }}{{ end }}
+{{- $expressions = concat $expressions (.matchExpressions | default list) }}
+{{- end }}
+{{- $selector := dict "matchExpressions" $expressions }}
+{{- with last . }}{{ $_ := set $selector "matchLabels" . }}{{ end }}
+{{- toJson $selector }}
 {{- end }}
 
 {{- define "berth.serverUser" -}}
@@ -122,8 +167,11 @@ system:serviceaccount:{{ .Release.Namespace }}:{{ include "berth.name" . }}
 {{- (include "berth.settings" . | fromJson).config.placement.schedulerName -}}
 {{- end }}
 
+{{/* A version with no patch number gets 0. So does one of 100 or more, which only a vendor's long-term releases have. */}}
 {{- define "berth.schedulerTag" -}}
-{{- .Values.scheduler.image.tag | default (printf "v%s" (regexFind "[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version)) -}}
+{{- $cluster := semver .Capabilities.KubeVersion.Version }}
+{{- $patch := ternary 0 $cluster.Patch (ge (int $cluster.Patch) 100) }}
+{{- .Values.scheduler.image.tag | default (printf "v%d.%d.%d" $cluster.Major $cluster.Minor $patch) -}}
 {{- end }}
 
 {{- define "berth.host" -}}

@@ -1,3 +1,4 @@
+{{- if include "berth.enabled" . }}
 {{- if .Values.agent.enabled }}
 {{- $name := print (include "berth.name" .) "-agent" }}
 {{- $agent := .Values.agent }}
@@ -12,7 +13,7 @@ spec:
     rollingUpdate: {maxUnavailable: 25%}
   template:
     metadata:
-      labels: {{- include "berth.labels" (list . "agent") | nindent 8 }}
+      labels: {{- include "berth.podLabels" (list . "agent") | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
       hostNetwork: true
@@ -20,10 +21,11 @@ spec:
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson $agent.nodeSelector }}
       tolerations: {{ toJson $agent.tolerations }}
-      securityContext:
-        runAsUser: {{ ternary 0 65532 $agent.namedNamespaces }}
-        runAsNonRoot: {{ not $agent.namedNamespaces }}
-        seccompProfile: {type: RuntimeDefault}
+      {{- if $agent.namedNamespaces }}
+      securityContext: {runAsUser: 0, runAsNonRoot: false, seccompProfile: {type: RuntimeDefault}}
+      {{- else }}
+      securityContext: {{ include "berth.podSecurity" . }}
+      {{- end }}
       containers:
       - name: agent
         {{- include "berth.image" . | nindent 8 }}
@@ -105,4 +107,5 @@ metadata:
 spec:
   policyName: {{ $name }}
   validationActions: [Deny]
+{{- end }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- if include "berth.enabled" . }}
 {{- $name := include "berth.name" . }}
 {{- if eq .Values.certificates.mode "self" }}
 # Empty, for Berth to fill: it then needs no right to create Secrets, and an upgrade leaves the CA alone.
@@ -50,4 +51,5 @@ spec:
   usages: [digital signature, client auth]
   privateKey: {algorithm: ECDSA}
   issuerRef: {{ toJson $issuer }}
+{{- end }}
 {{- end }}

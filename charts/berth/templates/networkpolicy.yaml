@@ -1,3 +1,4 @@
+{{- if include "berth.enabled" . }}
 {{- if .Values.networkPolicy.enabled }}
 {{- $settings := include "berth.settings" . | fromJson }}
 apiVersion: networking.k8s.io/v1
@@ -18,4 +19,5 @@ spec:
     - podSelector:
         matchLabels: {{- include "berth.selector" (list . "scheduler") | nindent 10 }}
   {{- end }}
+{{- end }}
 {{- end }}

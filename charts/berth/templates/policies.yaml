@@ -1,3 +1,4 @@
+{{- if include "berth.enabled" . }}
 {{- $name := include "berth.name" . }}
 {{- $settings := include "berth.settings" . | fromJson }}
 {{- $keys := $settings.keys }}
@@ -15,11 +16,7 @@ spec:
   matchConstraints:
     resourceRules:
     - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings]}
-    namespaceSelector:
-      matchExpressions:
-      - key: kubernetes.io/metadata.name
-        operator: NotIn
-        values: {{ concat (include "berth.excludedNamespaces" . | fromJsonArray) $settings.config.placement.observeNamespaces | uniq | toJson }}
+    namespaceSelector: {{ include "berth.namespaceSelector" (list . $settings.config.placement.observeNamespaces dict) }}
     # Only Bindings that Berth has not labelled.
     objectSelector:
       matchExpressions:
@@ -85,4 +82,5 @@ metadata:
 spec:
   policyName: {{ $name }}-nodes
   validationActions: [Deny]
+{{- end }}
 {{- end }}

@@ -1,8 +1,13 @@
+{{- if include "berth.enabled" . }}
 {{- $name := include "berth.name" . }}
 {{- $settings := include "berth.settings" . | fromJson }}
+{{- $runtimes := list "alluxioruntimes" "jindoruntimes" "juicefsruntimes" "thinruntimes" "efcruntimes" "vineyardruntimes" "cacheruntimes" }}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "berth.metadata" (list . "server" $name) | nindent 2 }}
+  {{- with (.Values.serviceAccount).annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -13,9 +18,9 @@ rules:
 - {apiGroups: [""], resources: [pods, nodes, namespaces], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
 - {apiGroups: [data.fluid.io], resources: [datasets], verbs: [get, list, watch]}
-- apiGroups: [data.fluid.io]
-  resources: [alluxioruntimes, jindoruntimes, juicefsruntimes, thinruntimes, efcruntimes, vineyardruntimes, cacheruntimes]
-  verbs: [get]
+- {apiGroups: [data.fluid.io], resources: {{ toJson $runtimes }}, verbs: [get]}
+# To check a workload's template with the priority that its pods will have.
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list]}
 # To see whether a worker that has left is still wanted.
 - {apiGroups: [apps, apps.kruise.io], resources: [statefulsets], verbs: [get]}
 - {apiGroups: [workload.fluid.io], resources: [advancedstatefulsets], verbs: [get]}
@@ -51,3 +56,21 @@ rules:
 {{- end }}
 ---
 {{ include "berth.binding" (list . "Role" $name $name $name) }}
+---
+# Bound to nobody. It is all that explain, status, audit, plan, impact, and repair without --apply need.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-reports
+  labels: {{- include "berth.labels" (list . "server") | nindent 4 }}
+rules:
+- {apiGroups: [""], resources: [pods, nodes, namespaces, persistentvolumeclaims, persistentvolumes], verbs: [get, list]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}], verbs: [get]}
+- {apiGroups: [data.fluid.io], resources: {{ prepend $runtimes "datasets" | toJson }}, verbs: [get, list]}
+- {apiGroups: [node.katalyst.kubewharf.io], resources: [customnoderesources], verbs: [list]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list]}
+- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list]}
+- {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], verbs: [list]}
+{{- end }}

@@ -10,6 +10,7 @@ httpTimeout: 5s
 nodeCacheCapable: true
 ignorable: false
 {{- end }}
+{{- if include "berth.enabled" . }}
 {{- $name := print (include "berth.name" .) "-scheduler" }}
 {{- $settings := include "berth.settings" . | fromJson }}
 {{- $keys := $settings.keys }}
@@ -32,6 +33,7 @@ data:
     podMaxBackoffSeconds: 4
     profiles:
     - schedulerName: {{ ternary (include "berth.schedulerName" .) $keys.DEFAULT_SCHEDULER $own | quote }}
+      {{- with .Values.scheduler.profile }}{{ toYaml . | nindent 6 }}{{ end }}
     extenders:
     - filterVerb: filter
       preemptVerb: preempt
@@ -44,4 +46,5 @@ data:
       weight: 1
       managedResources: [{name: {{ $keys.BANDWIDTH }}, ignoredByScheduler: {{ not $settings.config.network.advertise }}}]
       {{- include "berth.extender" . | nindent 6 }}
+{{- end }}
 {{- end }}

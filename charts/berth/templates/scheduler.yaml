@@ -1,3 +1,4 @@
+{{- if include "berth.enabled" . }}
 {{- if (include "berth.settings" . | fromJson).runsScheduler }}
 {{- $name := print (include "berth.name" .) "-scheduler" }}
 {{- $stem := ternary "client" "tls" (eq .Values.certificates.mode "self") }}
@@ -10,7 +11,7 @@ spec:
     matchLabels: {{- include "berth.selector" (list . "scheduler") | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "berth.labels" (list . "scheduler") | nindent 8 }}
+      labels: {{- include "berth.podLabels" (list . "scheduler") | nindent 8 }}
       annotations:
         # kube-scheduler reads its config only at start.
         checksum/config: {{ include (print .Template.BasePath "/scheduler-config.yaml") . | sha256sum | quote }}
@@ -22,8 +23,7 @@ spec:
       {{- include "berth.podSettings" (list . "scheduler") | nindent 6 }}
       containers:
       - name: kube-scheduler
-        image: {{ printf "%s:%s" .Values.scheduler.image.repository (include "berth.schedulerTag" .) | quote }}
-        imagePullPolicy: {{ .Values.scheduler.image.pullPolicy }}
+        {{- include "berth.imageFields" (list . .Values.scheduler.image (include "berth.schedulerTag" .)) | nindent 8 }}
         command: [kube-scheduler]
         args:
         - --config=/etc/berth/scheduler/scheduler.yaml
@@ -73,4 +73,5 @@ rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}], verbs: [get, update]}
 ---
 {{ include "berth.binding" (list . "Role" $name $name $name) }}
+{{- end }}
 {{- end }}

@@ -1,15 +1,17 @@
+{{- if include "berth.enabled" . }}
 {{- $name := include "berth.name" . }}
 {{- $settings := include "berth.settings" . | fromJson }}
 {{- $self := eq .Values.certificates.mode "self" }}
+{{- $config := deepCopy .Values.config }}
+{{- if and $settings.config.network.advertise (ne $settings.config.placement.route "binding") }}
+{{- $_ := set $config "network" (set ($config.network | default dict) "advertise" true) }}
+{{- end }}
+{{- $ports := merge (deepCopy (.Values.ports | default dict)) (dict "admission" 8443 "extender" 8444 "metrics" 8080) }}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "berth.metadata" (list . "server" $name) | nindent 2 }}
 data:
   config.yaml: |
-    {{- $config := deepCopy .Values.config }}
-    {{- if and $settings.config.network.advertise (ne $settings.config.placement.route "binding") }}
-    {{- $_ := set $config "network" (set ($config.network | default dict) "advertise" true) }}
-    {{- end }}
     {{- toYaml $config | nindent 4 }}
 ---
 apiVersion: v1
@@ -36,12 +38,19 @@ spec:
     matchLabels: {{- include "berth.selector" (list . "server") | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "berth.labels" (list . "server") | nindent 8 }}
+      labels: {{- include "berth.podLabels" (list . "server") | nindent 8 }}
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
       serviceAccountName: {{ $name }}
       terminationGracePeriodSeconds: {{ add .Values.drainSeconds 20 }}
       {{- include "berth.podSettings" (list . "server") | nindent 6 }}
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      {{- with .Values.initContainers }}
+      initContainers: {{ toJson . }}
+      {{- end }}
       containers:
       - name: berth
         {{- include "berth.image" . | nindent 8 }}
@@ -63,10 +72,24 @@ spec:
         - --scheduler-pods=app.kubernetes.io/instance={{ .Release.Name }},app.kubernetes.io/component=scheduler
         - --scheduler-version={{ include "berth.schedulerTag" . }}
         {{- end }}
+        {{- range $name, $port := $ports }}
+        - --{{ $name }}-port={{ $port }}
+        {{- end }}
+        {{- range .Values.extraArgs }}
+        - {{ toJson . }}
+        {{- end }}
+        env:
+        # With the config in the pod's template, a bad one fails the rollout, and the old replicas can still restart.
+        # The kubelet would expand $(NAME), so $ is written as a JSON escape.
+        - name: BERTH_FALLBACK_CONFIG
+          value: {{ toJson $config | replace "$" "\\u0024" | toJson }}
+        {{- range .Values.extraEnv }}
+        - {{ toJson . }}
+        {{- end }}
         ports:
-        - {name: admission, containerPort: 8443}
-        - {name: extender, containerPort: 8444}
-        - {name: metrics, containerPort: 8080}
+        {{- range $name, $port := $ports }}
+        - {name: {{ $name }}, containerPort: {{ $port }}}
+        {{- end }}
         startupProbe:
           httpGet: {path: /healthz, port: metrics}
           periodSeconds: 2
@@ -86,10 +109,16 @@ spec:
         {{- if not $self }}
         - {name: tls, mountPath: /etc/berth/tls, readOnly: true}
         {{- end }}
+        {{- range .Values.extraVolumeMounts }}
+        - {{ toJson . }}
+        {{- end }}
       volumes:
       - {name: config, configMap: {name: {{ $name }}}}
       {{- if not $self }}
       - {name: tls, secret: {secretName: {{ include "berth.secret" . | quote }}}}
+      {{- end }}
+      {{- range .Values.extraVolumes }}
+      - {{ toJson . }}
       {{- end }}
 ---
 {{ include "berth.disruptionBudget" (list . "server" $name) }}
@@ -102,4 +131,5 @@ metadata:
   labels: {{- include "berth.labels" (list . "server") | nindent 4 }}
 value: 1000000000
 description: Berth's own pods. Without them, no worker is admitted or placed.
+{{- end }}
 {{- end }}

@@ -1,14 +1,16 @@
+{{- if include "berth.enabled" . }}
 {{- $name := include "berth.name" . }}
 {{- $settings := include "berth.settings" . | fromJson }}
 {{- $required := include "berth.cel.required" $settings }}
 {{- $inScope := include "berth.cel.either" (include "berth.cel.inScope" $settings) }}
-{{- $hooks := list (dict "name" "required" "policy" "Fail" "when" $required) }}
-{{- $hooks = append $hooks (dict "name" "optional" "when" (printf "%s && !%s" $inScope $required) "otherwise" (include "berth.cel.reapplied" $settings)) }}
-{{- $hooks = append $hooks (dict "name" "namespace" "labels" (dict $settings.keys.INJECT "true") "when" (printf "!%s" $inScope)) }}
+{{- $hooks := list (dict "name" "required" "policy" "Fail" "mutates" true "when" $required) }}
+{{- $hooks = append $hooks (dict "name" "optional" "mutates" true "when" (printf "%s && !%s" $inScope $required) "otherwise" (include "berth.cel.reapplied" $settings)) }}
+{{- $hooks = append $hooks (dict "name" "workloads" "warns" true "when" $inScope) }}
+{{- $hooks = append $hooks (dict "name" "namespace" "mutates" true "warns" true "labels" (dict $settings.keys.INJECT "true") "when" (printf "!%s" $inScope)) }}
 {{- range $index, $rule := $settings.config.qos.rules }}
 {{- with ($rule.match | default dict).namespaceLabels }}
 {{- $matches := include "berth.cel.either" (include "berth.cel.rule" (list $settings $rule.match)) }}
-{{- $hooks = append $hooks (dict "name" (printf "rule-%d" $index) "labels" . "when" (printf "%s && !%s" $matches $inScope)) }}
+{{- $hooks = append $hooks (dict "name" (printf "rule-%d" $index) "mutates" true "warns" true "labels" . "when" (printf "%s && !%s" $matches $inScope)) }}
 {{- end }}
 {{- end }}
 apiVersion: admissionregistration.k8s.io/v1
@@ -16,9 +18,8 @@ kind: MutatingWebhookConfiguration
 metadata:
   name: {{ $name }}
   labels: {{- include "berth.labels" (list . "server") | nindent 4 }}
-  {{- with .Values.webhook.annotations }}
-  annotations: {{ toJson . }}
-  {{- end }}
+  # AKS otherwise edits each namespaceSelector, and Helm 4 then fails the next upgrade on that conflict.
+  annotations: {{ merge (dict) .Values.webhook.annotations (dict "admissions.enforcer/disabled" "true") | toJson }}
 webhooks:
 {{- range $hooks }}
 - name: {{ .name }}.berth.dev
@@ -31,17 +32,16 @@ webhooks:
   clientConfig:
     service: {name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}, port: 8443, path: /mutate}
   rules:
+  {{- if .mutates }}
   - {operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
   - {operations: [CREATE, UPDATE], apiGroups: [apps, apps.kruise.io], apiVersions: ["*"], resources: [statefulsets]}
   - {operations: [CREATE, UPDATE], apiGroups: [workload.fluid.io], apiVersions: ["*"], resources: [advancedstatefulsets]}
-  namespaceSelector:
-    {{- with .labels }}
-    matchLabels: {{ toJson . }}
-    {{- end }}
-    matchExpressions:
-    - key: kubernetes.io/metadata.name
-      operator: NotIn
-      values: {{ include "berth.excludedNamespaces" $ }}
+  {{- end }}
+  {{- if .warns }}
+  - {operations: [CREATE, UPDATE], apiGroups: [apps], apiVersions: [v1], resources: [deployments, daemonsets]}
+  - {operations: [CREATE, UPDATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs]}
+  {{- end }}
+  namespaceSelector: {{ include "berth.namespaceSelector" (list $ list .labels) }}
   matchConditions:
   # A single expression: the API server evaluates every condition in a list, and the authorizer check is slow.
   - name: concerns-berth
@@ -60,9 +60,7 @@ webhooks:
     service: {name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}, port: 8443, path: /binding}
   rules:
   - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings]}
-  namespaceSelector:
-    matchExpressions:
-    - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ include "berth.excludedNamespaces" . }}}
+  namespaceSelector: {{ include "berth.namespaceSelector" (list . list dict) }}
   matchConditions:
   # Berth's extender has reserved before it posts a Binding.
   - name: concerns-berth
@@ -78,3 +76,4 @@ metadata:
   labels: {{- include "berth.labels" (list . "server") | nindent 4 }}
 rules:
 - {apiGroups: [berth.dev], resources: [switch], verbs: [turn-off]}
+{{- end }}

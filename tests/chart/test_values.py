@@ -1,0 +1,75 @@
+"""The values that a company's cluster needs, as they are rendered."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.chart.test_rendering import EVERYTHING, render
+from tests.harness.site import CHART
+
+DIGEST = "sha256:" + "a" * 64
+
+
+def pods(rendered):
+    found = (obj["spec"]["template"] for (kind, _), obj in rendered.items() if kind in ("Deployment", "DaemonSet"))
+    return {pod["metadata"]["labels"]["app.kubernetes.io/component"]: pod for pod in found}
+
+
+def test_common_labels_are_on_everything_and_change_no_selector():
+    values = {"commonLabels": {"team": "a", "app.kubernetes.io/name": "x"}, "podLabels": {"mesh": "off"}}
+    plain, rendered = render(EVERYTHING), render(EVERYTHING | values)
+    for obj in [*rendered.values(), *pods(rendered).values()]:
+        assert {"team": "a", "app.kubernetes.io/name": "berth"}.items() <= obj["metadata"]["labels"].items()
+        assert ("mesh" in obj["metadata"]["labels"]) == ("kind" not in obj)
+    for key, obj in rendered.items():
+        assert obj.get("spec", {}).get("selector") == plain[key].get("spec", {}).get("selector")
+
+
+@pytest.mark.parametrize(
+    ("image", "registry", "expected"),
+    [
+        ({}, "mirror.test:5000/", "mirror.test:5000/berth:0.1.0"),
+        ({"repository": "old.test/team/berth", "tag": "1"}, "mirror.test", "mirror.test/team/berth:1"),
+        ({"repository": "team/berth", "digest": DIGEST}, "mirror.test", f"mirror.test/team/berth@{DIGEST}"),
+    ],
+)
+def test_the_registry_and_the_digest(image, registry, expected):
+    found = pods(render(EVERYTHING | {"image": image, "global": {"imageRegistry": registry}}))
+    images = {name: pod["spec"]["containers"][0]["image"] for name, pod in found.items()}
+    assert images == {
+        "server": expected,
+        "agent": expected,
+        "scheduler": f"{registry.strip('/')}/kube-scheduler:v1.34.0",
+    }
+
+
+@pytest.mark.parametrize("helm", ["helm", "helm3"])
+@pytest.mark.parametrize("context", [None, {"runAsUser": None, "runAsGroup": None}])
+def test_the_fixed_user_can_be_removed(helm, context):
+    assert json.dumps(pods(render(EVERYTHING, helm=helm))).count('"runAsUser": 65532') == 3
+    text = json.dumps(pods(render(EVERYTHING | {"podSecurityContext": context}, helm=helm)))
+    assert "runAsUser" not in text and "runAsGroup" not in text and text.count('"runAsNonRoot": true') == 3
+
+
+@pytest.mark.parametrize("helm", ["helm", "helm3"])
+def test_it_works_as_a_subchart(helm, tmp_path):
+    shutil.copytree(CHART, tmp_path / "charts" / "berth")
+    dependency = {"name": "berth", "version": "*", "condition": "berth.enabled"}
+    (tmp_path / "Chart.yaml").write_text(
+        json.dumps({"apiVersion": "v2", "name": "all", "version": "1.0.0", "dependencies": [dependency]})
+    )
+    values = {"enabled": True, "fullnameOverride": "guard", "podSecurityContext": {"runAsUser": None}}
+    rendered = render({"berth": values, "global": {"imageRegistry": "m.test", "other": 1}}, helm=helm, chart=tmp_path)
+    assert all(name.startswith("guard") for _, name in rendered)
+    server = pods(rendered)["server"]["spec"]
+    assert server["containers"][0]["image"].startswith("m.test/") and "runAsUser" not in server["securityContext"]
+    assert (
+        render({"berth": {"enabled": False}}, helm=helm, chart=tmp_path) == render({"enabled": False}, helm=helm) == {}
+    )
+
+
+def test_a_dollar_sign_in_the_config_is_safe_from_the_kubelets_expansion():
+    config = {"qos": {"rules": [{"when": "object.metadata.name == '$(HOME)$$'", "level": "shared_cores"}]}}
+    (variable,) = pods(render({"config": config}))["server"]["spec"]["containers"][0]["env"]
+    assert "$" not in variable["value"] and json.loads(variable["value"])["qos"] == config["qos"]

@@ -1,0 +1,24 @@
+"""Say which running pods a config would change or refuse if they were created now. It changes nothing."""
+
+from typing import Any
+
+from webhook.cli import render_checks
+from webhook.cli.options import Parser
+from webhook.cli.reports import add_report_options, open_session
+from webhook.cluster import kinds
+from webhook.reports.impact import Impact, impact_report
+
+
+def add_arguments(parser: Parser) -> None:
+    add_report_options(parser)
+
+
+def run(**options: Any) -> int:
+    with open_session(**options) as session:
+        cluster, report, chain = session.cluster, session.report, session.chain
+        impact = Impact(report)
+        cluster.read(report, session.berth_namespace, required=True)
+        cluster.read_optional(report, kinds.WEBHOOK, "which namespaces Berth covers, and whether Fluid's webhook runs")
+        effects = cluster.run(report, list(impact.jobs(chain)))
+    session.print(impact_report(effects, options["show_all"]), render_checks.impact)
+    return 0

@@ -1,0 +1,85 @@
+"""Which running pods a config would change or refuse, if they were created now."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import orjson
+
+from webhook.admission.mutate import mutate_pod
+from webhook.cluster import kinds
+from webhook.cluster.reader import ClusterReader
+from webhook.cluster.records import is_finished
+from webhook.domain import keys, schemas
+from webhook.domain.objects import Json, annotations_of, dig, includes, labels_of
+from webhook.expanders.chain import Chain
+from webhook.planning.selectors import LabelSelector, parse_selector, read_selector
+from webhook.reports.changes import edits_no_longer_made, new_edits
+from webhook.reports.cluster_report import ClusterReport
+from webhook.reports.installation import SERVER_LABELS
+from webhook.reports.manifests import without_its_node
+
+CHANGE, REFUSE = "change", "refuse"
+
+
+class Effect(NamedTuple):
+    effect: str
+    stage: str
+    rule: str
+    namespace: str
+    pod: str
+
+
+class Impact:
+    """Make one before the cluster is read."""
+
+    def __init__(self, report: ClusterReport) -> None:
+        self._pods: list[bytes] = []  # As JSON, since that takes much less memory.
+        self._covered: LabelSelector = parse_selector("kubernetes.io/metadata.name!=kube-system")
+        report.on_read(kinds.POD, self._keep)
+        report.on_read(kinds.WEBHOOK, self._note_coverage)
+
+    def _keep(self, pod: Json) -> None:
+        if not is_finished(pod) and keys.MIRROR not in annotations_of(pod):
+            metadata = {key: value for key, value in pod["metadata"].items() if key != "managedFields"}
+            whole = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod.get("spec") or {}}
+            self._pods.append(bytes(memoryview(orjson.dumps(whole))))
+
+    def _note_coverage(self, configuration: Json) -> None:
+        if includes(labels_of(configuration), SERVER_LABELS):
+            self._covered = read_selector(dig(configuration, "webhooks", 0, "namespaceSelector")) or LabelSelector()
+
+    def jobs(self, chain: Chain) -> Iterator["partial[list[Effect]]"]:
+        return (partial(self._effects, chain, data) for data in self._pods)
+
+    def _effects(self, chain: Chain, data: bytes, reader: ClusterReader) -> list[Effect]:
+        """As if Berth were enforcing, so that this also tells what observe mode lets pass."""
+        pod = schemas.parse(schemas.Pod, orjson.loads(data))
+        namespace, name = dig(pod, "metadata", "namespace") or "default", dig(pod, "metadata", "name")
+        if not self._covered.matches(reader.namespace_labels(namespace)):
+            return []
+        verdict = mutate_pod(chain, reader, without_its_node(pod, chain.config), namespace)
+        if verdict.refusals:
+            return [
+                Effect(REFUSE, each.code, str(each).partition(": ")[2], namespace, name) for each in verdict.refusals
+            ]
+        edits = new_edits(pod, verdict.edits)
+        edits += edits_no_longer_made(pod, verdict.edits, "an earlier edit that would no longer be made")
+        return list(dict.fromkeys(Effect(CHANGE, edit.stage, edit.why, namespace, name) for edit in edits))
+
+
+def impact_report(by_pod: Iterable[list[Effect]], with_names: bool) -> Json:
+    totals, groups = {"pods": 0, CHANGE: 0, REFUSE: 0}, dict[tuple[str, ...], list[str]]()
+    for effects in by_pod:
+        totals["pods"] += 1
+        if effects:
+            totals[effects[0].effect] += 1
+        for each in effects:
+            groups.setdefault(each[:-1], []).append(each.pod)
+    rules = [
+        dict(zip(Effect._fields, key, strict=False))
+        | {"count": len(names)}
+        | ({"pods": sorted(f"{key[-1]}/{name}" for name in names)} if with_names else {})
+        for key, names in sorted(groups.items(), key=lambda item: (item[0][0] != REFUSE, item[0]))
+    ]
+    return {"pods": totals["pods"], "changed": totals[CHANGE], "refused": totals[REFUSE], "rules": rules}

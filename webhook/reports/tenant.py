@@ -1,0 +1,52 @@
+"""`berth explain` for a user who can read only the pod. It therefore cannot name another tenant."""
+
+from webhook.cluster.records import Pod, read_pod, scheduler_message
+from webhook.config.model import Config
+from webhook.domain import keys, schemas
+from webhook.domain.datasets import Placement
+from webhook.domain.fit import REASON_PREFIX
+from webhook.domain.objects import Json, dig
+from webhook.reports.changes import change_json, recorded_edits
+from webhook.reports.explain import allocation
+
+_NEEDS = {
+    Placement.EXCLUSIVE: "an Exclusive worker needs a node with no other worker",
+    Placement.SHARED: "a Shared worker needs a node with no Exclusive worker",
+}
+
+
+def explain_from_the_pod_alone(obj: Json, config: Config) -> Json:
+    stored = schemas.parse(schemas.Pod, obj)
+    pod = read_pod(stored, config)
+    edits = recorded_edits(stored, "what Berth did when the pod was created")
+    return {
+        "pod": pod.title,
+        "exists": True,
+        "mutated": pod.admitted,
+        "changes": [change_json(edit) for edit in edits if edit.value != {}],
+        "warnings": [],
+        "refusals": [],
+        "allocation": allocation(stored, config, pod),
+        "allowed": [],
+        "refused": [],
+        "notChecked": ["each node's reason, which needs the right to list all nodes and pods"],
+        "conclusion": _conclusion(stored, pod),
+    }
+
+
+def _conclusion(stored: schemas.Pod, pod: Pod) -> str:
+    if pod.node:
+        return f"The pod is bound to {pod.node}."
+    if dig(stored, "spec", "schedulingGates"):
+        return "The pod waits for its scheduling gates to be removed, so the cause is not Berth's."
+    if not (said := scheduler_message(stored)):
+        return f"No scheduler has tried the pod. Is {dig(stored, 'spec', 'schedulerName')} running?"
+    by_filter, needs = REASON_PREFIX in said, []
+    if pod.demand.placement and (by_filter or "anti-affinity" in said):
+        needs.append(_NEEDS[pod.demand.placement])
+    if pod.demand.mbps and (by_filter or keys.BANDWIDTH in said or "node affinity" in said):
+        needs.append(f"it needs {pod.demand.mbps} Mbps free on one NIC")
+    cause = (
+        f"The pod waits for room: {', and '.join(needs)}." if needs else "The pod waits, but not for a rule of Berth's."
+    )
+    return f"{cause} The scheduler says: {said}"
