@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import bindings, command, filtering, planning, reviews, scale, scheduling
+from benchmarks import bindings, command, filtering, planning, reviews, scale, scheduling, snapshot, unrelated
 from benchmarks.publish import publish, table
 from tests.harness.berth import generate_certs
 
@@ -13,8 +13,10 @@ PARTS = {
     "filter": filtering.measure,
     "scheduling": scheduling.measure,
     "bindings": bindings.measure,
+    "unrelated": unrelated.measure,
     "scale": scale.measure,
     "planning": planning.measure,
+    "snapshot": snapshot.measure,
     "command": command.measure,
 }
 

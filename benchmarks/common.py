@@ -6,7 +6,7 @@ import os
 import socket
 import ssl
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,6 +32,7 @@ class Row(NamedTuple):
     figure: str
     target: str = ""
     met: bool | None = None
+    values: Mapping[str, float] = {}  # For the README's headline figures.
 
 
 class Client:

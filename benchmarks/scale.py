@@ -83,8 +83,9 @@ def measure(folder: Path, certs: Path) -> list[Row]:
         Row(
             "Peak memory, 5,000 nodes and 15,000 workers, through a relist",
             f"{large.peak_mib:.0f} MiB",
-            "under 300",
-            large.peak_mib < 300,
+            "under 150",
+            large.peak_mib < 150,
+            {"mib": large.peak_mib},
         ),
         Row("Added by 15,000 unrelated pods", f"{added:+.1f} MiB", "nothing (within 2 MiB)", added < 2),
         Row(

@@ -1,6 +1,8 @@
-"""Pods a second through the real scheduler, with the extender and without."""
+"""Pods a second through the real scheduler, with Berth and without."""
 
 import time
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -9,47 +11,103 @@ import orjson
 
 from benchmarks.common import RUNS, Row
 from tests.harness import objects as o
+from tests.harness.berth import read_metrics
 from tests.harness.checker import Layout
 from tests.harness.offline import mutated
 from tests.harness.plane import ControlPlane
 from tests.harness.processes import until
 from tests.harness.rig import LEASES, Rig
+from tests.harness.site import admitted_as_by_the_chart
 
-NODES, WORKERS = 2000, 600
+NODES, PODS = 2000, 600
+BINDING = {"placement": {"route": "binding"}}
+UNLIMITED = {"qps": 2000, "burst": 2000}  # So that no rate limit holds back the default binder.
+Json = dict[str, Any]
 
 
-def _rate(rig: Any, extender: bool) -> float:
-    plane = rig.plane
-    plane.create_all([mutated(o.worker(f"w-{n}", f"team-{n % 10}")) for n in range(WORKERS)])
-    server = rig.berth()
-    config = rig.scheduler_config(server)
-    config["clientConnection"] |= {"qps": 2000, "burst": 2000}  # So that no rate limit holds back the default binder.
-    if not extender:
-        server.kill()
-        del config["extenders"]
+def _workers(config: Json | None = None) -> list[Json]:
+    return [mutated(o.worker(f"w-{n}", f"team-{n % 10}"), config=config) for n in range(PODS)]
+
+
+def _rate(plane: Any, config: Json) -> float:
+    """Start a scheduler for the pods that wait, and time it from its first bind to its last."""
+    config["clientConnection"] = UNLIMITED
     version = plane.call("GET", "/api/v1/pods?limit=1")["metadata"]["resourceVersion"]
     scheduler = plane.scheduler(config)
     path = f"/api/v1/pods?watch=true&timeoutSeconds=600&fieldSelector=spec.nodeName!%3D&resourceVersion={version}"
     stream, times = plane.open("GET", path, preload_content=False), []
     for line in stream:
         times += [time.perf_counter()] * (orjson.loads(line)["type"] == "ADDED")
-        if len(times) == WORKERS:
+        if len(times) == PODS:
             break
     stream.close()
     scheduler.kill()
-    server.kill()
-    assert len(times) == WORKERS and not Layout(plane.pods()).violations()
+    assert len(times) == PODS and not Layout(plane.pods()).violations()
+    return (PODS - 1) / (times[-1] - times[0])
+
+
+def _clear(plane: Any) -> None:
     for n in range(10):
         plane.call("DELETE", f"/api/v1/namespaces/team-{n}/pods", {"gracePeriodSeconds": 0})
     plane.call("DELETE", LEASES)
     until(lambda: not plane.pods())
-    return (WORKERS - 1) / (times[-1] - times[0])
+
+
+def _through_the_extender(rig: Any, with_berth: bool) -> float:
+    rig.plane.create_all(_workers())
+    server = rig.berth()
+    config = rig.scheduler_config(server)
+    if not with_berth:
+        server.kill()
+        del config["extenders"]
+    rate = _rate(rig.plane, config)
+    server.kill()
+    _clear(rig.plane)
+    return rate
+
+
+def _pod_reads(plane: Any) -> float:
+    lines = plane.open("GET", "/metrics").data.decode().splitlines(keepends=True)
+    wanted = (line for line in lines if line.startswith("apiserver_request_total") and 'resource="pods"' in line)
+    return float(sum(read_metrics("".join(line for line in wanted if 'verb="GET"' in line)).values()))
+
+
+def _on_the_route_binding(rig: Any, pods: list[Json], with_berth: bool, reads: list[float]) -> float:
+    plane = rig.plane
+    plane.create_all(pods)
+    server = rig.berth(config=BINDING) if with_berth else None
+    with admitted_as_by_the_chart(plane, server, {"config": BINDING}) if server else nullcontext():
+        before = _pod_reads(plane)
+        rate = _rate(plane, {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"})
+        reads.append(_pod_reads(plane) - before)
+    if server:
+        server.kill()
+    _clear(plane)
+    return rate
+
+
+def _row(work: str, target: float, run: Callable[[bool], float]) -> Row:
+    plain, ours = (median(column) for column in zip(*[(run(False), run(True)) for _ in range(RUNS)], strict=True))
+    figure = f"{ours:.0f} pods a second, {ours / plain:.2f} of {plain:.0f} without Berth"
+    return Row(work, figure, f"at least {target}", ours / plain >= target, {"ratio": ours / plain})
 
 
 def measure(folder: Path, certs: Path) -> list[Row]:
     with ControlPlane(folder) as plane, Rig(plane, folder, certs) as rig:
         rig.nodes(NODES)
-        runs = [(_rate(rig, False), _rate(rig, True)) for _ in range(RUNS)]
-    plain, ours = (median(column) for column in zip(*runs, strict=True))
-    figure = f"{ours:.0f} pods a second, {ours / plain:.2f} of {plain:.0f} without the extender"
-    return [Row("600 Exclusive workers on 2,000 nodes", figure, "at least 0.7", ours / plain >= 0.7)]
+        work, workers = "600 Exclusive workers on 2,000 nodes", _workers(BINDING)
+        ordinary = [o.pod(f"p-{n}", f"team-{n % 10}") for n in range(PODS)]
+        reads: list[float] = []
+        return [
+            _row(f"{work}, route `binding`", 0.7, lambda on: _on_the_route_binding(rig, workers, on, [])),
+            _row(f"{work}, through the extender", 0.7, lambda on: _through_the_extender(rig, on)),
+            _row(
+                "600 ordinary pods, route `binding`", 0.85, lambda on: _on_the_route_binding(rig, ordinary, on, reads)
+            ),
+            Row(
+                "Reads from the API server for those, in all runs",
+                f"{sum(reads):.0f}",
+                "none as a rule",
+                sum(reads) < 10,
+            ),
+        ]

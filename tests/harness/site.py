@@ -1,10 +1,13 @@
 """A cluster into which the unchanged chart is installed."""
 
+import base64
 import json
 import re
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
+
+import yaml
 
 from tests.harness import objects as o
 from tests.harness.berth import read_metrics
@@ -16,6 +19,27 @@ from tests.harness.rig import Rig, is_mutating
 
 NAMESPACE = "berth-system"
 CHART = ROOT / "charts" / "berth"
+
+
+def admission_of_the_chart(server, values):
+    """The chart's webhooks and policies, calling this server with no Service between."""
+    command = [program("helm"), "template", "berth", CHART, "-n", NAMESPACE, "--kube-version=1.34", "--values=-"]
+    text = subprocess.check_output(command, input=json.dumps(values), text=True, env=environment())
+    found = [obj for obj in yaml.safe_load_all(text) if obj and obj["apiVersion"].startswith("admissionregistration")]
+    ca = base64.b64encode((server.certs / "ca.crt").read_bytes()).decode()
+    for hook in (hook for obj in found for hook in obj.get("webhooks", ())):
+        hook["clientConfig"] = {"url": server.url(hook["clientConfig"]["service"]["path"]), "caBundle": ca}
+    return found
+
+
+@contextmanager
+def admitted_as_by_the_chart(plane, server, values):
+    text = json.dumps({"apiVersion": "v1", "kind": "List", "items": admission_of_the_chart(server, values)})
+    plane.tool("kubectl", "create", "-f", "-", stdin=text)
+    until(lambda: is_mutating(plane))
+    yield
+    plane.tool("kubectl", "delete", "-f", "-", stdin=text)
+    until(lambda: not is_mutating(plane))
 
 
 class Site(Rig):

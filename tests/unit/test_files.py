@@ -6,8 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.harness import objects as o
 from tests.unit.strategies import json_values
+from webhook.cluster import snapshot
+from webhook.cluster.snapshot import Snapshot
 from webhook.domain.errors import BadInput
+from webhook.files import large
 from webhook.files.documents import parse, to_yaml
 from webhook.files.objects import read_objects
 
@@ -91,3 +95,26 @@ def test_a_broken_file_gets_its_name_line_and_cause(data, said):
 def test_what_is_written_reads_back_the_same(value):
     document = {"key": value} | ({value: 1} if isinstance(value, str) else {})
     assert values(to_yaml(document)) == [document]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_large_snapshot_is_streamed_with_the_same_objects_and_the_same_errors(tmp_path, monkeypatch, encoding):
+    pods = [o.pod(f"p{n}", annotations={"note": "é"}) for n in range(3)]
+    plain = {"apiVersion": "v1", "items": [{"metadata": {"name": "n"}}], "kind": "NodeList"}
+    text = to_yaml({"apiVersion": "v1", "items": pods, "kind": "List"}, plain, o.dataset())
+    path = tmp_path / "snapshot.yaml"
+
+    def read(text):
+        path.write_text(text, encoding, newline="\r\n")
+        try:
+            return [document[:2] for document in Snapshot([str(path)], print)]
+        except BadInput as error:
+            return str(error)
+
+    texts = [text, f"{text}```\n", text.replace("kind: Pod", "kind: pod")]
+    whole = list(map(read, texts))
+    assert len(whole[0]) == 5 and "Markdown fence" in whole[1] and "item 1: kind is" in whole[2]
+    monkeypatch.setattr(large, "LARGE_BYTES", 0)
+    assert list(map(read, texts)) == whole
+    monkeypatch.setattr(snapshot, "read_objects", None)
+    assert read(text) == whole[0]

@@ -92,8 +92,8 @@ def read_review(review: object) -> tuple[str, Request]:
         workload.setdefault("kind", kind[1])
         stored = schemas.parse(schemas.Workload, old, "request.oldObject") if is_update else None
         return uid, WorkloadRequest(workload, namespace, stored)
-    if kind in CHECKED_KINDS and isinstance(obj, dict):
-        return uid, TemplateRequest({**obj, "kind": kind[1]}, namespace, CHECKED_KINDS[kind])
+    if (path := CHECKED_KINDS.get(kind)) and dig(obj, *path) not in (None, dig(old, *path)):
+        return uid, TemplateRequest({**(obj or {}), "kind": kind[1]}, namespace, path)
     return uid, OtherRequest({})
 
 

@@ -64,8 +64,10 @@ def run(
         write(to_json(result))
     else:
         render_checks.check(Page(show_all), result)
-    severities = {fault.severity for fault in faults}
-    return 2 if ERROR in severities else int(REFUSAL in severities)
+    if errors := [fault._asdict() for fault in faults if fault.severity == ERROR]:
+        more = f" (and {len(errors) - 1} more)" * (len(errors) > 1)
+        raise BadInput(f"{render_checks.place(errors[0])}: {errors[0]['message']}{more}")
+    return int(any(fault.severity == REFUSAL for fault in faults))
 
 
 def _admit(

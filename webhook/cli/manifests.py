@@ -5,6 +5,7 @@ from functools import partial
 from webhook.admission.review import read_manifest
 from webhook.cli.options import warn
 from webhook.cli.reports import Session
+from webhook.cluster import kinds
 from webhook.domain.errors import BadInput
 from webhook.domain.objects import dig
 from webhook.files.documents import Document, display_name
@@ -35,6 +36,8 @@ class Manifests:
 
 def _has_a_pod(document: Document) -> bool:
     try:
+        if kinds.kind_of(document.value) in kinds.LOOKED_UP and not dig(document.value, "metadata", "name"):
+            raise BadInput(f"{document.value['kind']}: metadata.name is missing")
         read_manifest(document.value, "default")
         return check_manifest(document.value)
     except BadInput as error:

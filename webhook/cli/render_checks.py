@@ -7,11 +7,14 @@ from webhook.cli.page import Page
 from webhook.domain.objects import Json
 
 
+def place(fault: Json) -> str:
+    return f"{fault['file']}:{fault['line']}" if fault["line"] else str(fault["file"])
+
+
 def check(page: Page, result: Json) -> None:
     """Each fault is one line, in the form that editors and CI systems turn into a link."""
     for fault in result["faults"]:
-        place = f"{fault['file']}:{fault['line']}" if fault["line"] else fault["file"]
-        text = ": ".join(filter(None, [place, fault["severity"], fault["subject"], fault["message"]]))
+        text = ": ".join(filter(None, [place(fault), fault["severity"], fault["subject"], fault["message"]]))
         page.line(text, "yellow" if fault["severity"] == "warning" else "red")
     counts = Counter(fault["severity"] for fault in result["faults"])
     found = ", ".join(f"{counts[severity]} {severity}(s)" for severity in ("error", "refusal", "warning"))

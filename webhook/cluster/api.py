@@ -13,6 +13,7 @@ import orjson
 from webhook import __version__
 from webhook.cluster.clock import Clock
 from webhook.cluster.credentials import Access, Credentials
+from webhook.cluster.decoding import Decoder
 from webhook.cluster.errors import ApiError
 from webhook.cluster.pacing import parse_page
 from webhook.cluster.retry import retry
@@ -61,7 +62,9 @@ class Api:
                 return None
             raise
 
-    async def pages(self, path: str, query: Query | None = None) -> AsyncIterator[Json]:
+    async def pages(
+        self, path: str, query: Query | None = None, decoder: Decoder = orjson.loads
+    ) -> AsyncIterator[Json]:
         """One consistent listing, a page at a time. A page that fails is retried, and one too large is split."""
         limit = PAGE_SIZE
         position: dict[str, str] = {}
@@ -74,7 +77,7 @@ class Api:
                 continue
             if len(data) < PAGE_BYTES // 4:
                 limit = min(limit * 2, PAGE_SIZE)
-            page = parse_page(data)
+            page = parse_page(data, decoder)
             del data
             yield page
             if not page["metadata"].get("continue"):

@@ -10,7 +10,7 @@ from webhook.cluster.bounded import drop_oldest
 from webhook.cluster.clock import Clock
 from webhook.cluster.holds import HoldIndex
 from webhook.cluster.kinds import Kind
-from webhook.cluster.records import Node, Pod, pod_uid, read_node, read_pod, read_priority_class
+from webhook.cluster.records import Node, Pod, may_be_tracked, pod_uid, read_node, read_pod, read_priority_class
 from webhook.config.model import Config
 from webhook.domain import keys, schemas
 from webhook.domain.claims import Claim, node_of, read_claim
@@ -191,8 +191,8 @@ class ClusterCache:
     def to_record(self, kind: Kind, obj: Json) -> Any:
         """The part of an object that the cache would keep, or None if it keeps nothing. Raises BadInput."""
         if kind is kinds.POD:
-            pod = self.read_pod(cast("schemas.Pod", obj))
-            return pod if pod.tracked else None
+            pod = self.read_pod(typed) if may_be_tracked(typed := cast("schemas.Pod", obj), self._config) else None
+            return pod if pod and pod.tracked else None
         if kind is kinds.LEASE:
             node = node_of(obj)
             return None if node is None else read_claim(node, obj)

@@ -6,21 +6,41 @@ levels of nesting into every listing. That must not make the other objects unrea
 
 import json
 import re
-from typing import cast
+from collections.abc import Callable
+from typing import Any, Literal, TypedDict, cast
 
+import msgspec
 import orjson
 
 from webhook.cluster.errors import ApiError
+from webhook.domain import schemas
 from webhook.domain.objects import Json
+
+Decoder = Callable[[bytes | bytearray], Any]
 
 _MAX_DEPTH = 200
 _STRINGS_AND_BRACKETS = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}]')
 
 
-def decode(data: bytes | bytearray) -> Json:
+class _PodEvent(TypedDict):
+    type: Literal["ADDED", "MODIFIED", "DELETED"]
+    object: schemas.Pod
+
+
+class _PodPage(TypedDict):
+    metadata: Any
+    items: list[schemas.Pod] | None
+
+
+# These build only the fields that Berth reads, which takes a third of the time.
+POD_EVENT: Decoder = msgspec.json.Decoder(_PodEvent).decode
+POD_PAGE: Decoder = msgspec.json.Decoder(_PodPage).decode
+
+
+def decode(data: bytes | bytearray, decoder: Decoder = orjson.loads) -> Json:
     try:
-        return cast(Json, orjson.loads(data))
-    except orjson.JSONDecodeError:
+        return cast(Json, decoder(data))
+    except (ValueError, RecursionError):
         try:
             return cast(Json, json.loads(_without_deep_values(data.decode(errors="replace"))))
         except ValueError as error:

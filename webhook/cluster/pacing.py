@@ -4,7 +4,9 @@ import asyncio
 import gc
 import time
 
-from webhook.cluster.decoding import decode
+import orjson
+
+from webhook.cluster.decoding import Decoder, decode
 from webhook.domain.objects import Json
 
 # A request needs several turns of the event loop, and each turn waits for one slice of every busy task.
@@ -22,13 +24,13 @@ class Pacer:
             self._resumed = time.monotonic()
 
 
-def parse_page(data: bytes | bytearray) -> Json:
+def parse_page(data: bytes | bytearray, decoder: Decoder = orjson.loads) -> Json:
     """Parse with the garbage collector off.
 
     Otherwise large pages trigger full collections. With 15,000 workers, parsing then takes three times as long.
     """
     gc.disable()
     try:
-        return decode(data)
+        return decode(data, decoder)
     finally:
         gc.enable()

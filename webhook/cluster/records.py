@@ -13,7 +13,7 @@ import orjson
 from webhook.config.model import Config
 from webhook.domain import enhancements, keys, qos, schemas
 from webhook.domain.claims import read_mbps
-from webhook.domain.containers import bandwidth, containers_of, main_container, pod_bandwidth
+from webhook.domain.containers import bandwidth, containers_of, main_container, pod_bandwidth, requests_bandwidth
 from webhook.domain.datasets import Placement, worker_placement
 from webhook.domain.departures import statefulset_version
 from webhook.domain.errors import BadInput, Refusal
@@ -91,6 +91,17 @@ class Pod(NamedTuple):
 def pod_uid(meta: ReadOnlyJson) -> str:
     """A pod in a hand-written snapshot may have no UID."""
     return meta.get("uid") or f"{meta.get('namespace') or 'default'}/{meta.get('name') or ''}"
+
+
+def may_be_tracked(obj: schemas.Pod, config: Config) -> bool:
+    """A quick test that most pods fail. Every change to any pod reaches Berth, and this halves the cost of each."""
+    labels = labels_of(obj)
+    return (
+        keys.DATASET in labels
+        or keys.CLAIM in labels
+        or requests_bandwidth(obj)
+        or bool(config.qos.allowed_namespaces and config.qos.levels.matching(annotations_of(obj)))
+    )
 
 
 def read_pod(obj: schemas.Pod, config: Config) -> Pod:

@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-import orjson
-
 from webhook.cluster import kinds
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.kinds import Kind
@@ -12,38 +10,45 @@ from webhook.domain import schemas
 from webhook.domain.errors import BadInput, quoted
 from webhook.domain.objects import Json, dig
 from webhook.files.documents import Document, Warn
-from webhook.files.objects import stream_objects
+from webhook.files.large import is_large_yaml, pack, stream_yaml, unpack
+from webhook.files.objects import files_in, read_objects
 
 # Pods come last, so that the claims and Datasets are known when they are read.
 _READ_LAST = "Pod"
 
 
 class Snapshot:
-    """It keeps each object as compact JSON, which takes a tenth of the memory that dictionaries would."""
+    """Its objects are kept packed, and can be gone through more than once."""
 
     def __init__(self, paths: Iterable[str], warn: Warn) -> None:
         self._by_kind: dict[str, list[tuple[str, bytes]]] = {}
         self._nodes: set[str] = set()
         self._nodes_of_pods: set[str] = set()
-        for where, obj, *_ in stream_objects(paths, warn):
-            if (obj["apiVersion"], obj["kind"]) == ("v1", "Status"):
-                message = quoted(obj.get("message"))
-                raise BadInput(f"{where}: this is an error from the API server, not a snapshot: {message}")
-            if isinstance(obj.get("metadata"), dict):
-                obj["metadata"].pop("managedFields", None)
-            # The copy frees the spare room that orjson leaves after its output.
-            self._by_kind.setdefault(obj["kind"], []).append((where, bytes(memoryview(orjson.dumps(obj)))))
-            if kinds.kind_of(obj) is kinds.NODE:
-                self._nodes.add(str(dig(obj, "metadata", "name")))
-            elif kinds.kind_of(obj) is kinds.POD:
-                self._nodes_of_pods.add(str(dig(obj, "spec", "nodeName") or ""))
+        for path in (file for given in paths for file in files_in(given)):
+            if not (is_large_yaml(path) and stream_yaml(path, warn, self._add)):
+                for document in read_objects([path], warn):
+                    self._add(document)
+
+    def _add(self, document: Document) -> None:
+        where, obj = document.where, document.value
+        if (obj["apiVersion"], obj["kind"]) == ("v1", "Status"):
+            raise BadInput(
+                f"{where}: this is an error from the API server, not a snapshot: {quoted(obj.get('message'))}"
+            )
+        if isinstance(obj.get("metadata"), dict):
+            obj["metadata"].pop("managedFields", None)
+        self._by_kind.setdefault(obj["kind"], []).append((where, pack(obj)))
+        if kinds.kind_of(obj) is kinds.NODE:
+            self._nodes.add(str(dig(obj, "metadata", "name")))
+        elif kinds.kind_of(obj) is kinds.POD:
+            self._nodes_of_pods.add(str(dig(obj, "spec", "nodeName") or ""))
 
     def __iter__(self) -> Iterator[Document]:
         for kind in sorted(self._by_kind, key=lambda kind: kind == _READ_LAST):
             yield from self.of_kind(kind)
 
     def of_kind(self, kind: str) -> Iterator[Document]:
-        return (Document(where, orjson.loads(data)) for where, data in self._by_kind.get(kind, ()))
+        return (Document(where, unpack(data)) for where, data in self._by_kind.get(kind, ()))
 
     @property
     def has_nodes_or_pods(self) -> bool:

@@ -4,12 +4,13 @@ import random
 from collections.abc import AsyncIterable, AsyncIterator, Hashable
 
 import aiohttp
+import orjson
 import structlog
 
 from webhook.cluster import kinds
 from webhook.cluster.api import Api
 from webhook.cluster.cache import ClusterCache, key_of
-from webhook.cluster.decoding import decode
+from webhook.cluster.decoding import POD_EVENT, POD_PAGE, Decoder, decode
 from webhook.cluster.errors import ApiError
 from webhook.cluster.kinds import Kind
 from webhook.cluster.pacing import Pacer
@@ -25,7 +26,7 @@ MAX_EVENT_BYTES = 32 * 2**20
 _MAX_BACKOFF = 3
 
 
-async def events(chunks: AsyncIterable[bytes]) -> AsyncIterator[Json]:
+async def events(chunks: AsyncIterable[bytes], decoder: Decoder = orjson.loads) -> AsyncIterator[Json]:
     """Watch events from a stream of JSON lines, however it is cut into chunks."""
     pending = bytearray()
     async for chunk in chunks:
@@ -34,7 +35,7 @@ async def events(chunks: AsyncIterable[bytes]) -> AsyncIterator[Json]:
             line = pending + end if pending else end
             pending.clear()
             if line.strip():
-                yield _event(line)
+                yield _event(line, decoder)
         pending += rest
         if len(pending) > MAX_EVENT_BYTES:
             raise ApiError(410, "a watch event is too large")
@@ -42,9 +43,9 @@ async def events(chunks: AsyncIterable[bytes]) -> AsyncIterator[Json]:
         raise ApiError(0, "the watch ended within an event")
 
 
-def _event(line: bytes | bytearray) -> Json:
+def _event(line: bytes | bytearray, decoder: Decoder) -> Json:
     try:
-        event = decode(line)
+        event = decode(line, decoder)
     except ApiError:
         event = {}
     match event:
@@ -69,6 +70,7 @@ class Watch:
         self.error = ""
         self.lists = 0
         self._api, self._cache, self._path = api, cache, kind.path(namespace)
+        self._decode_page, self._decode_event = (POD_PAGE, POD_EVENT) if kind is kinds.POD else (orjson.loads,) * 2
         self._version = ""
         self._relist = False
         self._response: aiohttp.ClientResponse | None = None
@@ -111,7 +113,7 @@ class Watch:
         self._relist, self._version = False, ""
         seen: set[Hashable] = set()
         table = self._cache.records(self.kind)
-        async for page in self._api.pages(self._path, selection(self.kind)):
+        async for page in self._api.pages(self._path, selection(self.kind), self._decode_page):
             for obj in page.pop("items", None) or ():
                 if (key := self._apply(obj)) in table or (self.kind, key) in self._cache.unreadable:
                     seen.add(key)
@@ -141,7 +143,7 @@ class Watch:
             if self._relist:
                 return
             self._alive()
-            async for event in events(self._response.content.iter_any()):
+            async for event in events(self._response.content.iter_any(), self._decode_event):
                 obj = event["object"]
                 if event["type"] == "DELETED":
                     self._cache.delete(self.kind, key_of(self.kind, obj))

@@ -34,6 +34,7 @@ class Metadata(TypedDict, total=False):
     namespace: str | None
     uid: str | None
     resourceVersion: str | None
+    creationTimestamp: Any
     deletionTimestamp: str | None
     labels: Strings
     annotations: Strings

@@ -29,17 +29,13 @@ _API_VERSION = re.compile(r"([a-z0-9.-]+/)?[a-z0-9-]+")
 
 def read_objects(paths: Iterable[str], warn: Warn | None = None) -> list[Document]:
     """The Kubernetes objects in the files, with each List replaced by its items."""
-    return list(stream_objects(paths, warn))
-
-
-def stream_objects(paths: Iterable[str], warn: Warn | None = None) -> Iterator[Document]:
+    objects: list[Document] = []
     for path in (file for given in paths for file in files_in(given)):
         documents = parse(read_bytes(path), display_name(path), warn)
         if warn and not documents:
             warn(f"{display_name(path)} is empty")
-        yield from (found for document in documents for found in objects_in(document))
-        if warn and any(dig(document.value, "metadata", "continue") for document in documents):
-            warn(f"{display_name(path)} is only one page of a longer listing")
+        objects += (found for document in documents for found in objects_in(document, warn))
+    return objects
 
 
 def files_in(path: str) -> list[str]:
@@ -59,7 +55,7 @@ def files_in(path: str) -> list[str]:
     return found
 
 
-def objects_in(document: Document) -> Iterator[Document]:
+def objects_in(document: Document, warn: Warn | None = None) -> Iterator[Document]:
     where, value, path = document.where, document.value, (*document.path, "items")
     if isinstance(value, list):
         path = path[:-1]
@@ -68,6 +64,8 @@ def objects_in(document: Document) -> Iterator[Document]:
         raise BadInput(f"{where}: expected a Kubernetes object, found {quoted(value)}")
     kind = value.get("kind")
     if isinstance(kind, str) and kind.endswith("List") and isinstance(value.get("items", 0), list | None):
+        if warn and dig(value, "metadata", "continue"):
+            warn(f"{where}: this is only one page of a longer listing")
         for index, item in enumerate(value["items"] or ()):
             if kind != "List" and isinstance(item, dict) and "kind" not in item:  # As the API server lists them.
                 item = {"apiVersion": value.get("apiVersion"), "kind": kind.removesuffix("List"), **item}

@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import lru_cache
 
 _WORDS: dict[str, object] = {
     **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
@@ -20,6 +21,7 @@ def whole(number: float) -> float:
     return int(number) if abs(number) < 2**63 and number == int(number) else number
 
 
+@lru_cache(maxsize=4096)  # Most scalars of a snapshot are repeats.
 def resolve(text: str) -> object:
     if text in _WORDS:
         return _WORDS[text]

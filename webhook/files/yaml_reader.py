@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import yaml
 
@@ -23,6 +23,8 @@ _COMMON_CAUSES = (
     (r"^\s*//", "// does not start a comment in JSON or YAML"),
 )
 
+TakeItem = Callable[[int, int, Any], bool]
+
 
 class SyntaxFault(Exception):
     def __init__(self, line: int, cause: str) -> None:
@@ -39,24 +41,34 @@ def _common_cause(text: str, line: int) -> str | None:
     return next((cause for pattern, cause in _COMMON_CAUSES if re.search(pattern, near, re.MULTILINE)), None)
 
 
+class Stream(Protocol):
+    def read(self, size: int) -> str: ...
+
+
 class YamlReader:
     """A repeated key is passed to `warn`, and its last value is used, as in kubectl. Without `warn` it is an error."""
 
-    def __init__(self, text: str, warn: Callable[[str], None] | None) -> None:
-        self._text = text
-        self._warn = warn
-        self._anchors: dict[str, tuple[Any, int, int]] = {}
+    def __init__(
+        self, source: str | Stream, warn: Callable[[str], None] | None, take_item: TakeItem | None = None
+    ) -> None:
+        """`take_item` gets each member of a document's `items`, with the document's line and the member's index, as
+        soon as that is read. If it returns True, the member is left out of the document."""
+        self._source, self._warn, self._take_item = source, warn, take_item
+        self._text = source if isinstance(source, str) else ""
+        self._document_line = 0
+        self._anchors: dict[str, Any] = {}
         # Size is roughly in characters of output. Only what aliases add counts towards the limit.
-        self._size = self._aliased = self._deepest = 0
+        self._aliased = 0
 
     def documents(self) -> Iterator[tuple[int, Any]]:
         try:
-            self._next = yaml.CSafeLoader(self._text).get_event
+            self._next = yaml.CSafeLoader(self._source).get_event  # type: ignore[arg-type]
             while not isinstance(event := self._next(), yaml.StreamEndEvent):
                 if isinstance(event, yaml.DocumentStartEvent):
                     self._anchors.clear()
                     first = self._next()
-                    yield _line(first), self._value(first, 0)
+                    self._document_line = _line(first)
+                    yield self._document_line, self._value(first, 0)
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             since = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
@@ -66,68 +78,82 @@ class YamlReader:
             raise SyntaxFault(line, str(error.reason)) from None
 
     def _value(self, event: Any, depth: int) -> Any:
-        if isinstance(event, yaml.AliasEvent):
+        kind = type(event)
+        if kind is yaml.AliasEvent:
             return self._alias(event, depth)
-        self._descend(event, depth)
-        size, deepest = self._size, self._deepest
-        self._deepest = depth
-        self._size += 8
+        if depth > MAX_DEPTH:
+            self._too_deep(event)
         value: Any
-        if isinstance(event, yaml.ScalarEvent):
-            self._size += len(event.value)
+        if kind is yaml.ScalarEvent:
             value = self._scalar(event)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            value = []
-            while not isinstance(item := self._next(), yaml.SequenceEndEvent):
-                value.append(self._value(item, depth + 1))
+        elif kind is yaml.SequenceStartEvent:
+            value = list(self._members(depth + 1))
         else:
             value = self._mapping(depth)
         if event.anchor:
-            self._anchors[event.anchor] = value, self._size - size, self._deepest - depth
-        self._deepest = max(self._deepest, deepest)
+            self._anchors[event.anchor] = value
         return value
 
-    def _descend(self, event: Any, depth: int) -> None:
-        if depth > MAX_DEPTH:
-            raise SyntaxFault(_line(event), f"nested deeper than {MAX_DEPTH} levels")
+    def _members(self, depth: int) -> Iterator[Any]:
+        while type(event := self._next()) is not yaml.SequenceEndEvent:
+            yield self._value(event, depth)
+
+    @staticmethod
+    def _measure(value: Any) -> tuple[int, int]:
+        """The value's size, and its height."""
+        size, height, level = 0, -1, [value]
+        while level:
+            size += sum(8 + (len(each) if isinstance(each, str) else 0) for each in level)
+            height += 1
+            nested = (each for each in level if isinstance(each, dict | list))
+            level = [part for each in nested for part in ((*each, *each.values()) if isinstance(each, dict) else each)]
+        return size, height
+
+    def _too_deep(self, event: Any) -> None:
+        raise SyntaxFault(_line(event), f"nested deeper than {MAX_DEPTH} levels")
 
     def _alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self._anchors:
             raise SyntaxFault(_line(event), f"alias {quoted(event.anchor)} has no finished anchor before it")
-        value, size, height = self._anchors[event.anchor]
-        self._descend(event, depth + height)
-        self._deepest = max(self._deepest, depth + height)
-        self._size += size
+        size, height = self._measure(value := self._anchors[event.anchor])
+        if depth + height > MAX_DEPTH:
+            self._too_deep(event)
         self._aliased += size
         if self._aliased > MAX_ALIASED:
             raise SyntaxFault(_line(event), f"aliases expand to more than {MAX_ALIASED:,} characters")
         return value
 
     def _scalar(self, event: Any) -> object:
-        if event.tag in _TEXT or (event.tag is None and event.style):
+        tag = event.tag
+        if event.style if tag is None else tag in _TEXT:
             return event.value
-        if event.tag is not None and event.tag not in _TYPED:
-            raise SyntaxFault(_line(event), f"tag {quoted(event.tag)} is not supported")
+        if tag is not None and tag not in _TYPED:
+            raise SyntaxFault(_line(event), f"tag {quoted(tag)} is not supported")
         value = resolve(event.value)
-        if isinstance(value, float) and not math.isfinite(value):
+        if type(value) is float and not math.isfinite(value):
             raise SyntaxFault(_line(event), f"{event.value} has no form in JSON; put it in quotes")
         return value
 
     def _mapping(self, depth: int) -> dict[str, Any]:
         result: dict[str, Any] = {}
         written: set[str] = set()
-        while not isinstance(event := self._next(), yaml.MappingEndEvent):
-            key = self._value(event, depth + 1)
-            value = self._value(self._next(), depth + 1)
+        while type(event := self._next()) is not yaml.MappingEndEvent:
+            key, start = self._value(event, depth + 1), self._next()
+            if depth or key != "items" or not self._take_item or type(start) is not yaml.SequenceStartEvent:
+                value = self._value(start, depth + 1)
+            else:
+                members = enumerate(self._members(2))
+                value = [each for index, each in members if not self._take_item(self._document_line, index, each)]
             if key == "<<" and not getattr(event, "style", None):
                 for merged in reversed(value) if isinstance(value, list) else [value]:
                     if not isinstance(merged, dict):
                         raise SyntaxFault(_line(event), "<< takes a map, or a list of maps")
                     result.update(merged)
                 continue
-            if key is None or isinstance(key, dict | list):
-                raise SyntaxFault(_line(event), "a key must be text; is this a template that was not rendered?")
-            key = key if isinstance(key, str) else str(key).lower()
+            if type(key) is not str:
+                if key is None or isinstance(key, dict | list):
+                    raise SyntaxFault(_line(event), "a key must be text; is this a template that was not rendered?")
+                key = str(key).lower()
             if key in written:
                 self._repeated(event, key, depth)
             written.add(key)

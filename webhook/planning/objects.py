@@ -117,7 +117,7 @@ class ClusterObjects:
         self.allocatable: dict[str, dict[str, int]] = {}  # By node. A hand-written node may state none.
         self.volume_names: dict[Name, str] = {}  # By PersistentVolumeClaim. Empty while it is not bound.
         self.volumes: dict[str, Volume] = {}
-        self.budgets: dict[str, list[Budget]] = {}  # By namespace.
+        self.budgets: dict[str, dict[str, Budget]] = {}  # By namespace, then name.
 
     def add_pod(self, obj: Json) -> None:
         if not is_finished(obj):
@@ -151,7 +151,7 @@ class ClusterObjects:
         selector = dig(obj, "spec", "selector")
         selector = None if selector is None else schemas.parse(Selector, selector, "spec.selector")
         allowed = schemas.parse(int, dig(obj, "status", "disruptionsAllowed") or 0, "status.disruptionsAllowed")
-        self.budgets.setdefault(namespace, []).append(Budget(name, read_selector(selector), allowed))
+        self.budgets.setdefault(namespace, {})[name] = Budget(name, read_selector(selector), allowed)
 
     def volume_of(self, pod: ModelPod, claim: str) -> Volume | None:
         return self.volumes.get(self.volume_names.get((pod.namespace, claim), ""))
@@ -159,7 +159,9 @@ class ClusterObjects:
     def blocking_budget(self, pod: ModelPod) -> str | None:
         """Why the Eviction API would not let the pod go now, or None."""
         budgets = [
-            each for each in self.budgets.get(pod.namespace, ()) if each.selector and each.selector.matches(pod.labels)
+            each
+            for each in self.budgets.get(pod.namespace, {}).values()
+            if each.selector and each.selector.matches(pod.labels)
         ]
         if len(budgets) > 1:
             return "it has more than one PodDisruptionBudget, which the Eviction API refuses"

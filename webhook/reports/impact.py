@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-import orjson
-
 from webhook.admission.mutate import mutate_pod
 from webhook.cluster import kinds
 from webhook.cluster.reader import ClusterReader
@@ -13,6 +11,7 @@ from webhook.cluster.records import is_finished
 from webhook.domain import keys, schemas
 from webhook.domain.objects import Json, annotations_of, dig, includes, labels_of
 from webhook.expanders.chain import Chain
+from webhook.files.large import pack, unpack
 from webhook.planning.selectors import LabelSelector, parse_selector, read_selector
 from webhook.reports.changes import edits_no_longer_made, new_edits
 from webhook.reports.cluster_report import ClusterReport
@@ -34,7 +33,7 @@ class Impact:
     """Make one before the cluster is read."""
 
     def __init__(self, report: ClusterReport) -> None:
-        self._pods: list[bytes] = []  # As JSON, since that takes much less memory.
+        self._pods: list[bytes] = []
         self._covered: LabelSelector = parse_selector("kubernetes.io/metadata.name!=kube-system")
         report.on_read(kinds.POD, self._keep)
         report.on_read(kinds.WEBHOOK, self._note_coverage)
@@ -43,7 +42,7 @@ class Impact:
         if not is_finished(pod) and keys.MIRROR not in annotations_of(pod):
             metadata = {key: value for key, value in pod["metadata"].items() if key != "managedFields"}
             whole = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod.get("spec") or {}}
-            self._pods.append(bytes(memoryview(orjson.dumps(whole))))
+            self._pods.append(pack(whole))
 
     def _note_coverage(self, configuration: Json) -> None:
         if includes(labels_of(configuration), SERVER_LABELS):
@@ -54,7 +53,7 @@ class Impact:
 
     def _effects(self, chain: Chain, data: bytes, reader: ClusterReader) -> list[Effect]:
         """As if Berth were enforcing, so that this also tells what observe mode lets pass."""
-        pod = schemas.parse(schemas.Pod, orjson.loads(data))
+        pod = schemas.parse(schemas.Pod, unpack(data))
         namespace, name = dig(pod, "metadata", "namespace") or "default", dig(pod, "metadata", "name")
         if not self._covered.matches(reader.namespace_labels(namespace)):
             return []

@@ -1,0 +1,91 @@
+"""What pods that are not Berth's cost: the API server when they are created, and Berth when they change."""
+
+import itertools
+import json
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from benchmarks.common import REVIEW, Row
+from tests.harness import objects as o
+from tests.harness.plane import ControlPlane
+from tests.harness.processes import until
+from tests.harness.rig import Rig
+from tests.harness.site import admitted_as_by_the_chart
+
+CREATIONS, CHANGES, PODS, RUNS = 400, 2000, 100, 5
+BINDING = {"placement": {"route": "binding"}}
+_numbers = itertools.count()
+
+
+def _pod(name: str, padding: int = 0, **spec: Any) -> dict[str, Any]:
+    model = REVIEW["request"]["object"]
+    metadata = o.meta(name, "others", {"app": "ordinary"}, {"note": "x" * padding})
+    return {**model, "metadata": metadata, "spec": model["spec"] | spec}
+
+
+def _cpu_seconds(pid: int) -> float:
+    return sum(int(task.read_text().split()[0]) for task in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+
+
+def _creation_ms(plane: Any) -> float:
+    before = _cpu_seconds(plane.api_server.child.pid)
+    for _ in range(CREATIONS):
+        plane.create(_pod(f"pod-{next(_numbers)}"))
+    spent = _cpu_seconds(plane.api_server.child.pid) - before
+    plane.call("DELETE", "/api/v1/namespaces/others/pods", {"gracePeriodSeconds": 0})
+    return spent * 1000 / CREATIONS
+
+
+def _creation(rig: Any) -> Row:
+    plane, server, runs = rig.plane, rig.berth(config=BINDING), []
+    for _ in range(RUNS):
+        without = _creation_ms(plane)
+        with admitted_as_by_the_chart(plane, server, {"config": BINDING}):
+            runs.append((without, _creation_ms(plane)))
+    server.kill()
+    ratio, without = median(ours / plain for plain, ours in runs), median(plain for plain, _ in runs)
+    figure = f"{ratio:.2f} times the {without:.1f} ms without the chart's webhooks"
+    return Row("API server CPU to create an ordinary pod", figure, "at most 1.4", ratio <= 1.4)
+
+
+def _change_us(plane: Any, server: Any, pods: list[Any], behind: bool) -> float:
+    """With `behind`, Berth is paused until all changes are made, and so gets them as fast as it can take them."""
+    workers = server.metrics()["berth_cache_objects", "pods"]
+    before = _cpu_seconds(server.child.pid)
+    if behind:
+        server.signal(signal.SIGSTOP)
+    with ThreadPoolExecutor(4) as pool:
+        changes = ({"metadata": {"annotations": {"n": str(next(_numbers))}}} for _ in range(CHANGES))
+        list(pool.map(plane.patch, itertools.cycle(pods), changes))
+    plane.create(o.worker(f"marker-{next(_numbers)}"))
+    server.signal(signal.SIGCONT)
+    until(lambda: server.metrics()["berth_cache_objects", "pods"] > workers)
+    return (_cpu_seconds(server.child.pid) - before) * 1e6 / CHANGES
+
+
+def _changes(rig: Any) -> list[Row]:
+    plane = rig.plane
+    size = len(json.dumps(plane.create(_pod("sample", nodeName="node")), separators=(",", ":")))
+    pods = plane.create_all([_pod(f"pod-{n}", max(0, 8192 - size), nodeName="node") for n in range(PODS)])
+    server = rig.berth(config=BINDING)
+    steady, behind = (median(_change_us(plane, server, pods, each) for _ in range(3)) for each in (False, True))
+    work = f"Berth's CPU for a change to an unrelated pod of {max(size, 8192) / 1024:.0f} KB"
+    return [
+        Row(f"{work}, arriving one by one", f"{steady:.0f} µs", "under 100", steady < 100),
+        Row(
+            f"{work}, in a backlog",
+            f"{behind:.0f} µs, so at most {1e6 / behind:,.0f} a second",
+            "under 100",
+            behind < 100,
+        ),
+    ]
+
+
+def measure(folder: Path, certs: Path) -> list[Row]:
+    with ControlPlane(folder) as plane, Rig(plane, folder, certs) as rig:
+        plane.namespace("others")
+        plane.controllers.kill()
+        return [_creation(rig), *_changes(rig)]
