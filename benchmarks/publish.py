@@ -1,4 +1,4 @@
-"""Writes a whole run into docs/performance.md, and draws its chart."""
+"""Writes a whole run into docs/performance.md, draws its chart, and gives the README its headline figures."""
 
 import os
 import platform
@@ -10,6 +10,13 @@ from benchmarks.common import HERE, Row
 
 _DOCS = HERE.parent / "docs"
 _BETWEEN = re.compile(r"(<!-- Written by `make bench`. -->\n).*(<!-- End. -->\n)", re.DOTALL)
+_HEADLINE = """
+With the whole control plane on two cores, the real scheduler binds Exclusive workers at {binding:.2f} of its rate
+without Berth on the route `binding`, and {extender:.2f} through the extender. Other pods on `binding` get {ordinary:.2f}.
+On one core Berth answers {reviews:,.0f} reviews a second, {opa:.1f} times as many as OPA. With 5,000 nodes and 15,000
+workers it peaks at {mib:.0f} MiB.
+
+"""
 
 
 def table(rows: Sequence[Row]) -> str:
@@ -40,4 +47,6 @@ def publish(rows: Sequence[Row], rates: Mapping[str, float]) -> None:
     )
     page = _DOCS / "performance.md"
     page.write_text(_BETWEEN.sub(lambda old: f"{old[1]}\nOn {machine}.\n\n{table(rows)}\n{old[2]}", page.read_text()))
+    readme, values = _DOCS.parent / "README.md", {key: value for row in rows for key, value in row.values.items()}
+    readme.write_text(_BETWEEN.sub(lambda old: f"{old[1]}{_HEADLINE.format(**values)}{old[2]}", readme.read_text()))
     (_DOCS / "performance.svg").write_text(_chart(rates))

@@ -101,7 +101,7 @@ def measure(folder: Path, certs: Path) -> list[Row]:
         *(Row(f"Reviews: {n}", f"{rate[n]:,.0f} a second; median {p50[n]:.1f} ms, p99 {p99[n]:.1f} ms") for n in ports),
         Row("Berth ÷ bare aiohttp", f"{of_bare:.2f}", "at least 0.6", of_bare >= 0.6),
         Row("Berth ÷ bare aiohttp with a router", f"{rate[BERTH] / rate[ROUTED]:.2f}"),
-        Row("Berth ÷ OPA", f"{of_opa:.1f}", "at least 2", of_opa >= 2),
+        Row("Berth ÷ OPA", f"{of_opa:.1f}", "at least 2", of_opa >= 2, {"reviews": rate[BERTH], "opa": of_opa}),
         Row("Berth's p99 ÷ its median", f"{tail:.1f}", "under 3", tail < 3),
         Row("50 rules ÷ none", f"{(kept := rate[RULES] / rate[BERTH]):.2f}", "at least 0.8", kept >= 0.8),
         Row("50 rules, 10 with CEL ÷ none", f"{(kept := rate[CEL] / rate[BERTH]):.2f}", "at least 0.8", kept >= 0.8),

@@ -86,10 +86,10 @@ def _on_the_route_binding(rig: Any, pods: list[Json], with_berth: bool, reads: l
     return rate
 
 
-def _row(work: str, target: float, run: Callable[[bool], float]) -> Row:
+def _row(name: str, work: str, target: float, run: Callable[[bool], float]) -> Row:
     plain, ours = (median(column) for column in zip(*[(run(False), run(True)) for _ in range(RUNS)], strict=True))
     figure = f"{ours:.0f} pods a second, {ours / plain:.2f} of {plain:.0f} without Berth"
-    return Row(work, figure, f"at least {target}", ours / plain >= target, {"ratio": ours / plain})
+    return Row(work, figure, f"at least {target}", ours / plain >= target, {name: ours / plain})
 
 
 def measure(folder: Path, certs: Path) -> list[Row]:
@@ -99,10 +99,13 @@ def measure(folder: Path, certs: Path) -> list[Row]:
         ordinary = [o.pod(f"p-{n}", f"team-{n % 10}") for n in range(PODS)]
         reads: list[float] = []
         return [
-            _row(f"{work}, route `binding`", 0.7, lambda on: _on_the_route_binding(rig, workers, on, [])),
-            _row(f"{work}, through the extender", 0.7, lambda on: _through_the_extender(rig, on)),
+            _row("binding", f"{work}, route `binding`", 0.7, lambda on: _on_the_route_binding(rig, workers, on, [])),
+            _row("extender", f"{work}, through the extender", 0.7, lambda on: _through_the_extender(rig, on)),
             _row(
-                "600 ordinary pods, route `binding`", 0.85, lambda on: _on_the_route_binding(rig, ordinary, on, reads)
+                "ordinary",
+                "600 ordinary pods, route `binding`",
+                0.85,
+                lambda on: _on_the_route_binding(rig, ordinary, on, reads),
             ),
             Row(
                 "Reads from the API server for those, in all runs",

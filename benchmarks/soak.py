@@ -1,31 +1,43 @@
-"""`make soak`: churn and API server restarts, with no violation and no growth. ARGS gives the minutes."""
+"""`make soak`: churn on a slow and restarting API server, with no violation or growth. ARGS is [MINUTES [ROUTE]]."""
 
 import itertools
 import random
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
+from types import SimpleNamespace
 from typing import Any
 
 from benchmarks.common import memory_mib
 from tests.harness import objects as o
 from tests.harness.berth import generate_certs
 from tests.harness.checker import Checker, Layout, node_of
-from tests.harness.plane import ControlPlane
+from tests.harness.network import Balancer
+from tests.harness.plane import ControlPlane, Failure
 from tests.harness.processes import until
 from tests.harness.rig import Rig
+from tests.harness.site import admitted_as_by_the_chart
 
-NODES, PODS, RESTART_SECONDS = 60, 150, 90
+NODES, PODS, RESTART_SECONDS, SLOW_SECONDS = 60, 150, 90, 40
+SETS, REPLICAS = {"alone": "Exclusive", "together": "Shared"}, 5
 
 
-def _churn(rig: Any, checker: Any, minutes: float) -> list[dict[str, float]]:
+def _churn(rig: Any, checker: Any, proxy: Any, minutes: float) -> list[dict[str, float]]:
     plane, dice, numbers = rig.plane, random.Random(1), itertools.count()
     alive: list[dict[str, Any]] = []
     samples = []
     started = restarted = time.monotonic()
     while time.monotonic() - started < minutes * 60:
+        if (time.monotonic() - started) // SLOW_SECONDS % 2:
+            proxy.unwell(dice.random())
+        else:
+            proxy.latency, proxy.refuse = 0, lambda *_: None
+        proxy.calls.clear()
+        with suppress(Failure):  # The replacement may not exist yet.
+            plane.delete(o.pod(f"{dice.choice(list(SETS))}-{dice.randrange(REPLICAS)}"))
         for _ in range(20):
             number, mode = next(numbers), dice.choice(["Exclusive", "Shared", None])
             name, namespace, mbps = f"p-{number}", f"team-{number % 10}", dice.choice([1000, 4000, 7000])
@@ -36,7 +48,10 @@ def _churn(rig: Any, checker: Any, minutes: float) -> list[dict[str, float]]:
             )
             if number % 2:
                 pod["spec"]["schedulerName"] = "second"
-            alive.append(plane.create(pod))
+            try:
+                alive.append(plane.create(pod))
+            except Failure as failure:
+                assert "lookup_failed" in str(failure), failure  # A controller would try again.
             if len(alive) > PODS:
                 plane.delete(alive.pop(dice.randrange(len(alive))))
             time.sleep(0.05)
@@ -56,20 +71,46 @@ def _churn(rig: Any, checker: Any, minutes: float) -> list[dict[str, float]]:
     return samples
 
 
-def soak(folder: Path, minutes: float) -> None:
-    with ControlPlane(folder) as plane, Rig(plane, folder, generate_certs(folder / "certs")) as rig:
-        nics = {node: {"eth0": 9000} for node in rig.nodes(NODES, nics=[o.nic()])}
-        servers = rig.replicas(2)
+def _install(rig: Any, route: str, proxy: Any) -> list[Any]:
+    """Two replicas and two schedulers. On the route binding, with the chart's webhooks and policy."""
+    config = {"placement": {"route": route, "holdSeconds": 10}}
+    servers: list[Any] = rig.replicas(2, config=config, kubeconfig=proxy.kubeconfig)
+    if route == "binding":
+        port = rig.enter_context(Balancer(lambda: [("127.0.0.1", server.admission) for server in servers])).port
+        service = SimpleNamespace(certs=rig.certs, url=lambda path: f"https://127.0.0.1:{port}{path}")
+        rig.enter_context(admitted_as_by_the_chart(rig.plane, service, {"config": config}))
+        for name in ("default-scheduler", "second"):
+            rig.plane.scheduler(name=name)
+    else:
         rig.webhook(servers[0])
         for name in ("berth", "second"):
             rig.scheduler(*servers, name=name)
+    return servers
+
+
+def soak(folder: Path, route: str, minutes: float) -> None:
+    print(f"Route {route}:")
+    with ControlPlane(folder) as plane, Rig(plane, folder, generate_certs(folder / "certs")) as rig:
+        nics = {node: {"eth0": 9000} for node in rig.nodes(NODES, nics=[o.nic()])}
+        servers = _install(rig, route, proxy := rig.proxy())
+        sets = [
+            plane.create(o.statefulset(o.worker(name, mode=mode, mbps=1000), REPLICAS)) for name, mode in SETS.items()
+        ]
+        until(lambda: sum(map(bool, map(node_of, plane.pods()))) == len(SETS) * REPLICAS, "the StatefulSets' workers")
         with Checker(plane, nics) as checker:
-            samples = _churn(rig, checker, minutes)
-            until(lambda: not Layout(plane.pods(), nics).stuck(nics), "every pod that fits to be placed")
+            samples = _churn(rig, checker, proxy, minutes)
+            until(lambda: not Layout(plane.pods(), nics).stuck(nics), "every pod that fits to be placed", 120)
         assert not checker.violations, checker.violations
-        assert any(map(node_of, plane.pods()))
-        for pod in plane.pods():
-            plane.delete(pod)
+        returned, moved = (
+            sum(server.metrics()["berth_workers_recreated_total", result] for server in servers)
+            for result in ("returned", "moved")
+        )
+        print(f"{returned:.0f} recreated workers returned to their node, and {moved:.0f} moved")
+        assert returned > moved
+        for each in sets:
+            plane.delete(each)
+        for namespace in {pod["metadata"]["namespace"] for pod in plane.pods()}:
+            plane.call("DELETE", f"/api/v1/namespaces/{namespace}/pods", {"gracePeriodSeconds": 0})
         until(lambda: not any(server.metrics()["berth_claim_entries",] for server in servers), "the claims to empty")
         assert not any("crashed" in server.output() for server in servers)
     size, grown = len(samples) // 5, []
@@ -81,5 +122,6 @@ def soak(folder: Path, minutes: float) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as directory:
-        soak(Path(directory), float(sys.argv[1]) if sys.argv[1:] else 10)
+    for each_route in sys.argv[2:] or ("binding", "schedulerName"):
+        with tempfile.TemporaryDirectory() as directory:
+            soak(Path(directory), each_route, float(sys.argv[1]) if sys.argv[1:] else 10)

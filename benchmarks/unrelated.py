@@ -3,6 +3,7 @@
 import itertools
 import json
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
@@ -11,11 +12,10 @@ from typing import Any
 from benchmarks.common import REVIEW, Row
 from tests.harness import objects as o
 from tests.harness.plane import ControlPlane
-from tests.harness.processes import until
 from tests.harness.rig import Rig
 from tests.harness.site import admitted_as_by_the_chart
 
-CREATIONS, CHANGES, PODS, RUNS = 400, 2000, 100, 5
+CREATIONS, CHANGES, PODS, RUNS = 300, 300, 100, 9
 BINDING = {"placement": {"route": "binding"}}
 _numbers = itertools.count()
 
@@ -62,8 +62,10 @@ def _change_us(plane: Any, server: Any, pods: list[Any], behind: bool) -> float:
         list(pool.map(plane.patch, itertools.cycle(pods), changes))
     plane.create(o.worker(f"marker-{next(_numbers)}"))
     server.signal(signal.SIGCONT)
-    until(lambda: server.metrics()["berth_cache_objects", "pods"] > workers)
-    return (_cpu_seconds(server.child.pid) - before) * 1e6 / CHANGES
+    time.sleep(0.5)  # Asking for the metrics meanwhile would cost Berth CPU.
+    spent = _cpu_seconds(server.child.pid) - before
+    assert server.metrics()["berth_cache_objects", "pods"] > workers
+    return spent * 1e6 / CHANGES
 
 
 def _changes(rig: Any) -> list[Row]:
@@ -71,7 +73,7 @@ def _changes(rig: Any) -> list[Row]:
     size = len(json.dumps(plane.create(_pod("sample", nodeName="node")), separators=(",", ":")))
     pods = plane.create_all([_pod(f"pod-{n}", max(0, 8192 - size), nodeName="node") for n in range(PODS)])
     server = rig.berth(config=BINDING)
-    steady, behind = (median(_change_us(plane, server, pods, each) for _ in range(3)) for each in (False, True))
+    steady, behind = (median(_change_us(plane, server, pods, each) for _ in range(RUNS)) for each in (False, True))
     work = f"Berth's CPU for a change to an unrelated pod of {max(size, 8192) / 1024:.0f} KB"
     return [
         Row(f"{work}, arriving one by one", f"{steady:.0f} µs", "under 100", steady < 100),

@@ -47,8 +47,10 @@ def steady_creation(site):
     assert [each.result() for each in running] == [None, None]
     assert next(numbers) > 20
     assert not site.webhook_calls("apiserver_admission_webhook_fail_open_count")
-    logs = "".join(pod.process.output() for pod in site.kubelet.history if pod.component == "scheduler" and pod.process)
-    assert not re.findall(r".*:8444/.*", logs), "the scheduler names the extender's address only in an error"
+    for scheduler in (pod for pod in site.kubelet.history if pod.component == "scheduler" and pod.process):
+        errors = re.findall(r".*:8444/.*", scheduler.process.output())  # Only an error names the extender's address.
+        # A scheduler that is stopped while it scores nodes asks for one last bind that names no node.
+        assert not errors[: -1 if scheduler.stopping and errors and "/bind, code 400" in errors[-1] else None]
 
 
 def bundles(site):

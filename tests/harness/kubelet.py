@@ -61,6 +61,7 @@ class Kubelet(ExitStack):
         self.plane, self.namespace, self.dir = plane, namespace, directory
         self.pods, self.history, self.failure = {}, [], None
         self.images_pull = True
+        self.commands = {}  # By image. Any other image of Berth's is the checkout.
         self._base = f"/api/v1/namespaces/{namespace}"
         self._services, self._stop = {}, threading.Event()
         self._addresses = (f"127.97.{subnet}.{n}" for subnet in [random.randrange(256)] for n in itertools.count(1))
@@ -191,7 +192,7 @@ class Kubelet(ExitStack):
         if running.container.get("command") == ["kube-scheduler"]:
             command = [program("kube-scheduler"), *arguments, f"--bind-address={running.address}"]
         else:
-            command = [*BERTH, *arguments]
+            command = [*self.commands.get(running.container["image"], BERTH), *arguments]
         running.started = _now()
         env = {each["name"]: self._paths(running, each["value"]) for each in running.container.get("env", ())}
         env |= {"KUBECONFIG": str(kubeconfig), "BERTH_ADDRESS": running.address}

@@ -132,10 +132,13 @@ class ApiProxy(Background):
             return web.json_response({"message": "refused by the test"}, status=status)
         headers = {name: request.headers[name] for name in ("Authorization", "Content-Type")}
         url = self._plane.url + request.rel_url.raw_path
-        async with self._session.request(request.method, url, params=query, data=body, headers=headers) as answer:
-            if "watch" in query and answer.status == 200:
-                return await self._stream(request, answer)
-            data = await answer.read()
+        try:
+            async with self._session.request(request.method, url, params=query, data=body, headers=headers) as answer:
+                if "watch" in query and answer.status == 200:
+                    return await self._stream(request, answer)
+                data = await answer.read()
+        except aiohttp.ClientError:
+            return web.json_response({"message": "the API server is down"}, status=502)
         if self.lose_reply(*call):
             request.transport.abort()
         return web.Response(status=answer.status, body=data)

@@ -51,8 +51,8 @@ class Site(Rig):
         flags = ["--values", "-"] if values else []
         return self.plane.tool(helm, *arguments, "--namespace", NAMESPACE, *flags, stdin=json.dumps(values))
 
-    def install(self, values=None, helm="helm"):
-        notes = self.helm("upgrade", "--install", "berth", CHART, values=values, helm=helm)
+    def install(self, values=None, helm="helm", chart=CHART):
+        notes = self.helm("upgrade", "--install", "berth", chart, values=values, helm=helm)
         self.settle()
         until(lambda: is_mutating(self.plane) or "observe" in json.dumps(values), "the webhook to be called")
         return notes

@@ -1,7 +1,6 @@
 """Berth's in-memory copy of the cluster. Watches and snapshots both fill it through `update` and `delete`."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from typing import Any, NamedTuple, cast
 
@@ -10,16 +9,18 @@ from webhook.cluster.bounded import drop_oldest
 from webhook.cluster.clock import Clock
 from webhook.cluster.holds import HoldIndex
 from webhook.cluster.kinds import Kind
-from webhook.cluster.records import Node, Pod, may_be_tracked, pod_uid, read_node, read_pod, read_priority_class
+from webhook.cluster.nodes import Node, inventory_of, read_node
+from webhook.cluster.pod_index import PodIndex, discard
+from webhook.cluster.records import Pod, may_be_tracked, pod_uid, read_pod, read_priority_class
 from webhook.config.model import Config
-from webhook.domain import keys, schemas
+from webhook.domain import schemas
 from webhook.domain.claims import Claim, node_of, read_claim
 from webhook.domain.datasets import Dataset, Placement, has_fluid_webhook, read_dataset, read_pvc, read_runtime
 from webhook.domain.errors import BadInput
 from webhook.domain.fit import NodeInfo, Occupant, check_fit
-from webhook.domain.inventories import read_report, with_addresses
-from webhook.domain.nics import Inventory, build_inventory
-from webhook.domain.objects import Json, dig, includes, labels_of
+from webhook.domain.inventories import read_report
+from webhook.domain.nics import Inventory
+from webhook.domain.objects import Json, dig, labels_of
 
 _READERS: dict[Kind, Callable[[Json], object]] = {
     kinds.NODE: read_node,
@@ -31,7 +32,6 @@ _READERS: dict[Kind, Callable[[Json], object]] = {
     kinds.WEBHOOK: lambda obj: has_fluid_webhook(obj) or None,
     **dict.fromkeys(kinds.RUNTIMES.values(), read_runtime),
 }
-_NO_INVENTORY = Inventory()
 _MAX_DELETED_CLAIMS = 10_000
 _MAX_ORDINARY_PODS = 50_000
 
@@ -45,13 +45,6 @@ def key_of(kind: Kind, obj: Json) -> Hashable:
     if kind in (kinds.NODE, kinds.NIC_REPORT):
         return str(meta["name"])
     return "" if kind in kinds.CLUSTER_SCOPED else meta.get("namespace") or "default", meta["name"]
-
-
-def _discard(index: dict[str, dict[str, Any]], outer: str, inner: str) -> None:
-    members = index.get(outer, {})
-    members.pop(inner, None)
-    if not members:
-        index.pop(outer, None)
 
 
 def _remember(recent: dict[str, None], key: str, limit: int) -> None:
@@ -76,16 +69,12 @@ class ClusterCache:
         }
         self._synced = {kind: asyncio.Event() for kind in kinds.WATCHED}
         self._datasets_by_id: dict[tuple[str, str], Dataset] = {}
-        self._bound: dict[str, dict[str, Pod]] = {}
-        self._pending: dict[str, Pod] = {}
+        self._pod_index = index = PodIndex()
         self._reserved_nodes: dict[str, dict[str, None]] = {}
         self._deleted_claims: dict[str, None] = {}
-        self._nominated: dict[str, dict[str, Pod]] = {}
         self._ordinary_pending: dict[str, None] = {}
-        self._claims_pending: Counter[str] = Counter()
         self._lowest_priority = 0
         self._unreadable: dict[tuple[Kind, Hashable], Unreadable] = {}
-        self._unlabelled: dict[str, dict[str, None]] = {}  # UIDs of workers with no placement label, by namespace.
         self._update_listeners: list[Callable[[Pod], None]] = []
         self._node_listeners: list[Callable[[str], None]] = []
         self._pod_listeners: list[Callable[[Pod], None]] = []
@@ -95,13 +84,13 @@ class ClusterCache:
         self.claims: Mapping[str, Claim] = self._tables[kinds.LEASE]  # By node.
         self.nic_reports: Mapping[str, Inventory] = self._tables[kinds.NIC_REPORT]  # By node.
         self.datasets_by_id: Mapping[tuple[str, str], Dataset] = self._datasets_by_id  # By namespace and id.
-        self.bound: Mapping[str, Mapping[str, Pod]] = self._bound  # Workers and bandwidth pods by node, then UID.
-        self.pending: Mapping[str, Pod] = self._pending  # Workers and bandwidth pods with no node, by UID.
+        self.bound: Mapping[str, Mapping[str, Pod]] = index.bound  # Workers and bandwidth pods by node, then UID.
+        self.pending: Mapping[str, Pod] = index.pending  # Workers and bandwidth pods with no node, by UID.
         self.reserved_nodes: Mapping[str, Mapping[str, None]] = self._reserved_nodes  # Where a UID has claim entries.
         self.deleted_claims: Set[str] = self._deleted_claims.keys()  # Nodes whose claim was seen and then deleted.
-        self.nominated: Mapping[str, Mapping[str, Pod]] = self._nominated  # Pending pods by the node that they won.
+        self.nominated: Mapping[str, Mapping[str, Pod]] = index.nominated  # Pending pods by the node that they won.
         self.ordinary_pending: Set[str] = self._ordinary_pending.keys()  # UIDs of pending pods that are not tracked.
-        self.claims_pending: Mapping[str, int] = self._claims_pending  # By namespace: pods with `claim_pending`.
+        self.claims_pending: Mapping[str, int] = index.claims_pending  # By namespace: pods with `claim_pending`.
         self.unreadable: Mapping[tuple[Kind, Hashable], Unreadable] = self._unreadable
         self.holds = HoldIndex(self.claims, self.clock, config.placement.hold_seconds, self._node_changed)
 
@@ -129,21 +118,7 @@ class ClusterCache:
         return self._tables[kind]
 
     def inventory(self, name: str) -> Inventory:
-        """A node's NICs: from Katalyst's report, or else the node's annotation, or else the config."""
-        node, report = self.nodes.get(name), self.nic_reports.get(name)
-        if report:
-            return with_addresses(report, node.interfaces) if node and node.interfaces else report
-        if node is None:
-            return _NO_INVENTORY
-        network = self._config.network
-        if node.fault:
-            return node.fault
-        if node.interfaces is not None:
-            return build_inventory(node.interfaces, network.rates, keys.NICS)
-        for default in network.inventories:
-            if includes(node.labels, default.node_labels):
-                return build_inventory(default.interfaces, network.rates, "config")
-        return _NO_INVENTORY
+        return inventory_of(self.nodes.get(name), self.nic_reports.get(name), self._config.network)
 
     def node_info(self, node: str, entries: Iterable[Occupant] | None = None) -> NodeInfo:
         """The node with the pods bound to it and the entries of its claim. `entries` replaces the cached ones."""
@@ -291,22 +266,9 @@ class ClusterCache:
 
     def _index_pod(self, old: Pod | None, new: Pod | None) -> None:
         if old:
-            self._pending.pop(old.uid, None)
-            _discard(self._bound, old.node, old.uid)
-            _discard(self._nominated, old.nominated, old.uid)
-            _discard(self._unlabelled, old.namespace, old.uid)
-            if old.claim_pending:
-                self._claims_pending[old.namespace] -= 1
-                if not self._claims_pending[old.namespace]:
-                    del self._claims_pending[old.namespace]
-        if new and new.demand:
-            (self._bound.setdefault(new.node, {}) if new.node else self._pending)[new.uid] = new
-            if new.nominated and not new.node and not new.terminating:
-                self._nominated.setdefault(new.nominated, {})[new.uid] = new
-        if new and new.unlabelled:
-            self._unlabelled.setdefault(new.namespace, {})[new.uid] = None
-        if new and new.claim_pending:
-            self._claims_pending[new.namespace] += 1
+            self._pod_index.remove(old)
+        if new:
+            self._pod_index.add(new)
         for node in {pod.node or pod.nominated for pod in (old, new) if pod} - {""}:
             self._node_changed(node)
         if new:
@@ -322,12 +284,12 @@ class ClusterCache:
         if new:
             self._datasets_by_id[new.namespace, new.id] = new
         for namespace in {dataset.namespace for dataset in (old, new) if dataset}:
-            for uid in list(self._unlabelled.get(namespace, ())):
+            for uid in list(self._pod_index.unlabelled.get(namespace, ())):
                 self._set(kinds.POD, uid, self._with_datasets_placement(self.pods[uid]))
 
     def _index_claim(self, node: str, old: Claim | None, new: Claim | None) -> None:
         for entry in old.entries if old else ():
-            _discard(self._reserved_nodes, entry.uid, node)
+            discard(self._reserved_nodes, entry.uid, node)
         for entry in new.entries if new else ():
             self._reserved_nodes.setdefault(entry.uid, {})[node] = None
         self.holds.update(node, old, new)

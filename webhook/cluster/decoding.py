@@ -32,7 +32,7 @@ class _PodPage(TypedDict):
     items: list[schemas.Pod] | None
 
 
-# These build only the fields that Berth reads, which takes a third of the time.
+# These build only the fields that Berth reads, in a third of the time.
 POD_EVENT: Decoder = msgspec.json.Decoder(_PodEvent).decode
 POD_PAGE: Decoder = msgspec.json.Decoder(_PodPage).decode
 

@@ -1,4 +1,4 @@
-"""The few fields of pods and nodes that the cache keeps.
+"""The few fields of a pod that the cache keeps.
 
 Strings that many records repeat are interned. With 5,000 nodes and 15,000 workers that saves 7 MiB.
 """
@@ -12,17 +12,13 @@ import orjson
 
 from webhook.config.model import Config
 from webhook.domain import enhancements, keys, qos, schemas
-from webhook.domain.claims import read_mbps
 from webhook.domain.containers import bandwidth, containers_of, main_container, pod_bandwidth, requests_bandwidth
 from webhook.domain.datasets import Placement, worker_placement
 from webhook.domain.departures import statefulset_version
-from webhook.domain.errors import BadInput, Refusal
+from webhook.domain.errors import Refusal
 from webhook.domain.fit import REASON_PREFIX, SENT_BACK, Demand, Occupant
-from webhook.domain.inventories import malformed, parse_interfaces
-from webhook.domain.nics import Interface, Inventory
-from webhook.domain.node_selection import NodeSelection, Taint, read_selection, read_taints
+from webhook.domain.node_selection import NodeSelection, read_selection
 from webhook.domain.objects import Json, ReadOnlyJson, annotation_bytes, annotations_of, dig, labels_of
-from webhook.domain.quantity import parse_quantity
 
 
 class Pod(NamedTuple):
@@ -94,7 +90,7 @@ def pod_uid(meta: ReadOnlyJson) -> str:
 
 
 def may_be_tracked(obj: schemas.Pod, config: Config) -> bool:
-    """A quick test that most pods fail. Every change to any pod reaches Berth, and this halves the cost of each."""
+    """A quick test that most pods fail. Every change to any pod reaches Berth, and this saves a sixth of its cost."""
     labels = labels_of(obj)
     return (
         keys.DATASET in labels
@@ -223,42 +219,6 @@ def reads_pods_alike(one: Config, other: Config) -> bool:
         "services": {"sidecars"},
     }
     return one.model_dump(include=fields) == other.model_dump(include=fields)  # type: ignore[arg-type]
-
-
-class Node(NamedTuple):
-    labels: dict[str, str]
-    interfaces: tuple[Interface, ...] | None = None
-    fault: Inventory | None = None
-    capacity: int | None = None  # Of the bandwidth resource, in the node's status.
-    allocatable: int | None = None
-    advertised: int | None = None  # The figure that Berth last wrote there, if it wrote one.
-    taints: tuple[Taint, ...] = ()
-    version: str = ""
-
-
-def read_node(obj: Json) -> Node:
-    annotations = annotations_of(obj)
-    node = Node(
-        labels={sys.intern(key): sys.intern(value or "") for key, value in labels_of(obj).items()},
-        capacity=_status_mbps(obj, "capacity"),
-        allocatable=_status_mbps(obj, "allocatable"),
-        advertised=read_mbps(annotations[keys.ADVERTISED] or "") if keys.ADVERTISED in annotations else None,
-        taints=read_taints(obj),
-        version=obj["metadata"].get("resourceVersion") or "",
-    )
-    text = annotations.get(keys.NICS)
-    try:
-        return node if text is None else node._replace(interfaces=parse_interfaces(text))
-    except BadInput as error:
-        return node._replace(fault=malformed(keys.NICS, error))
-
-
-def _status_mbps(node: Json, field: str) -> int | None:
-    quantity = dig(node, "status", field, keys.BANDWIDTH)
-    try:
-        return None if quantity is None else parse_quantity(quantity)
-    except ValueError:
-        return 0
 
 
 class PriorityClass(NamedTuple):

@@ -8,7 +8,8 @@ from functools import partial
 
 from webhook.cluster import kinds
 from webhook.cluster.cache import ClusterCache
-from webhook.cluster.records import Node, Pod
+from webhook.cluster.nodes import Node
+from webhook.cluster.records import Pod
 from webhook.domain import keys, schemas
 from webhook.domain.affinity import conditions
 from webhook.domain.fit import NodeInfo

@@ -9,8 +9,9 @@ from collections.abc import Iterable
 
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cluster.errors import ApiError
+from webhook.cluster.nodes import Node
 from webhook.cluster.pacing import Pacer
-from webhook.cluster.records import Node, Pod
+from webhook.cluster.records import Pod
 from webhook.domain import keys
 from webhook.domain.claims import write_mbps
 from webhook.domain.figures import figures_of, largest_nic_labels

@@ -109,9 +109,20 @@ false
 {{- end }}
 
 {{- define "berth.cel.inScope" -}}
-{{- $inject := toJson .keys.INJECT -}}
 {{ include "berth.cel.guarded" . }}
-|| labels[?{{ $inject }}] == optional.of("true") || o.metadata.?labels[?{{ $inject }}] == optional.of("true")
+|| {{ include "berth.cel.otherwiseInScope" . }}
+{{- end }}
+
+{{/* What `optional` gets. It looks for guarded pods only where `required` does not, which saves the API server work. */}}
+{{- define "berth.cel.optional" -}}
+{{- $observed := ternary "true" (printf "request.namespace in %s" (toJson .config.placement.observeNamespaces)) (eq .config.placement.mode "observe") -}}
+({{ $observed }} && ({{ include "berth.cel.guarded" . }}))
+|| {{ include "berth.cel.otherwiseInScope" . }}
+{{- end }}
+
+{{- define "berth.cel.otherwiseInScope" -}}
+{{- $inject := toJson .keys.INJECT -}}
+labels[?{{ $inject }}] == optional.of("true") || o.metadata.?labels[?{{ $inject }}] == optional.of("true")
 || annotations.exists(k, k == {{ toJson .keys.APPLIED }} || k.contains({{ toJson .keys.KATALYST }}) || k in {{ include "berth.annotationKeys" . }})
 {{- if .config.locality.enabled }}
 || labels[?{{ toJson .keys.FLUID_APPLICATION }}] == optional.of("true")

@@ -4,7 +4,7 @@
 {{- $required := include "berth.cel.required" $settings }}
 {{- $inScope := include "berth.cel.either" (include "berth.cel.inScope" $settings) }}
 {{- $hooks := list (dict "name" "required" "policy" "Fail" "mutates" true "when" $required) }}
-{{- $hooks = append $hooks (dict "name" "optional" "mutates" true "when" (printf "%s && !%s" $inScope $required) "otherwise" (include "berth.cel.reapplied" $settings)) }}
+{{- $hooks = append $hooks (dict "name" "optional" "mutates" true "when" (printf "%s && !%s" (include "berth.cel.either" (include "berth.cel.optional" $settings)) $required) "otherwise" (include "berth.cel.reapplied" $settings)) }}
 {{- $hooks = append $hooks (dict "name" "workloads" "warns" true "when" $inScope) }}
 {{- $hooks = append $hooks (dict "name" "namespace" "mutates" true "warns" true "labels" (dict $settings.keys.INJECT "true") "when" (printf "!%s" $inScope)) }}
 {{- range $index, $rule := $settings.config.qos.rules }}

@@ -1,0 +1,68 @@
+"""The few fields of a node that the cache keeps, and the NICs that follow from them."""
+
+import sys
+from typing import NamedTuple
+
+from webhook.config.network import Network
+from webhook.domain import keys
+from webhook.domain.claims import read_mbps
+from webhook.domain.errors import BadInput
+from webhook.domain.inventories import malformed, parse_interfaces, with_addresses
+from webhook.domain.nics import Interface, Inventory, build_inventory
+from webhook.domain.node_selection import Taint, read_taints
+from webhook.domain.objects import Json, annotations_of, dig, includes, labels_of
+from webhook.domain.quantity import parse_quantity
+
+_NO_INVENTORY = Inventory()
+
+
+class Node(NamedTuple):
+    labels: dict[str, str]
+    interfaces: tuple[Interface, ...] | None = None
+    fault: Inventory | None = None
+    capacity: int | None = None  # Of the bandwidth resource, in the node's status.
+    allocatable: int | None = None
+    advertised: int | None = None  # The figure that Berth last wrote there, if it wrote one.
+    taints: tuple[Taint, ...] = ()
+    version: str = ""
+
+
+def read_node(obj: Json) -> Node:
+    annotations = annotations_of(obj)
+    node = Node(
+        labels={sys.intern(key): sys.intern(value or "") for key, value in labels_of(obj).items()},
+        capacity=_status_mbps(obj, "capacity"),
+        allocatable=_status_mbps(obj, "allocatable"),
+        advertised=read_mbps(annotations[keys.ADVERTISED] or "") if keys.ADVERTISED in annotations else None,
+        taints=read_taints(obj),
+        version=obj["metadata"].get("resourceVersion") or "",
+    )
+    text = annotations.get(keys.NICS)
+    try:
+        return node if text is None else node._replace(interfaces=parse_interfaces(text))
+    except BadInput as error:
+        return node._replace(fault=malformed(keys.NICS, error))
+
+
+def _status_mbps(node: Json, field: str) -> int | None:
+    quantity = dig(node, "status", field, keys.BANDWIDTH)
+    try:
+        return None if quantity is None else parse_quantity(quantity)
+    except ValueError:
+        return 0
+
+
+def inventory_of(node: Node | None, report: Inventory | None, network: Network) -> Inventory:
+    """From Katalyst's report, or else the node's annotation, or else the config."""
+    if report:
+        return with_addresses(report, node.interfaces) if node and node.interfaces else report
+    if node is None:
+        return _NO_INVENTORY
+    if node.fault:
+        return node.fault
+    if node.interfaces is not None:
+        return build_inventory(node.interfaces, network.rates, keys.NICS)
+    for default in network.inventories:
+        if includes(node.labels, default.node_labels):
+            return build_inventory(default.interfaces, network.rates, "config")
+    return _NO_INVENTORY
