@@ -11,10 +11,10 @@ from benchmarks.common import HERE, Row
 _DOCS = HERE.parent / "docs"
 _BETWEEN = re.compile(r"(<!-- Written by `make bench`. -->\n).*(<!-- End. -->\n)", re.DOTALL)
 _HEADLINE = """
-With the whole control plane on two cores, the real scheduler binds Exclusive workers at {binding:.2f} of its rate
-without Berth on the route `binding`, and {extender:.2f} through the extender. Other pods on `binding` get {ordinary:.2f}.
-On one core Berth answers {reviews:,.0f} reviews a second, {opa:.1f} times as many as OPA. With 5,000 nodes and 15,000
-workers it peaks at {mib:.0f} MiB.
+With the whole control plane on the same cores, the real scheduler binds Exclusive workers at {binding:.2f} of its
+usual rate on the route `binding`, and at {extender:.2f} through the extender. On `binding`, other pods are bound at
+{ordinary:.2f} of theirs. On one core Berth answers {reviews:,.0f} reviews a second, {opa:.1f} times as many as OPA.
+With 5,000 nodes and 15,000 workers it peaks at {mib:.0f} MiB.
 
 """
 

@@ -36,4 +36,4 @@ MAX_ANNOTATION_BYTES = 256 * 1024
 
 def annotation_bytes(annotations: Mapping[str, str | None]) -> int:
     """The size that the API server compares with MAX_ANNOTATION_BYTES."""
-    return sum(len(key) + len((value or "").encode(errors="replace")) for key, value in annotations.items())
+    return len("".join([*annotations, *filter(None, annotations.values())]).encode(errors="replace"))

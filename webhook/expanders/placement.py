@@ -49,7 +49,7 @@ class PlacementStage:
                 mutation.warn(f"Dataset {quoted(dataset_id)} not found; the rules go on the pods, not the template")
                 return
             mutation.warn(f"Dataset {quoted(dataset_id)} not found; its node affinity, if any, is left out")
-        from_fluid = _has_fluids_terms(mutation)
+        from_fluid = dataset and dataset.node_terms and _has_fluids_terms(mutation)
         self._keep_apart(mutation, placement)
         if fuse := node_label(FUSE_PREFIX, dataset_id, dataset.uid if dataset else "") if dataset_id else None:
             preference = affinity.node_preference(100, affinity.is_in(fuse, "true"))
