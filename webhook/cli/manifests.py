@@ -17,6 +17,7 @@ class Manifests:
     def __init__(self, files: list[str]) -> None:
         self.documents = read_objects(files, warn)
         self.workloads = [document for document in self.documents if _has_a_pod(document)]
+        self.others = [document.value for document in self.documents if template_path(document.value) is None]
         if files and not self.workloads:
             raise BadInput(f"{', '.join(map(display_name, files))}: no pod, and no workload with a pod template")
 

@@ -30,7 +30,6 @@ def run(files: list[str], without: list[str], namespace: str | None, **options: 
         session.read(volumes=manifests.use_volumes, budgets=bool(without))
         admitted = manifests.admit(session, namespace or session.cluster.default_namespace)
     model = session.report.model
-    others = [document.value for document in manifests.documents if document not in manifests.workloads]
-    result = plan_report(model, admitted, others, nodes_named(model, without))
+    result = plan_report(model, admitted, manifests.others, nodes_named(model, without))
     session.print(result, render_planning.plan)
     return int(not result["fits"])

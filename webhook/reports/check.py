@@ -19,7 +19,7 @@ from webhook.expanders.plugins import load_plugin
 from webhook.files.documents import Document, display_name, parse, read_bytes
 from webhook.files.lines import Lines
 from webhook.files.objects import files_in, objects_in
-from webhook.reports.manifests import admit_manifest, template_path
+from webhook.reports.manifests import admit_manifest, template_path, templates_at_any_depth
 
 ERROR, REFUSAL, WARNING = "error", "refusal", "warning"
 
@@ -162,7 +162,7 @@ def read_manifests(paths: list[str], faults: list[Fault]) -> list[tuple[File, Do
 def find_templates(file: File, document: Document) -> Iterator[Template]:
     """The well-formed pod templates, at any depth. The others become faults."""
     obj = document.value
-    for path in [()] if obj["kind"] == "Pod" else _template_paths(obj, ()):
+    for path in [()] if obj["kind"] == "Pod" else templates_at_any_depth(obj):
         template = Template(file, document, path)
         try:
             schemas.parse(schemas.Object, obj)
@@ -171,16 +171,6 @@ def find_templates(file: File, document: Document) -> Iterator[Template]:
             file.add(ERROR, document, path, template.subject, str(error))
         else:
             yield template
-
-
-def _template_paths(value: Any, path: Path) -> Iterator[Path]:
-    containers = dig(value, "spec", "containers")
-    if path and containers is not None and (isinstance(containers, list) or path[-1] == "template"):
-        yield path
-    elif isinstance(value, dict | list):
-        for step, member in value.items() if isinstance(value, dict) else enumerate(value):
-            if (*path, step) != ("status",):
-                yield from _template_paths(member, (*path, step))
 
 
 def admit_template(chain: Chain, template: Template, namespace: str, reader: ClusterReader) -> list[tuple[str, str]]:

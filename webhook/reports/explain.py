@@ -39,6 +39,8 @@ def explain(admitted: Admitted, model: ClusterModel) -> Json:
         conclusion = _with_room(admitted, model, len(allowed), bool(not_checked))
     else:
         conclusion = _without_room(admitted, refused)
+    if model.nodes and not exists and not is_refused:
+        conclusion += _about_replicas(admitted, model)
     why = "done when the pod was created, but not by this config"
     outdated = edits_no_longer_made(admitted.final, verdict.edits, why) if exists else []
     return {
@@ -118,16 +120,21 @@ def _holders(model: ClusterModel, pod_filter: PodFilter, node: ModelNode, reject
     return sorted(holders)
 
 
+def _about_replicas(admitted: Admitted, model: ClusterModel) -> str:
+    workload = workload_of(model, admitted)
+    if workload.kind == "Pod":
+        return ""
+    with model.trial():
+        (outcome,) = plan(model, [workload])
+    running = f", of which {outcome.running} already run" * bool(outcome.running)
+    more = " `berth plan` says what the rest need." * (outcome.placeable < outcome.replicas)
+    return f" Of {outcome.replicas} replicas, {outcome.placeable} would fit{running}.{more}"
+
+
 def _with_room(admitted: Admitted, model: ClusterModel, allowed: int, partly_checked: bool) -> str:
     fits = f"The pod fits on {allowed} of {len(model.nodes)} nodes"
     if not admitted.exists:
-        workload = workload_of(model, admitted)
-        if (workload.replicas or 0) < 2:
-            return f"{fits}."
-        with model.trial():
-            (outcome,) = plan(model, [workload])
-        more = "" if outcome.placeable == outcome.replicas else " `berth plan` says what the rest need."
-        return f"{fits}. Of {outcome.replicas} replicas, {outcome.placeable} would fit.{more}"
+        return f"{fits}."
     if not (said := scheduler_message(admitted.final)):
         scheduler = model_pod(model, admitted, admitted.final).constraints.scheduler
         return f"{fits}, but no scheduler has tried it. Is {scheduler} running?"

@@ -1,7 +1,8 @@
 """The pod that a manifest would create, or that exists, together with what admission does to it."""
 
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 from typing_extensions import TypedDict
@@ -44,6 +45,16 @@ def template_path(obj: Json) -> tuple[str, ...] | None:
     if obj["kind"] == "Pod":
         return ()
     return next((path for path in _TEMPLATES if dig(obj, *path, "spec", "containers") is not None), None)
+
+
+def templates_at_any_depth(value: Any, path: Path = ()) -> Iterator[Path]:
+    containers = dig(value, "spec", "containers")
+    if path and containers is not None and (isinstance(containers, list) or path[-1] == "template"):
+        yield path
+    elif isinstance(value, dict | list):
+        for step, member in value.items() if isinstance(value, dict) else enumerate(value):
+            if (*path, step) != ("status",):
+                yield from templates_at_any_depth(member, (*path, step))
 
 
 def check_manifest(obj: Json) -> bool:

@@ -9,7 +9,7 @@ from webhook.planning.growth import MoreNodes
 from webhook.planning.model import ClusterModel
 from webhook.planning.plan import Outcome, plan
 from webhook.planning.selectors import parse_selector
-from webhook.reports.manifests import Admitted, workload_of
+from webhook.reports.manifests import Admitted, templates_at_any_depth, workload_of
 
 
 def nodes_named(model: ClusterModel, given: Sequence[str]) -> list[str]:
@@ -45,7 +45,7 @@ def plan_report(model: ClusterModel, admitted: Sequence[Admitted], others: Seque
     not_checked += [
         f"the pods of {obj['kind']} {dig(obj, 'metadata', 'name')}; give the workloads that its controller creates"
         for obj in others
-        if obj["kind"] in RUNTIME_KINDS.values() or (obj["kind"] != "ConfigMap" and "'containers':" in str(obj))
+        if obj["kind"] in RUNTIME_KINDS.values() or any(templates_at_any_depth(obj))
     ]
     return {
         "fits": all(outcome.placeable == outcome.replicas and not outcome.refusals for outcome in outcomes),
