@@ -71,7 +71,7 @@ def main():
         print(
             "Ready: Berth on the route binding, 4 nodes in the pool cache and 3 in general. Two Exclusive workers\n"
             "that are older than Berth share a node. In another terminal:\n\n"
-            f"  export KUBECONFIG={plane.kubeconfig} PATH={folder}:{ROOT}/.venv/bin:$PATH\n"
+            f"  export KUBECONFIG={plane.kubeconfig} PATH={folder}:{Path(sys.executable).parent}:$PATH\n"
             + "".join(f"  {command}\n" for command in TOUR)
             + "\nPods are bound, but never start. Ctrl-C stops everything.",
             flush=True,
