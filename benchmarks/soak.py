@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from statistics import median
 from types import SimpleNamespace
@@ -14,7 +15,7 @@ from typing import Any
 from benchmarks.common import memory_mib
 from tests.harness import objects as o
 from tests.harness.berth import generate_certs
-from tests.harness.checker import Checker, Layout, node_of
+from tests.harness.checker import Checker, Layout, node_of, reason_of
 from tests.harness.network import Balancer
 from tests.harness.plane import ControlPlane, Failure
 from tests.harness.processes import until
@@ -88,6 +89,23 @@ def _install(rig: Any, route: str, proxy: Any) -> list[Any]:
     return servers
 
 
+def _describe_stuck(plane: Any, nics: Any) -> str:
+    stuck = Layout(pods := plane.pods(), nics).stuck(nics)
+    said = [
+        (p["metadata"]["name"], p["spec"]["schedulerName"], reason_of(p))
+        for p in pods
+        if p["metadata"]["name"] in stuck
+    ]
+    return f"every pod that fits to be placed: {said}"
+
+
+def _is_emptied(plane: Any, servers: list[Any]) -> bool:
+    """A StatefulSet's controller may still create a pod after its set is deleted, and no kubelet would end that one."""
+    for namespace in {pod["metadata"]["namespace"] for pod in plane.pods()}:
+        plane.call("DELETE", f"/api/v1/namespaces/{namespace}/pods", {"gracePeriodSeconds": 0})
+    return not any(server.metrics()["berth_claim_entries",] for server in servers)
+
+
 def soak(folder: Path, route: str, minutes: float) -> None:
     print(f"Route {route}:")
     with ControlPlane(folder) as plane, Rig(plane, folder, generate_certs(folder / "certs")) as rig:
@@ -99,7 +117,7 @@ def soak(folder: Path, route: str, minutes: float) -> None:
         until(lambda: sum(map(bool, map(node_of, plane.pods()))) == len(SETS) * REPLICAS, "the StatefulSets' workers")
         with Checker(plane, nics) as checker:
             samples = _churn(rig, checker, proxy, minutes)
-            until(lambda: not Layout(plane.pods(), nics).stuck(nics), "every pod that fits to be placed", 120)
+            until(lambda: not Layout(plane.pods(), nics).stuck(nics), partial(_describe_stuck, plane, nics), 120)
         assert not checker.violations, checker.violations
         returned, moved = (
             sum(server.metrics()["berth_workers_recreated_total", result] for server in servers)
@@ -109,9 +127,7 @@ def soak(folder: Path, route: str, minutes: float) -> None:
         assert returned > moved
         for each in sets:
             plane.delete(each)
-        for namespace in {pod["metadata"]["namespace"] for pod in plane.pods()}:
-            plane.call("DELETE", f"/api/v1/namespaces/{namespace}/pods", {"gracePeriodSeconds": 0})
-        until(lambda: not any(server.metrics()["berth_claim_entries",] for server in servers), "the claims to empty")
+        until(partial(_is_emptied, plane, servers), "the claims to empty")
         assert not any("crashed" in server.output() for server in servers)
     size, grown = len(samples) // 5, []
     for name, slack in (("MiB", 3), ("tasks", 5), ("claim entries", PODS * 0.1)):
