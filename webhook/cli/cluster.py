@@ -80,7 +80,13 @@ class LiveCluster(Cluster):
         self.default_namespace = api.access.namespace or "default"
         self.identity = {"cluster": {"context": api.access.context, "server": api.access.server}}
         self.title = f"{api.access.context or 'in-cluster'} ({api.access.server})"
-        self.wait(api.call("GET", "/version"))  # Listings are retried, so find out now if the cluster is down.
+        self._has_answered = False
+
+    def _check_it_is_up(self) -> None:
+        """Listings are retried, so find out before the first one if the cluster is down."""
+        if not self._has_answered:
+            self.wait(self.api.call("GET", "/version"))
+            self._has_answered = True
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
         try:
@@ -89,6 +95,7 @@ class LiveCluster(Cluster):
             _clear_progress()
 
     def installation(self, namespace: str | None) -> Installation | None:
+        self._check_it_is_up()
         try:
             return self.wait(fetch_installation(self.api, namespace))
         except ApiError as error:
@@ -100,6 +107,7 @@ class LiveCluster(Cluster):
     def read(
         self, report: ClusterReport, claims_namespace: str | None = None, *, whole: bool = True, required: bool = False
     ) -> None:
+        self._check_it_is_up()
         if whole:
             self.wait(report.read_cluster(self.api, claims_namespace, _progress))
         for each in report.cache.unreadable.values():
