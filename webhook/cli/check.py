@@ -11,7 +11,6 @@ from webhook.cli.page import Page
 from webhook.cli.reports import Session, add_report_options
 from webhook.domain.errors import BadInput
 from webhook.domain.objects import dig
-from webhook.expanders.chain import Chain
 from webhook.files.documents import Document, to_json
 from webhook.reports import check
 from webhook.reports.check import ERROR, REFUSAL, Fault, File, Template
@@ -58,7 +57,7 @@ def run(
                 for each in templates
                 if (dig(each.document.value, "metadata", "namespace") or namespace) not in excluded
             ]
-            _admit(session, session.chain, manifests, covered, namespace)
+            _admit(session, manifests, covered, namespace)
     result = check.check_report(faults, len(templates)) | {"config": title}
     if output == "json":
         write(to_json(result))
@@ -70,10 +69,8 @@ def run(
     return int(any(fault.severity == REFUSAL for fault in faults))
 
 
-def _admit(
-    session: Session, chain: Chain, manifests: list[tuple[File, Document]], templates: list[Template], namespace: str
-) -> None:
-    cluster, report = session.cluster, session.report
+def _admit(session: Session, manifests: list[tuple[File, Document]], templates: list[Template], namespace: str) -> None:
+    cluster, report, chain = session.cluster, session.report, session.chain
     cluster.read(report, whole=False)
     for file, document in manifests:
         try:

@@ -39,8 +39,7 @@ class HoldIndex:
         return [(node, entry) for node in nodes for entry in self._claims[node].entries if _title(entry) == title]
 
     def kept_for_others(self, node: str, priority: int, title: str) -> tuple[Departure, ...]:
-        """The holds that a pod must respect: those for other pods, unless its priority is higher."""
-        return tuple(hold for hold in self._active.get(node, ()) if hold.priority >= priority and hold.title != title)
+        return tuple(hold for hold in self._active.get(node, ()) if hold.keeps_out(priority, title))
 
     def update(self, node: str, old: Claim | None, new: Claim | None) -> None:
         before, after = _titles(old), _titles(new)

@@ -62,12 +62,7 @@ class Pod(NamedTuple):
 
     def enforced_demand(self, config: Config) -> Demand:
         """The demand that scheduling holds the pod to. In an observed namespace it is empty, so any node fits."""
-        if config.placement.observes(self.namespace):
-            return Demand()
-        forbidden = self.demand.placement is Placement.EXCLUSIVE and not config.placement.allows_exclusive(
-            self.namespace
-        )
-        return self.demand._replace(forbidden=forbidden)
+        return Demand() if config.placement.observes(self.namespace) else guarded(self.demand, self.namespace, config)
 
     def occupant(self) -> Occupant:
         return Occupant(
@@ -82,6 +77,12 @@ class Pod(NamedTuple):
             self.owner,
             self.priority if self.owner else 0,
         )
+
+
+def guarded(demand: Demand, namespace: str, config: Config) -> Demand:
+    """The demand, marked as forbidden if it is Exclusive and the namespace may not hold nodes."""
+    exclusive = demand.placement is Placement.EXCLUSIVE
+    return demand._replace(forbidden=exclusive and not config.placement.allows_exclusive(namespace))
 
 
 def pod_uid(meta: ReadOnlyJson) -> str:

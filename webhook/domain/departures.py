@@ -45,6 +45,10 @@ class Departure(NamedTuple):
     def title(self) -> str:
         return f"{self.namespace}/{self.name}"
 
+    def keeps_out(self, priority: int, title: str) -> bool:
+        """Whether a pod must respect this hold: it is another pod, and its priority is not higher."""
+        return self.priority >= priority and self.title != title
+
     @property
     def statefulset(self) -> tuple[str, str, str]:
         """Its apiVersion, namespace and name."""

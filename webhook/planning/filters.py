@@ -6,9 +6,9 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
+from webhook.cluster.records import guarded
 from webhook.domain import keys
 from webhook.domain.affinity import Condition
-from webhook.domain.datasets import Placement
 from webhook.domain.fit import Demand, NodeInfo, Unschedulable, check_fit
 from webhook.domain.nics import Nic
 from webhook.planning.affinity import Domains
@@ -54,9 +54,8 @@ class PodFilter:
         """With `assume_enforced`, Berth's rules apply even where the config has it only observe."""
         self.pod, self._model, self._constraints = pod, model, pod.constraints
         placement, index = model.config.placement, model.affinity
-        forbidden = pod.demand.placement is Placement.EXCLUSIVE and not placement.allows_exclusive(pod.namespace)
         enforced = assume_enforced or not (placement.observes(pod.namespace) or placement.route == "none")
-        self._demand = pod.demand._replace(forbidden=forbidden) if enforced else Demand()
+        self._demand = guarded(pod.demand, pod.namespace, model.config) if enforced else Demand()
         volumes = (model.objects.volume_of(pod, claim) for claim in pod.claims)
         self._selections = [(volume.selection, _VOLUME) for volume in volumes if volume and volume.selection]
         self._selections += [(pod.dataset_selection, _DATASET)] if pod.dataset_selection else []
@@ -149,7 +148,7 @@ class PodFilter:
         info, pod = node.info, self.pod
         if not info.holds:
             return info
-        return info._replace(holds=tuple(h for h in info.holds if h.priority >= pod.priority and h.title != pod.title))
+        return info._replace(holds=tuple(hold for hold in info.holds if hold.keeps_out(pod.priority, pod.title)))
 
     def _check_fit(self, node: ModelNode) -> Unschedulable | list[Nic]:
         # A pending pod may have a claim entry of its own.

@@ -19,9 +19,9 @@ class GreedyRepair:
     def run(self, broken: Sequence[ModelNode]) -> list[Move]:
         """Makes the moves in the model."""
         # 1. Clean whole nodes with the room that there is.
-        left = [node for node in sorted(broken, key=self._urgency) if not self._clean(node, self._move)]
+        left = [node for node in sorted(broken, key=self._urgency) if not self._clean(node, vacate=False)]
         # 2. Clean whole nodes, emptying other nodes for their pods.
-        left = [node for node in left if not self._clean(node, self._move_or_vacate)]
+        left = [node for node in left if not self._clean(node, vacate=True)]
         # 3. Where a node cannot be cleaned, still move each pod that brings it closer.
         for node in left:
             for uid in sorted(node.pods.keys() & self._ranks.keys(), key=self._ranks.__getitem__):
@@ -45,13 +45,14 @@ class GreedyRepair:
             self._model.remove_pod(pod)
             return excess(node) < before
 
-    def _clean(self, node: ModelNode, move: Callable[[ModelPod], bool]) -> bool:
+    def _clean(self, node: ModelNode, *, vacate: bool) -> bool:
         info, ranks = staying(node), {uid: self._ranks[uid] for uid in node.pods if uid in self._ranks}
         options = removals(info, ranks)
-        if move == self._move and options and options[0]:
+        if not vacate and options and options[0]:
             # On a NIC, a pod with nowhere to go can be swapped for others.
             placeable = {uid: rank for uid, rank in ranks.items() if self._mover.destination(node.pods[uid])}
             options = removals(info, placeable)
+        move = self._move_or_vacate if vacate else self._move
         return any(self._all_or_none([node.pods[uid] for uid in option], move) for option in options)
 
     def _all_or_none(self, pods: list[ModelPod], move: Callable[[ModelPod], bool]) -> bool:
