@@ -142,7 +142,7 @@ def test_a_companys_values_are_accepted_and_take_effect(site):
     assert plane.find(f"{WEBHOOKS}/berth")["metadata"]["annotations"]["admissions.enforcer/disabled"] == "true"
 
     assert o.APPLIED not in json.dumps(plane.create(o.worker(namespace="unlabelled"), dry_run=True))
-    packed = [site.placed(plane.create(o.with_cpu(o.pod(f"p{n}", mbps=1), "21"))) for n in range(2)]
+    packed = [site.placed(plane.create(o.with_cpu(o.pod(f"p{n}", mbps=1), "10"))) for n in range(6)]
     assert len(set(map(node_of, packed))) == 1 and annotation(packed[0], o.Q + "netcls_id") == "9"
 
     level = plane.find("/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations/workload-high")
