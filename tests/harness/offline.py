@@ -8,6 +8,7 @@ import jsonpatch
 
 from tests.harness import objects
 from webhook.admission.review import OtherRequest, decide, read_manifest, read_review, reply, undo
+from webhook.claims.returns import ReturnTracker
 from webhook.claims.store import ClaimStore
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.clock import Clock
@@ -40,7 +41,8 @@ class ManualClock(Clock):
 
 def extender_of(cache):
     client = InMemoryClient(lambda *_: None)
-    return Extender(ClaimStore(cache, client), EventRecorder(client, cache.clock))
+    store, events = ClaimStore(cache, client), EventRecorder(client, cache.clock)
+    return Extender(store, events, ReturnTracker(store, events))
 
 
 def config_of(values=None):

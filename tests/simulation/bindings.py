@@ -8,6 +8,7 @@ from tests.harness.objects import BANDWIDTH
 from tests.harness.offline import config_of
 from tests.simulation.world import NICS, NODES, Broken, Replica, World, attempt
 from webhook.admission.binding import BindingRequest, BindingWebhook
+from webhook.claims.returns import ReturnTracker
 from webhook.claims.store import DoesNotFit
 from webhook.cluster import kinds
 from webhook.domain.claims import lease_name
@@ -20,7 +21,7 @@ class WebhookReplica(Replica):
     def __init__(self, world):
         super().__init__(world)
         self.advertiser = Advertiser(self.store)
-        self.webhook = BindingWebhook(self.store, None, self.advertiser.note_denied)
+        self.webhook = BindingWebhook(self.store, None, ReturnTracker(self.store, None), self.advertiser.note_denied)
 
 
 class BothCallers(World):

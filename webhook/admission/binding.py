@@ -69,9 +69,15 @@ def read_binding(review: object) -> tuple[str, BindingRequest]:
 
 
 class BindingWebhook:
-    def __init__(self, store: ClaimStore, events: EventRecorder | None, on_denied: Callable[[Pod, str], None]) -> None:
+    def __init__(
+        self,
+        store: ClaimStore,
+        events: EventRecorder | None,
+        returns: ReturnTracker,
+        on_denied: Callable[[Pod, str], None],
+    ) -> None:
         self._store, self._cache, self._events, self._on_denied = store, store.cache, events, on_denied
-        self.returns = ReturnTracker(store, events)
+        self._returns = returns
         self._in_flight: set[str] = set()
         # By UID: how many Bindings this replica has allowed since it last denied one.
         self._decided: dict[str, int] = {}
@@ -135,9 +141,9 @@ class BindingWebhook:
             if unschedulable := self._check_fit(pod, request.node, enforced=True):
                 raise DoesNotFit(unschedulable)
             return Verdict.patched(binding, _with_metadata(binding, keys.CLAIM_GRANTED))
-        if self.returns.should_send_back(pod, request.node):
+        if self._returns.should_send_back(pod, request.node):
             raise SentBack(SENT_BACK)
-        self.returns.expect(pod, request.node)
+        self._returns.expect(pod, request.node)
         entry, annotations = await self._reserve(request, pod)
         if request.version not in ("", entry.version):
             raise Unbindable("the pod has changed since the resourceVersion in the Binding")

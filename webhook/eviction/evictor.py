@@ -11,6 +11,7 @@ from contextlib import nullcontext
 from webhook.cluster import kinds
 from webhook.cluster.api import Api
 from webhook.cluster.errors import ApiError
+from webhook.cluster.evictions import post_eviction
 from webhook.cluster.records import scheduler_message
 from webhook.domain import schemas
 from webhook.domain.objects import Json, dig
@@ -95,18 +96,9 @@ class Evictor:
         pods = await self._api.items(kinds.POD.path(), {"fieldSelector": f"spec.nodeName={name},{kinds.UNFINISHED}"})
         self._model.reload_node(node, pods)
 
-    async def _post_eviction(self, pod: ModelPod, query: dict[str, str] | None = None) -> None:
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": pod.name, "namespace": pod.namespace},
-            "deleteOptions": {"preconditions": {"uid": pod.uid}},
-        }
-        await self._api.call("POST", f"{kinds.POD.path(pod.namespace, pod.name)}/eviction", eviction, query)
-
     async def _check_eviction(self, pod: ModelPod) -> None:
         try:
-            await self._post_eviction(pod, DRY_RUN)
+            await post_eviction(self._api, pod.namespace, pod.name, pod.uid, DRY_RUN)
         except ApiError as error:
             raise Surprise(f"{pod.title} cannot be evicted: {error}") from None
 
@@ -115,7 +107,7 @@ class Evictor:
         while True:
             self._waiting_for = f"{pod.title} has not been evicted"
             try:
-                await self._post_eviction(pod)
+                await post_eviction(self._api, pod.namespace, pod.name, pod.uid)
                 self.evicted += 1
                 return
             except ApiError as error:

@@ -7,6 +7,7 @@ import structlog
 
 from webhook.cluster.api import Api
 from webhook.cluster.errors import ApiError
+from webhook.cluster.evictions import post_eviction
 from webhook.cluster.kinds import POD, WEBHOOK
 from webhook.cluster.records import is_ready
 from webhook.domain.objects import dig
@@ -51,14 +52,8 @@ async def restart_stale_scheduler(api: Api, namespace: str, selector: str, bundl
             stale.append(pod["metadata"])
     if stale:
         meta = min(stale, key=lambda meta: meta["name"])
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": meta["name"]},
-            "deleteOptions": {"preconditions": {"uid": meta["uid"]}},
-        }
         try:
-            await api.call("POST", POD.path(namespace, meta["name"]) + "/eviction", eviction)
+            await post_eviction(api, namespace, meta["name"], meta["uid"])
             log.info("scheduler evicted, to read the new CA", pod=meta["name"])
         except ApiError as error:
             if error.status not in (404, 409, 429):  # 429: its PodDisruptionBudget does not allow it yet.

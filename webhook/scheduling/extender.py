@@ -32,11 +32,10 @@ Answer = tuple[Any, str]  # The response body, and the outcome label for the met
 
 
 class Extender:
-    def __init__(self, store: ClaimStore, events: EventRecorder) -> None:
-        self._store, self._cache, self._events = store, store.cache, events
+    def __init__(self, store: ClaimStore, events: EventRecorder, returns: ReturnTracker) -> None:
+        self._store, self._cache, self._events, self._returns = store, store.cache, events, returns
         self._index = NodeIndex(store.cache)
         self.requeuer = PodRequeuer(store.cache, store.client, self._index)
-        self.returns = ReturnTracker(store, events)
         self._recent: dict[str, Pod] = {}  # Pods from filter calls that the watch has not shown yet. Saves bind a read.
         store.cache.on_pod_removed(self._forget)
 
@@ -125,7 +124,7 @@ class Extender:
         if cached and (cached.namespace, cached.name) != (request.namespace, request.name):
             cached = None
         if cached:
-            self.returns.expect(cached, request.node)
+            self._returns.expect(cached, request.node)
         try:
             async with asyncio.timeout(BIND_SECONDS):
                 await bind(self._store, request, cached)

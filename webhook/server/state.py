@@ -12,6 +12,7 @@ from webhook.admission.review import PodRequest, decide, read_review, reply
 from webhook.claims.collector import ClaimCollector
 from webhook.claims.holds import HoldKeeper
 from webhook.claims.labeler import ClaimLabeler
+from webhook.claims.returns import ReturnTracker
 from webhook.claims.store import ClaimStore
 from webhook.cluster import kinds
 from webhook.cluster.api import Api
@@ -63,8 +64,9 @@ class ServerState:
         self._labeler = ClaimLabeler(cache, client)
         self._holds = HoldKeeper(self.claims)
         self.advertiser = Advertiser(self.claims)
-        self.extender = Extender(self.claims, self._events)
-        self.bindings = BindingWebhook(self.claims, self._events, self.advertiser.note_denied)
+        self.returns = ReturnTracker(self.claims, self._events)
+        self.extender = Extender(self.claims, self._events, self.returns)
+        self.bindings = BindingWebhook(self.claims, self._events, self.returns, self.advertiser.note_denied)
 
     def _load_snapshot(self, paths: list[str]) -> InMemoryClient:
         client = InMemoryClient(self.cache.apply_event)
@@ -87,7 +89,7 @@ class ServerState:
         repeat("advertise", self.advertiser.reconcile_queued_nodes, 0.2)
         repeat("holds", self._holds.end_holds, 1)
         repeat("departures", self._holds.forget_old_departures, 3600)
-        repeat("nominations", self.bindings.returns.nominate_due_pods, 0.1)
+        repeat("nominations", self.returns.nominate_due_pods, 0.1)
         repeat("events", self._events.run)
         repeat("audit", self.monitor.audit, _AUDIT_SECONDS)
         if self._config.can_change:

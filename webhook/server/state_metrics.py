@@ -42,8 +42,8 @@ class StateCollector(Collector):
         recreated = CounterMetricFamily(
             "berth_workers_recreated", "By whether they kept their node.", labels=["result"]
         )
-        for result, count in server.extender.returns.counts.items():
-            recreated.add_metric([result], count + server.bindings.returns.counts[result])
+        for result, count in server.returns.counts.items():
+            recreated.add_metric([result], count)
         yield recreated
         yield _gauge("nodes_kept", "Nodes with room that is kept for a returning worker.", len(cache.holds.active))
         yield _counter("node_writes", "Writes to the bandwidth that nodes advertise.", server.advertiser.writes)
