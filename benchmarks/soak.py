@@ -14,7 +14,7 @@ from typing import Any
 
 from benchmarks.common import memory_mib
 from tests.harness import objects as o
-from tests.harness.berth import generate_certs
+from tests.harness.berth import generate_certs, read_metrics
 from tests.harness.checker import Checker, Layout, node_of, reason_of
 from tests.harness.network import Balancer
 from tests.harness.plane import ControlPlane, Failure
@@ -22,71 +22,126 @@ from tests.harness.processes import until
 from tests.harness.rig import Rig
 from tests.harness.site import admitted_as_by_the_chart
 
-NODES, PODS, RESTART_SECONDS, SLOW_SECONDS = 60, 150, 90, 40
+NODES, PODS, ROUND_SECONDS, SLOW_SECONDS = 60, 150, 90, 40
 SETS, REPLICAS = {"alone": "Exclusive", "together": "Shared"}, 5
+ALLOWED_GROWTH = {"MiB": 3, "tasks beyond connections": 5, "claim entries beyond bound pods": 5}
+_ESTABLISHED = "01"
 
 
-def _churn(rig: Any, checker: Any, proxy: Any, minutes: float) -> list[dict[str, float]]:
-    plane, dice, numbers = rig.plane, random.Random(1), itertools.count()
-    alive: list[dict[str, Any]] = []
-    samples = []
-    started = restarted = time.monotonic()
-    while time.monotonic() - started < minutes * 60:
-        if (time.monotonic() - started) // SLOW_SECONDS % 2:
-            proxy.unwell(dice.random())
-        else:
-            proxy.latency, proxy.refuse = 0, lambda *_: None
-        proxy.calls.clear()
-        with suppress(Failure):  # The replacement may not exist yet.
-            plane.delete(o.pod(f"{dice.choice(list(SETS))}-{dice.randrange(REPLICAS)}"))
-        for _ in range(20):
-            number, mode = next(numbers), dice.choice(["Exclusive", "Shared", None])
-            name, namespace, mbps = f"p-{number}", f"team-{number % 10}", dice.choice([1000, 4000, 7000])
-            pod = (
-                o.worker(name, namespace, mode, mbps=dice.choice([0, mbps]))
-                if mode
-                else o.pod(name, namespace, mbps=mbps)
-            )
-            if number % 2:
-                pod["spec"]["schedulerName"] = "second"
-            try:
-                alive.append(plane.create(pod))
-            except Failure as failure:
-                assert "lookup_failed" in str(failure), failure  # A controller would try again.
-            if len(alive) > PODS:
-                plane.delete(alive.pop(dice.randrange(len(alive))))
-            time.sleep(0.05)
-        each = [(memory_mib(server.child.pid), server.metrics()) for server in rig.servers]
-        samples.append(
-            {
-                "MiB": max(memory for memory, _ in each),
-                "tasks": max(metrics["berth_tasks",] for _, metrics in each),
-                "claim entries": max(metrics["berth_claim_entries",] for _, metrics in each),
-            }
+class Churn:
+    """Creates and deletes pods, and takes a sample after every twenty."""
+
+    def __init__(self, rig: Any, checker: Any, proxy: Any, schedulers: list[Any]) -> None:
+        self._rig, self._checker, self._proxy, self._schedulers = rig, checker, proxy, schedulers
+        self._dice, self._numbers, self._started = random.Random(1), itertools.count(), time.monotonic()
+        self._alive: list[dict[str, Any]] = []
+        self.created = 0
+        self.samples: list[dict[str, float]] = []
+
+    def run(self, seconds: float) -> None:
+        plane, proxy, dice, end = self._rig.plane, self._proxy, self._dice, time.monotonic() + seconds
+        while time.monotonic() < end:
+            if (time.monotonic() - self._started) // SLOW_SECONDS % 2:
+                proxy.unwell(dice.random())
+            else:
+                proxy.latency, proxy.refuse = 0, lambda *_: None
+            proxy.calls.clear()
+            _restart_exited(self._schedulers)
+            with suppress(Failure):  # The replacement may not exist yet.
+                plane.delete(o.pod(f"{dice.choice(list(SETS))}-{dice.randrange(REPLICAS)}"))
+            for _ in range(20):
+                self._create_pod()
+                if len(self._alive) > PODS:
+                    plane.delete(self._alive.pop(dice.randrange(len(self._alive))))
+                time.sleep(0.05)
+            each = [self._sample(server) for server in self._rig.servers]
+            self.samples.append({name: max(sample[name] for sample in each) for name in ALLOWED_GROWTH})
+            assert not self._checker.violations, self._checker.violations
+
+    def _create_pod(self) -> None:
+        dice = self._dice
+        number, mode = next(self._numbers), dice.choice(["Exclusive", "Shared", None])
+        name, namespace, mbps = f"p-{number}", f"team-{number % 10}", dice.choice([1000, 4000, 7000])
+        pod = (
+            o.worker(name, namespace, mode, mbps=dice.choice([0, mbps])) if mode else o.pod(name, namespace, mbps=mbps)
         )
-        assert not checker.violations, checker.violations
-        if time.monotonic() - restarted > RESTART_SECONDS:
-            plane.restart_api_server()
-            restarted = time.monotonic()
-    print(f"{next(numbers):,} pods created, {checker.binds:,} binds")
-    return samples
+        if number % 2:
+            pod["spec"]["schedulerName"] = "second"
+        try:
+            self._alive.append(self._rig.plane.create(pod))
+            self.created += 1
+        except Failure as failure:
+            assert "lookup_failed" in str(failure), failure  # A controller would try again.
+
+    def _sample(self, server: Any) -> dict[str, float]:
+        metrics = server.metrics()
+        bound = sum(bool(node_of(pod)) for pod in list(self._checker.pods.values()))
+        return {
+            "MiB": memory_mib(server.child.pid),
+            "tasks beyond connections": metrics["berth_tasks",] - _connections_to(server),
+            "claim entries beyond bound pods": metrics["berth_claim_entries",] - bound,
+        }
+
+
+def _connections_to(server: Any) -> int:
+    """Each has a task. The callers decide how many they keep open."""
+    sockets = (line.split() for line in Path(f"/proc/{server.child.pid}/net/tcp").read_text().splitlines()[1:])
+    ports = server.admission, server.extender
+    return sum(
+        int(local.partition(":")[2], 16) in ports and state == _ESTABLISHED for _, local, _, state, *_ in sockets
+    )
+
+
+def _restart_exited(schedulers: list[Any]) -> None:
+    """As a kubelet would. kube-scheduler exits if a relist shows that a pod was recreated on another node."""
+    for scheduler in schedulers:
+        if not scheduler.alive:
+            assert "Pod updated on a different node" in (said := scheduler.output()[-2000:]), said
+            print("a scheduler exited after its relist, and was restarted")
+            scheduler.start()
+
+
+def _watches(plane: Any) -> float:
+    """How many watches of pods and nodes the API server has open."""
+    lines = plane.open("GET", "/metrics").data.decode().splitlines(keepends=True)
+    gauges = read_metrics("".join(line for line in lines if line.startswith("apiserver_longrunning_requests")))
+    return float(sum(n for labels, n in gauges.items() if "WATCH" in labels and {"pods", "nodes"} & set(labels)))
+
+
+def _settle(plane: Any, nics: Any, schedulers: list[Any], watches: float) -> None:
+    """Once the schedulers watch again, every pod that fits must be placed.
+
+    After repeated outages, client-go waits up to a minute to reconnect, and then up to another to list again.
+    """
+
+    def are_watching() -> bool:
+        _restart_exited(schedulers)
+        time.sleep(0.5)  # The metrics are costly to render.
+        return _watches(plane) >= watches
+
+    def is_settled() -> bool:
+        _restart_exited(schedulers)
+        return not Layout(plane.pods(), nics).stuck(nics)
+
+    started = time.monotonic()
+    until(are_watching, "the schedulers to watch again", 150)
+    watching = time.monotonic()
+    until(is_settled, partial(_describe_stuck, plane, nics))
+    placed = time.monotonic()
+    print(f"watching after {watching - started:.0f} s, and all that fit placed {placed - watching:.0f} s later")
 
 
 def _install(rig: Any, route: str, proxy: Any) -> list[Any]:
-    """Two replicas and two schedulers. On the route binding, with the chart's webhooks and policy."""
+    """Start two replicas, and return two schedulers. The route binding has the chart's webhooks and policy."""
     config = {"placement": {"route": route, "holdSeconds": 10}}
     servers: list[Any] = rig.replicas(2, config=config, kubeconfig=proxy.kubeconfig)
     if route == "binding":
         port = rig.enter_context(Balancer(lambda: [("127.0.0.1", server.admission) for server in servers])).port
         service = SimpleNamespace(certs=rig.certs, url=lambda path: f"https://127.0.0.1:{port}{path}")
         rig.enter_context(admitted_as_by_the_chart(rig.plane, service, {"config": config}))
-        for name in ("default-scheduler", "second"):
-            rig.plane.scheduler(name=name)
-    else:
-        rig.webhook(servers[0])
-        for name in ("berth", "second"):
-            rig.scheduler(*servers, name=name)
-    return servers
+        return [rig.plane.scheduler(name=name) for name in ("default-scheduler", "second")]
+    rig.webhook(servers[0])
+    return [rig.scheduler(*servers, name=name) for name in ("berth", "second")]
 
 
 def _describe_stuck(plane: Any, nics: Any) -> str:
@@ -99,25 +154,24 @@ def _describe_stuck(plane: Any, nics: Any) -> str:
     return f"every pod that fits to be placed: {said}"
 
 
-def _is_emptied(plane: Any, servers: list[Any]) -> bool:
-    """A StatefulSet's controller may still create a pod after its set is deleted, and no kubelet would end that one."""
-    for namespace in {pod["metadata"]["namespace"] for pod in plane.pods()}:
-        plane.call("DELETE", f"/api/v1/namespaces/{namespace}/pods", {"gracePeriodSeconds": 0})
-    return not any(server.metrics()["berth_claim_entries",] for server in servers)
-
-
 def soak(folder: Path, route: str, minutes: float) -> None:
     print(f"Route {route}:")
     with ControlPlane(folder) as plane, Rig(plane, folder, generate_certs(folder / "certs")) as rig:
         nics = {node: {"eth0": 9000} for node in rig.nodes(NODES, nics=[o.nic()])}
-        servers = _install(rig, route, proxy := rig.proxy())
-        sets = [
-            plane.create(o.statefulset(o.worker(name, mode=mode, mbps=1000), REPLICAS)) for name, mode in SETS.items()
-        ]
+        schedulers, servers = _install(rig, route, proxy := rig.proxy()), rig.servers
+        for name, mode in SETS.items():
+            plane.create(o.statefulset(o.worker(name, mode=mode, mbps=1000), REPLICAS))
         until(lambda: sum(map(bool, map(node_of, plane.pods()))) == len(SETS) * REPLICAS, "the StatefulSets' workers")
         with Checker(plane, nics) as checker:
-            samples = _churn(rig, checker, proxy, minutes)
-            until(lambda: not Layout(plane.pods(), nics).stuck(nics), partial(_describe_stuck, plane, nics), 120)
+            churn = Churn(rig, checker, proxy, schedulers)
+            churn.run(5)  # By then every part has started.
+            watches = median(_watches(plane) for _ in range(9))  # A watch is missing for a moment when it is renewed.
+            for _ in range(max(1, round(minutes * 60 / ROUND_SECONDS))):
+                churn.run(ROUND_SECONDS / 2)
+                plane.restart_api_server()
+                churn.run(ROUND_SECONDS / 2)
+                _settle(plane, nics, schedulers, watches)
+        print(f"{churn.created:,} pods created, {checker.binds:,} binds")
         assert not checker.violations, checker.violations
         returned, moved = (
             sum(server.metrics()["berth_workers_recreated_total", result] for server in servers)
@@ -125,12 +179,17 @@ def soak(folder: Path, route: str, minutes: float) -> None:
         )
         print(f"{returned:.0f} recreated workers returned to their node, and {moved:.0f} moved")
         assert returned > moved
-        for each in sets:
-            plane.delete(each)
-        until(partial(_is_emptied, plane, servers), "the claims to empty")
+        plane.controllers.kill()  # Or the StatefulSets' workers would be replaced.
+        for namespace in {pod["metadata"]["namespace"] for pod in plane.pods()}:
+            plane.call("DELETE", f"/api/v1/namespaces/{namespace}/pods", {"gracePeriodSeconds": 0})
+        until(lambda: not any(server.metrics()["berth_claim_entries",] for server in servers), "the claims to empty")
         assert not any("crashed" in server.output() for server in servers)
+    _check_growth(churn.samples)
+
+
+def _check_growth(samples: list[dict[str, float]]) -> None:
     size, grown = len(samples) // 5, []
-    for name, slack in (("MiB", 3), ("tasks", 5), ("claim entries", PODS * 0.1)):
+    for name, slack in ALLOWED_GROWTH.items():
         fifths = [median(sample[name] for sample in samples[n * size : (n + 1) * size]) for n in range(5)]
         print(f"{name}, by fifth of the run: {', '.join(f'{value:.1f}' for value in fifths)}")
         grown += [name] * (fifths[4] > fifths[1] + slack)  # The first fifth is for warming up.
