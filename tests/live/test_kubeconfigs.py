@@ -42,6 +42,13 @@ def test_the_contexts_namespace_is_the_default(rig):
     assert json.loads(rig.run("explain", "worker", "--kubeconfig", path, "-o", "json").stdout)["pod"] == "ml/worker"
 
 
+def test_undo_does_not_contact_the_cluster(rig):
+    proxy, mutated = rig.proxy(), berth("mutate", "examples/worker.yaml").stdout.encode()
+    assert berth("mutate", "-", "--undo", "--kubeconfig", proxy.kubeconfig, stdin=mutated).returncode == 0
+    assert not proxy.calls
+    assert berth("mutate", "-", "--kubeconfig", proxy.kubeconfig, stdin=mutated).returncode == 0 and proxy.calls
+
+
 def test_as_impersonates(rig):
     path = kubeconfig(rig, "as", {"token": rig.plane.token, "as": "nobody"})
     assert 'User "nobody" cannot list' in rig.run("audit", "--kubeconfig", path, status=2).stderr
