@@ -58,6 +58,11 @@ class Churn:
             self.samples.append({name: max(sample[name] for sample in each) for name in ALLOWED_GROWTH})
             assert not self._checker.violations, self._checker.violations
 
+    def delete_a_bound_pod(self) -> None:
+        bound = [pod for pod in self._alive if node_of(self._checker.pods.get(pod["metadata"]["uid"], pod))]
+        self._alive.remove(pod := self._dice.choice(bound))
+        self._rig.plane.delete(pod)
+
     def _create_pod(self) -> None:
         dice = self._dice
         number, mode = next(self._numbers), dice.choice(["Exclusive", "Shared", None])
@@ -108,8 +113,8 @@ def _watches(plane: Any) -> float:
     return float(sum(n for labels, n in gauges.items() if "WATCH" in labels and {"pods", "nodes"} & set(labels)))
 
 
-def _settle(plane: Any, nics: Any, schedulers: list[Any], watches: float) -> None:
-    """Once the schedulers watch again, every pod that fits must be placed.
+def _settle(plane: Any, nics: Any, churn: Churn, schedulers: list[Any], watches: float) -> None:
+    """Once the schedulers watch again, every pod that fits must be placed, also after each of ten more deletions.
 
     After repeated outages, client-go waits up to a minute to reconnect, and then up to another to list again.
     """
@@ -125,10 +130,14 @@ def _settle(plane: Any, nics: Any, schedulers: list[Any], watches: float) -> Non
 
     started = time.monotonic()
     until(are_watching, "the schedulers to watch again", 150)
-    watching = time.monotonic()
-    until(is_settled, partial(_describe_stuck, plane, nics))
-    placed = time.monotonic()
-    print(f"watching after {watching - started:.0f} s, and all that fit placed {placed - watching:.0f} s later")
+    absent, waits = time.monotonic() - started, []
+    # One at a time, since during churn any other change makes the schedulers retry, with no help from Berth.
+    for _ in range(10):
+        churn.delete_a_bound_pod()
+        started = time.monotonic()
+        until(is_settled, partial(_describe_stuck, plane, nics))
+        waits.append(time.monotonic() - started)
+    print(f"the schedulers watched again after {absent:.0f} s; then no pod that fitted waited over {max(waits):.1f} s")
 
 
 def _install(rig: Any, route: str, proxy: Any) -> list[Any]:
@@ -170,7 +179,7 @@ def soak(folder: Path, route: str, minutes: float) -> None:
                 churn.run(ROUND_SECONDS / 2)
                 plane.restart_api_server()
                 churn.run(ROUND_SECONDS / 2)
-                _settle(plane, nics, schedulers, watches)
+                _settle(plane, nics, churn, schedulers, watches)
         print(f"{churn.created:,} pods created, {checker.binds:,} binds")
         assert not checker.violations, checker.violations
         returned, moved = (
