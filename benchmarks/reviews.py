@@ -17,7 +17,6 @@ from benchmarks.common import (
     PINNED_BERTH,
     REVIEW,
     REVIEW_BYTES,
-    RUNS,
     Client,
     Row,
     python_rival,
@@ -30,7 +29,7 @@ from tests.harness.programs import program
 
 BARE, BERTH, RULES, CEL = "Bare aiohttp", "Berth", "Berth, 50 rules", "Berth, 50 rules, 10 with CEL"
 ROUTED = "Bare aiohttp, with a router"
-SECONDS = 8
+TURNS, SECONDS = 15, 2  # In short turns, so that a machine's changing speed touches all alike.
 rates: dict[str, float] = {}
 
 
@@ -91,18 +90,22 @@ def measure(folder: Path, certs: Path) -> list[Row]:
         }
         for name, port in ports.items():
             _load(folder, certs, name, port, 1)
-        runs = [{name: _load(folder, certs, name, port, SECONDS) for name, port in ports.items()} for _ in range(RUNS)]
+        runs = [{name: _load(folder, certs, name, port, SECONDS) for name, port in ports.items()} for _ in range(TURNS)]
     rate, p50, p99 = (
         {name: median(run[name][key] for run in runs) for name in ports} for key in ("rate", "p50", "p99")
     )
     rates.update(rate)
-    of_bare, of_opa, tail = rate[BERTH] / rate[BARE], rate[BERTH] / rate["OPA"], p99[BERTH] / p50[BERTH]
+
+    def ratio(one: str, other: str) -> float:
+        return median(run[one]["rate"] / run[other]["rate"] for run in runs)
+
+    of_bare, of_opa, tail = ratio(BERTH, BARE), ratio(BERTH, "OPA"), p99[BERTH] / p50[BERTH]
     return [
         *(Row(f"Reviews: {n}", f"{rate[n]:,.0f} a second; median {p50[n]:.1f} ms, p99 {p99[n]:.1f} ms") for n in ports),
         Row("Berth ÷ bare aiohttp", f"{of_bare:.2f}", "at least 0.6", of_bare >= 0.6),
-        Row("Berth ÷ bare aiohttp with a router", f"{rate[BERTH] / rate[ROUTED]:.2f}"),
+        Row("Berth ÷ bare aiohttp with a router", f"{ratio(BERTH, ROUTED):.2f}"),
         Row("Berth ÷ OPA", f"{of_opa:.1f}", "at least 2", of_opa >= 2, {"reviews": rate[BERTH], "opa": of_opa}),
         Row("Berth's p99 ÷ its median", f"{tail:.1f}", "under 3", tail < 3),
-        Row("50 rules ÷ none", f"{(kept := rate[RULES] / rate[BERTH]):.2f}", "at least 0.8", kept >= 0.8),
-        Row("50 rules, 10 with CEL ÷ none", f"{(kept := rate[CEL] / rate[BERTH]):.2f}", "at least 0.8", kept >= 0.8),
+        Row("50 rules ÷ none", f"{(kept := ratio(RULES, BERTH)):.2f}", "at least 0.8", kept >= 0.8),
+        Row("50 rules, 10 with CEL ÷ none", f"{(kept := ratio(CEL, BERTH)):.2f}", "at least 0.8", kept >= 0.8),
     ]
