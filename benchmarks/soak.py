@@ -12,6 +12,8 @@ from statistics import median
 from types import SimpleNamespace
 from typing import Any
 
+import psutil
+
 from benchmarks.common import memory_mib
 from tests.harness import objects as o
 from tests.harness.berth import generate_certs, read_metrics
@@ -25,7 +27,6 @@ from tests.harness.site import admitted_as_by_the_chart
 NODES, PODS, ROUND_SECONDS, SLOW_SECONDS = 60, 150, 90, 40
 SETS, REPLICAS = {"alone": "Exclusive", "together": "Shared"}, 5
 ALLOWED_GROWTH = {"MiB": 3, "tasks beyond connections": 5, "claim entries beyond bound pods": 5}
-_ESTABLISHED = "01"
 
 
 class Churn:
@@ -90,11 +91,8 @@ class Churn:
 
 def _connections_to(server: Any) -> int:
     """Each has a task. The callers decide how many they keep open."""
-    sockets = (line.split() for line in Path(f"/proc/{server.child.pid}/net/tcp").read_text().splitlines()[1:])
-    ports = server.admission, server.extender
-    return sum(
-        int(local.partition(":")[2], 16) in ports and state == _ESTABLISHED for _, local, _, state, *_ in sockets
-    )
+    sockets, ports = psutil.Process(server.child.pid).net_connections("tcp"), (server.admission, server.extender)
+    return sum(each.laddr[1] in ports for each in sockets if each.laddr and each.status == psutil.CONN_ESTABLISHED)
 
 
 def _restart_exited(schedulers: list[Any]) -> None:
