@@ -11,7 +11,6 @@ import orjson
 
 from benchmarks.common import RUNS, Row
 from tests.harness import objects as o
-from tests.harness.berth import read_metrics
 from tests.harness.checker import Layout
 from tests.harness.offline import mutated
 from tests.harness.plane import ControlPlane
@@ -67,9 +66,8 @@ def _through_the_extender(rig: Any, with_berth: bool) -> float:
 
 
 def _pod_reads(plane: Any) -> float:
-    lines = plane.open("GET", "/metrics").data.decode().splitlines(keepends=True)
-    wanted = (line for line in lines if line.startswith("apiserver_request_total") and 'resource="pods"' in line)
-    return float(sum(read_metrics("".join(line for line in wanted if 'verb="GET"' in line)).values()))
+    counts = plane.metrics("apiserver_request_total")
+    return float(sum(n for labels, n in counts.items() if {"GET", "pods"} <= set(labels)))
 
 
 def _on_the_route_binding(rig: Any, pods: list[Json], with_berth: bool, reads: list[float]) -> float:

@@ -16,7 +16,7 @@ import psutil
 
 from benchmarks.common import memory_mib
 from tests.harness import objects as o
-from tests.harness.berth import generate_certs, read_metrics
+from tests.harness.berth import generate_certs
 from tests.harness.checker import Checker, Layout, node_of, reason_of
 from tests.harness.network import Balancer
 from tests.harness.plane import ControlPlane, Failure
@@ -106,8 +106,7 @@ def _restart_exited(schedulers: list[Any]) -> None:
 
 def _watches(plane: Any) -> float:
     """How many watches of pods and nodes the API server has open."""
-    lines = plane.open("GET", "/metrics").data.decode().splitlines(keepends=True)
-    gauges = read_metrics("".join(line for line in lines if line.startswith("apiserver_longrunning_requests")))
+    gauges = plane.metrics("apiserver_longrunning_requests")
     return float(sum(n for labels, n in gauges.items() if "WATCH" in labels and {"pods", "nodes"} & set(labels)))
 
 

@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from tests.harness import objects
+from tests.harness.berth import read_metrics
 from tests.harness.processes import Process, environment, free_port, until
 from tests.harness.programs import program
 
@@ -248,6 +249,11 @@ class ControlPlane:
 
     def pods(self):
         return self.items("/api/v1/pods")
+
+    def metrics(self, prefix):
+        """The API server's metrics whose names start so. Parsing all of them is slow."""
+        lines = self.open("GET", "/metrics").data.decode().splitlines(keepends=True)
+        return read_metrics("".join(line for line in lines if line.startswith(prefix)))
 
     def token_for(self, namespace, account, **spec):
         path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"

@@ -10,7 +10,6 @@ from pathlib import Path
 import yaml
 
 from tests.harness import objects as o
-from tests.harness.berth import read_metrics
 from tests.harness.kubelet import Kubelet
 from tests.harness.plane import ControlPlane
 from tests.harness.processes import ROOT, environment, until
@@ -77,8 +76,7 @@ class Site(Rig):
     def webhook_calls(self, metric="apiserver_admission_webhook_request_total"):
         """The API server's own count, by webhook."""
         counts = {}
-        lines = self.plane.open("GET", "/metrics").data.decode().splitlines(keepends=True)
-        for (name, *labels), value in read_metrics("".join(line for line in lines if line.startswith(metric))).items():
+        for (name, *labels), value in self.plane.metrics(metric).items():
             for hook in (label for label in labels if name.startswith(metric) and label.endswith(".berth.dev")):
                 counts[hook.partition(".")[0]] = counts.get(hook.partition(".")[0], 0) + value
         return counts

@@ -14,7 +14,7 @@ def allow_many_connections() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
-def exclude_modules_from_collections() -> None:
+def exclude_modules_from_garbage_collection() -> None:
     """A full garbage collection blocks every request. With 15,000 workers, this halves it, from about 150 ms."""
     gc.collect()
     gc.freeze()

@@ -17,7 +17,7 @@ from webhook.server.certificates import keep_certificates
 from webhook.server.listener import Listener
 from webhook.server.options import Options
 from webhook.server.probes import probe_routes
-from webhook.server.process import allow_many_connections, exclude_modules_from_collections, return_memory
+from webhook.server.process import allow_many_connections, exclude_modules_from_garbage_collection, return_memory
 from webhook.server.state import ServerState
 from webhook.server.transport import MAX_EXTENDER_BYTES, MAX_REVIEW_BYTES, json_routes, require_client_name
 
@@ -86,7 +86,7 @@ async def _start(server: ServerState, options: Options, api: Api | None, stack: 
     scheduling = json_routes(verbs, MAX_EXTENDER_BYTES, observe)
     checks = [require_client_name(options.client_name, observe)] if options.client_name else []
     await listen("extender", scheduling, options.extender_port, tls(verify_clients=True), *checks)
-    exclude_modules_from_collections()
+    exclude_modules_from_garbage_collection()
     server.start_tasks()
     server.tasks.repeat("memory", return_memory, 10)
     if api and options.webhook_configuration:
