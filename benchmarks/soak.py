@@ -128,6 +128,7 @@ def _settle(plane: Any, nics: Any, churn: Churn, schedulers: list[Any], watches:
     started = time.monotonic()
     until(are_watching, "the schedulers to watch again", 150)
     absent, waits = time.monotonic() - started, []
+    until(is_settled, partial(_describe_stuck, plane, nics))  # First, since a deletion could free a pod that is stuck.
     # One at a time, since during churn any other change makes the schedulers retry, with no help from Berth.
     for _ in range(10):
         churn.delete_a_bound_pod()
