@@ -9,6 +9,8 @@ import socket
 import ssl
 import subprocess
 from contextlib import ExitStack
+from http.client import HTTPResponse
+from itertools import chain
 
 import pytest
 import urllib3
@@ -195,9 +197,8 @@ def test_slow_and_idle_clients_starve_nobody_and_are_dropped(server):
     with ExitStack() as stack:
         idle, slow = (stack.enter_context(connect(server, server.admission)) for _ in range(2))
         mute = stack.enter_context(socket.create_connection(("127.0.0.1", server.admission), timeout=30))
-        for client in [slow] + [
-            stack.enter_context(connect(server, server.admission)) for _ in range(transport.MAX_IN_FLIGHT + 50)
-        ]:
+        others = (stack.enter_context(connect(server, server.admission)) for _ in range(transport.MAX_IN_FLIGHT + 50))
+        for client in chain([slow], others):  # Each sends as it connects, so that none is dropped as unused.
             client.sendall(b"POST /mutate HTTP/1.1\r\nHost: x\r\nContent-Length: 100\r\n\r\n{")
         assert server.ask("/mutate", o.review(o.worker()))["response"]["patch"]
         assert b" 408 " in slow.recv(999)
@@ -208,7 +209,13 @@ def test_a_flood_is_partly_shed_and_the_probes_still_answer(server):
     body = json.dumps(o.review(o.worker())).encode()
     request = b"POST /mutate HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
     with ExitStack() as stack:
-        clients = [stack.enter_context(connect(server, server.admission)) for _ in range(transport.MAX_IN_FLIGHT + 200)]
+        clients = []
+        for _ in range(transport.MAX_IN_FLIGHT + 200):
+            clients.append(client := stack.enter_context(connect(server, server.admission)))
+            client.sendall(request)  # Or, on a slow machine, the first are dropped as unused before the last connects.
+            with HTTPResponse(client) as response:
+                response.begin()
+                response.read()
         server.signal(signal.SIGSTOP)  # So that all of them arrive at once.
         for client in clients:
             client.sendall(request)
