@@ -111,7 +111,9 @@ def test_all_return_while_another_namespaces_workers_wait_only_with_the_hold(poo
     if not hold_seconds:
         until(lambda: any(node_of(plane.get(rival)) for rival in rivals), "a rival to take a node")
         return
-    until(lambda: any("kept for a returning worker until" in reason_of(plane.get(rival)) for rival in rivals))
+    # The scheduler may have tried the rivals last before any hold began, so only a new pod is sure to show the reason.
+    until(lambda: pool.server.metrics()["berth_nodes_kept",] == 7)
+    rivals.append(pool.rig.refused(plane.create(o.worker("late", "other")), "kept for a returning worker until"))
     assert pool.settled(8, old) == pool.home
     assert not any(node_of(plane.get(rival)) for rival in rivals)
 
