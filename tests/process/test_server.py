@@ -40,7 +40,9 @@ def server(tmp_path_factory, certs):
 
 def connect(server, port):
     tls = ssl.create_default_context(cafile=server.certs / "ca.crt")
-    return tls.wrap_socket(socket.create_connection(("127.0.0.1", port), timeout=30), server_hostname="localhost")
+    plain = socket.create_connection(("127.0.0.1", port), timeout=30)
+    plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or the first request waits 40 ms for an ACK.
+    return tls.wrap_socket(plain, server_hostname="localhost")
 
 
 def test_the_reply_has_the_envelope_and_other_requests_pass(server):
