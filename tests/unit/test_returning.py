@@ -34,7 +34,7 @@ def owned(version="apps/v1", kind="StatefulSet", uid="first"):
 
 class Node:
     def __init__(self):
-        self.clock, self.writes = ManualClock(), 0
+        self.clock, self.writes, self.watch_lags = ManualClock(), 0, False
         self.cache = cache_of([o.node("n")], clock=self.clock)
         self.client = InMemoryClient(self.announce)
         self.client.statefulsets["default", "w"] = {"spec": {"replicas": 1}}
@@ -42,7 +42,8 @@ class Node:
 
     def announce(self, kind, obj, deleted):
         self.writes += kind.name == "Lease"
-        self.cache.apply_event(kind, obj, deleted)
+        if not self.watch_lags:
+            self.cache.apply_event(kind, obj, deleted)
 
     def come_and_go(self, pod):
         entry, _ = run(reserve(self.store, self.cache.read_pod(self.client.save_pod(pod)), "n"))
@@ -70,6 +71,18 @@ def test_the_release_records_the_departure_with_no_extra_write_and_the_replaceme
     ]
     assert term["preference"]["matchFields"] == [o.is_in("metadata.name", "n")]
     assert "matchFields" not in json.dumps(mutated(o.statefulset(owned(*owner)), [lease]))
+
+
+@pytest.mark.parametrize(("bound", "previous"), [(True, "n"), (False, "")])
+def test_a_worker_that_the_cache_last_showed_pending_leaves_a_departure_unless_seen_deleted_so(bound, previous):
+    node = Node()
+    entry, _ = run(reserve(node.store, node.cache.read_pod(node.client.save_pod(owned())), "n"))
+    if bound:
+        node.watch_lags = True
+        finish(node.client.bind(entry, "n", {}, {}))
+    node.client.delete_pod("default", "w-0")
+    run(release(node.store, "n", [entry]))
+    assert node.cache.holds.previous_node("default/w-0") == previous
 
 
 def test_other_pods_leave_no_departure():

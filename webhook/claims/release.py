@@ -55,9 +55,12 @@ async def _departure(store: ClaimStore, node: str, entry: Occupant) -> Departure
     """None unless the entry was a StatefulSet's worker. There is a hold only if the StatefulSet still wants the pod."""
     cache = store.cache
     # The cached pod says more than an entry that an older Berth wrote.
-    known = cache.pods.get(entry.uid) or store.removed_workers.get(entry.uid)
+    removed = store.removed_workers.get(entry.uid)
+    known = cache.pods.get(entry.uid) or removed
     owner, priority = (known.owner, known.priority) if known else (entry.owner, entry.priority)
-    if not owner or not entry.placement or (known and known.node != node):
+    # A pod that the cache still shows as pending may have been bound since, so only its last state rules that out.
+    never_ran_here = known is not None and known.node != node and bool(known.node or removed)
+    if not owner or not entry.placement or never_ran_here:
         return None
     now, placement = cache.clock.wall(), cache.config.placement
     until = now + placement.hold_seconds if placement.hold_seconds and not placement.observes(entry.namespace) else 0
