@@ -19,10 +19,11 @@ class Pool:
     def __init__(self, rig, route):
         self.rig, self.plane, self.route = rig, rig.plane, route
 
-    def start(self, nodes, replicas=8, mode="Exclusive", mbps=None, ordered=False, **placement):
+    def start(self, nodes, replicas=8, mode="Exclusive", mbps=None, ordered=False, lag=0, **placement):
         rig, plane = self.rig, self.plane
         rig.nodes(nodes, nics=[o.nic()] if mbps else None)
-        self.server = rig.berth(config={"placement": {"route": self.route, **placement}})
+        kubeconfig = rig.proxy(delay=lag).kubeconfig if lag else None
+        self.server = rig.berth(kubeconfig=kubeconfig, config={"placement": {"route": self.route, **placement}})
         rig.enforce(self.server, self.route)
         workers = o.statefulset(o.worker("w", mode=mode, mbps=mbps, **AT_ONCE), replicas)
         workers["spec"]["podManagementPolicy"] = "OrderedReady" if ordered else "Parallel"
@@ -119,10 +120,13 @@ def test_all_return_while_another_namespaces_workers_wait_only_with_the_hold(poo
 
 
 def test_a_drained_nodes_worker_moves_and_gets_an_event_with_the_cause(pool):
-    plane = pool.start(3, 2, holdSeconds=3600).plane
+    plane = pool.start(2, 2, holdSeconds=3600).plane
+    plane.tool("kubectl", "cordon", pool.home["w-0"])
+    plane.create(o.node("spare"))
+    pool.server.holds(nodes=3)  # So Berth has seen the cordon too. With no kubelet, a drain takes no time.
     old, started = [plane.get(o.pod("w-0"))], time.monotonic()
     plane.tool("kubectl", "drain", pool.home["w-0"])
-    assert pool.settled(2, old)["w-0"] not in pool.home.values()
+    assert pool.settled(2, old)["w-0"] == "spare"
     print(f"{pool.route}: drained and placed in {time.monotonic() - started:.1f} s")
     (event,) = until(lambda: plane.items("/api/v1/namespaces/default/events?fieldSelector=reason=WorkerMoved"))
     assert event["message"].endswith(f"previous node {pool.home['w-0']}: it is cordoned")
@@ -159,9 +163,11 @@ def test_a_hold_keeps_bandwidth_until_it_ends(pool, end):
     rig.placed(waiting)
 
 
-def test_all_return_on_a_thousand_nodes(pool):
-    pool.start(1000)
+@pytest.mark.parametrize("lag", [0, 2])
+def test_all_return_on_a_thousand_nodes_though_berths_watch_lags(pool, lag):
+    pool.start(1000, lag=lag)
     assert pool.delete_all() == pool.home
+    until(lambda: pool.count("returned") == 8, lambda: f"8 returns, not {pool.count('returned')}")
     print(pool.route, "sent back:", pool.server.metrics()["berth_requests_total", "sent_back", "binding"])
 
 

@@ -12,13 +12,20 @@ from webhook.cluster.events import EventRecorder
 from webhook.cluster.records import Pod
 from webhook.domain.fit import REASON_PREFIX, Unschedulable, check_fit
 
-_MAX_EXPECTED = 4096
+_MAX_REMEMBERED = 4096  # A pod that the watch never shows is not forgotten otherwise.
+_BACKOFF_SECONDS = 1  # After that, kube-scheduler by default tries a denied pod again.
 
 
 class _Expected(NamedTuple):
     node: str
     previous: str
     cause: str
+
+
+class _Nomination(NamedTuple):
+    pod: Pod
+    node: str
+    denied_at: float
 
 
 def obstacle(cache: ClusterCache, pod: Pod, name: str) -> str | None:
@@ -36,10 +43,10 @@ def obstacle(cache: ClusterCache, pod: Pod, name: str) -> str | None:
 
 class ReturnTracker:
     def __init__(self, store: ClaimStore, events: EventRecorder | None) -> None:
-        self._cache, self._client, self._events = store.cache, store.client, events
+        self._store, self._cache, self._events = store, store.cache, events
         self.counts: Counter[str] = Counter(returned=0, moved=0)
         self._expected: dict[str, _Expected] = {}  # By UID: Bindings that this replica is deciding.
-        self._sent_back: dict[str, str] = {}  # By UID: the node to nominate, or "" once that is done.
+        self._sent_back: dict[str, _Nomination | None] = {}  # By UID. None once the node is nominated.
         self._cache.on_pod_updated(self._on_update)
         self._cache.on_pod_removed(self._forget)
 
@@ -51,7 +58,7 @@ class ReturnTracker:
         if previous := self._previous_node(pod):
             cause = obstacle(self._cache, pod, previous) or "the scheduler ruled it out, for instance for CPU or memory"
             self._expected[pod.uid] = _Expected(node, previous, cause)
-            drop_oldest(self._expected, _MAX_EXPECTED)  # A pod that the watch never shows is not forgotten otherwise.
+            drop_oldest(self._expected, _MAX_REMEMBERED)
 
     def should_send_back(self, pod: Pod, node: str) -> bool:
         """A scheduler weighs a preference against other scores, and in a large cluster may not look at the node at all.
@@ -60,24 +67,28 @@ class ReturnTracker:
         """
         previous = self._previous_node(pod)
         tried = pod.sent_back or pod.nominated or pod.uid in self._sent_back
-        if (
-            previous in ("", node)
-            or tried
-            or pod.uid not in self._cache.pending
-            or obstacle(self._cache, pod, previous)
-        ):
+        if previous in ("", node) or tried or pod.node or obstacle(self._cache, pod, previous):
             return False
-        self._sent_back[pod.uid] = previous
+        self._sent_back[pod.uid] = _Nomination(pod, previous, self._cache.clock.now())
+        drop_oldest(self._sent_back, _MAX_REMEMBERED)
         return True
 
     async def nominate_due_pods(self) -> None:
-        for uid, node in list(self._sent_back.items()):
-            pod = self._cache.pending.get(uid)
-            # The scheduler clears the nomination when it records the failure, so wait for that.
-            if node and pod and pod.sent_back and uid not in self._cache.reserved_nodes:
-                self._sent_back[uid] = ""
+        for uid, nomination in list(self._sent_back.items()):
+            if nomination and uid not in self._cache.reserved_nodes:
                 with suppress(ApiError):
-                    await self._client.nominate(pod.occupant(), node)
+                    await self._nominate_if_due(nomination)
+
+    async def _nominate_if_due(self, nomination: _Nomination) -> None:
+        """The scheduler clears the nomination when it records the failure, so wait for that."""
+        denied = nomination.pod
+        pod = self._cache.pending.get(denied.uid)
+        if not (pod and pod.sent_back) and self._cache.clock.now() - nomination.denied_at < _BACKOFF_SECONDS:
+            # The watch may be too late for the scheduler's next attempt.
+            pod = await self._store.read_pod(denied.namespace, denied.name, denied.uid)
+        if pod and pod.sent_back:
+            self._sent_back[pod.uid] = None
+            await self._store.client.nominate(pod.occupant(), nomination.node)
 
     def _on_update(self, pod: Pod) -> None:
         if not pod.node:
