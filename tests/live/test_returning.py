@@ -164,7 +164,7 @@ def test_a_hold_keeps_bandwidth_until_it_ends(pool, end):
 
 
 @pytest.mark.parametrize("lag", [0, 2])
-def test_all_return_on_a_thousand_nodes_though_berths_watch_lags(pool, lag):
+def test_all_return_on_a_thousand_nodes_with_or_without_a_lagging_watch(pool, lag):
     pool.start(1000, lag=lag)
     assert pool.delete_all() == pool.home
     until(lambda: pool.count("returned") == 8, lambda: f"8 returns, not {pool.count('returned')}")

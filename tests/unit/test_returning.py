@@ -74,7 +74,7 @@ def test_the_release_records_the_departure_with_no_extra_write_and_the_replaceme
 
 
 @pytest.mark.parametrize(("bound", "previous"), [(True, "n"), (False, "")])
-def test_a_worker_that_the_cache_last_showed_pending_leaves_a_departure_unless_seen_deleted_so(bound, previous):
+def test_a_worker_cached_as_pending_leaves_a_departure_unless_it_was_seen_deleted_while_pending(bound, previous):
     node = Node()
     entry, _ = run(reserve(node.store, node.cache.read_pod(node.client.save_pod(owned())), "n"))
     if bound:

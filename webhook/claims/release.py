@@ -58,7 +58,7 @@ async def _departure(store: ClaimStore, node: str, entry: Occupant) -> Departure
     removed = store.removed_workers.get(entry.uid)
     known = cache.pods.get(entry.uid) or removed
     owner, priority = (known.owner, known.priority) if known else (entry.owner, entry.priority)
-    # A pod that the cache still shows as pending may have been bound since, so only its last state rules that out.
+    # A pod cached as pending may have been bound here since, unless the watch showed it deleted while pending.
     never_ran_here = known is not None and known.node != node and bool(known.node or removed)
     if not owner or not entry.placement or never_ran_here:
         return None
