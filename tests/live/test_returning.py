@@ -7,75 +7,8 @@ import pytest
 
 from tests.harness import objects as o
 from tests.harness.checker import Checker, node_of, reason_of
-from tests.harness.plane import address
+from tests.harness.pool import Pool
 from tests.harness.processes import until
-
-AT_ONCE = {"terminationGracePeriodSeconds": 0}
-
-
-class Pool:
-    """Nodes, Berth, a scheduler, and one StatefulSet of workers. The tests play the kubelet."""
-
-    def __init__(self, rig, route):
-        self.rig, self.plane, self.route = rig, rig.plane, route
-
-    def start(self, nodes, replicas=8, mode="Exclusive", mbps=None, ordered=False, lag=0, **placement):
-        rig, plane = self.rig, self.plane
-        rig.nodes(nodes, nics=[o.nic()] if mbps else None)
-        kubeconfig = rig.proxy(delay=lag).kubeconfig if lag else None
-        self.server = rig.berth(kubeconfig=kubeconfig, config={"placement": {"route": self.route, **placement}})
-        rig.enforce(self.server, self.route)
-        workers = o.statefulset(o.worker("w", mode=mode, mbps=mbps, **AT_ONCE), replicas)
-        workers["spec"]["podManagementPolicy"] = "OrderedReady" if ordered else "Parallel"
-        self.set = plane.create(workers)
-        self.home = self.settled(replicas)
-        return self
-
-    def pods(self):
-        return self.plane.items("/api/v1/namespaces/default/pods")
-
-    def settled(self, count, replacing=()):
-        """Make bound pods ready until there are so many, none of them old. Returns their nodes by name."""
-        old = {pod["metadata"]["uid"] for pod in replacing}
-
-        def done():
-            pods = self.pods()
-            for pod in pods:
-                if node_of(pod) and pod["status"]["phase"] != "Running" and pod["metadata"]["uid"] not in old:
-                    ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
-                    self.plane.open("PATCH", address(pod) + "/status", {"status": ready})
-            running = [pod for pod in pods if pod["status"]["phase"] == "Running" and pod["metadata"]["uid"] not in old]
-            return len(running) == len(pods) == count
-
-        until(done, lambda: [(pod["metadata"]["name"], reason_of(pod)) for pod in self.pods()], 120)
-        return {pod["metadata"]["name"]: node_of(pod) for pod in self.pods()}
-
-    def roll(self):
-        old = self.pods()
-        self.plane.tool("kubectl", "rollout", "restart", "statefulset/w")
-        return self.settled(len(old), old)
-
-    def delete_all(self):
-        old = self.pods()
-        for pod in old:
-            self.plane.delete(pod)
-        return self.settled(len(old), old)
-
-    def scale(self, replicas):
-        self.plane.patch(self.set, {"spec": {"replicas": replicas}})
-        return self.settled(replicas)
-
-    def leave_without_a_replacement(self):
-        """The controller cannot create pods while this quota exists."""
-        quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": o.meta("none", "default")}
-        quota = self.plane.create({**quota, "spec": {"hard": {"pods": "0"}}})
-        self.rig.callback(self.plane.open, "DELETE", address(quota))
-        until(lambda: self.plane.get(quota)["status"].get("used"))
-        self.plane.delete(o.pod("w-0"))
-        until(lambda: self.server.metrics()["berth_nodes_kept",] == 1)
-
-    def count(self, result):
-        return self.server.metrics()["berth_workers_recreated_total", result]
 
 
 @pytest.fixture(params=["schedulerName", "binding"])
@@ -165,10 +98,10 @@ def test_a_hold_keeps_bandwidth_until_it_ends(pool, end):
 
 @pytest.mark.parametrize("lag", [0, 2])
 def test_all_return_on_a_thousand_nodes_with_or_without_a_lagging_watch(pool, lag):
-    pool.start(1000, lag=lag)
+    pool.start(1000, proxy=pool.rig.proxy(delay=lag) if lag else None)
     assert pool.delete_all() == pool.home
     until(lambda: pool.count("returned") == 8, lambda: f"8 returns, not {pool.count('returned')}")
-    print(pool.route, "sent back:", pool.server.metrics()["berth_requests_total", "sent_back", "binding"])
+    print(pool.route, "sent back:", pool.bindings("sent_back"))
 
 
 def test_a_victims_hold_does_not_stop_its_preemptor(pool):

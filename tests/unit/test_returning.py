@@ -9,9 +9,11 @@ import pytest
 from tests.harness import objects as o
 from tests.harness.offline import ManualClock, affinity, cache_of, mutated
 from tests.simulation.world import finish
+from webhook.admission.binding import BindingRequest, BindingWebhook
 from webhook.claims.holds import HoldKeeper
 from webhook.claims.release import release
 from webhook.claims.reserve import reserve
+from webhook.claims.returns import ReturnTracker
 from webhook.claims.store import ClaimStore
 from webhook.cluster.memory import InMemoryClient
 from webhook.domain.departures import MAX_ON_A_NODE, REMEMBER_SECONDS, read_departures, recent, wants_pod
@@ -83,6 +85,23 @@ def test_a_worker_cached_as_pending_leaves_a_departure_unless_it_was_seen_delete
     node.client.delete_pod("default", "w-0")
     run(release(node.store, "n", [entry]))
     assert node.cache.holds.previous_node("default/w-0") == previous
+
+
+def test_a_replica_that_has_not_seen_the_nomination_gives_the_binding_the_pods_present_version():
+    node = Node().come_and_go(owned())
+    cached = node.cache.read_pod(node.client.save_pod(owned(uid="second")))
+    node.watch_lags = True
+    finish(node.client.nominate(cached.occupant(), "n"))
+    webhook = BindingWebhook(node.store, None, ReturnTracker(node.store, None), print)
+    request = BindingRequest({"target": {"name": "n"}}, "default", "w-0", "second", "", "n", False, False)
+    version = run(webhook.decide(request, cached)).result["metadata"]["resourceVersion"]
+    assert version == node.client.pods["default", "w-0"]["metadata"]["resourceVersion"] != cached.version
+
+
+def test_a_scheduler_that_does_not_record_the_denial_is_denied_only_once():
+    node = Node().come_and_go(owned())
+    pod, returns = node.cache.read_pod(node.client.save_pod(owned(uid="second"))), ReturnTracker(node.store, None)
+    assert [run(returns.should_send_back(pod, "other")) for _ in range(2)] == [True, False]
 
 
 def test_other_pods_leave_no_departure():

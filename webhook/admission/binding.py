@@ -141,7 +141,7 @@ class BindingWebhook:
             if unschedulable := self._check_fit(pod, request.node, enforced=True):
                 raise DoesNotFit(unschedulable)
             return Verdict.patched(binding, _with_metadata(binding, keys.CLAIM_GRANTED))
-        if self._returns.should_send_back(pod, request.node):
+        if await self._returns.should_send_back(pod, request.node):
             raise SentBack(SENT_BACK)
         self._returns.expect(pod, request.node)
         entry, annotations = await self._reserve(request, pod)
@@ -157,6 +157,8 @@ class BindingWebhook:
             raise Unbindable("another Binding of this pod is being decided")
         # A stale version makes the Binding fail. After any earlier attempt the cache is likely to be behind.
         may_be_stale = pod.failed_before or pod.uid in self._decided or request.version not in ("", pod.version)
+        # Another replica may have just sent a recreated worker back, and a failure would cost it its nomination.
+        may_be_stale |= bool(self._returns.previous_node(pod))
         allowed, self._decided[pod.uid] = self._decided.get(pod.uid, 0), 0
         drop_oldest(self._decided, _MAX_REMEMBERED)
         self._in_flight.add(pod.uid)

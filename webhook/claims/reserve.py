@@ -19,7 +19,7 @@ class Unbindable(Exception):
 
 
 class SentBack(Unbindable):
-    """The Binding is denied once, so that the scheduler tries the worker's previous node."""
+    """The Binding is denied, so that the scheduler tries the worker's previous node."""
 
 
 class Reservation(NamedTuple):

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from webhook.claims.store import ClaimStore
@@ -10,10 +12,12 @@ from webhook.cluster.cache import ClusterCache
 from webhook.cluster.errors import ApiError
 from webhook.cluster.events import EventRecorder
 from webhook.cluster.records import Pod
+from webhook.cluster.retry import retry
 from webhook.domain.fit import REASON_PREFIX, Unschedulable, check_fit
 
 _MAX_REMEMBERED = 4096  # A pod that the watch never shows is not forgotten otherwise.
 _BACKOFF_SECONDS = 1  # After that, kube-scheduler by default tries a denied pod again.
+_MAX_DENIALS = 3  # Each doubles the scheduler's backoff, so they delay a pod by about 7 s in all.
 
 
 class _Expected(NamedTuple):
@@ -22,10 +26,13 @@ class _Expected(NamedTuple):
     cause: str
 
 
-class _Nomination(NamedTuple):
+@dataclass
+class _Denial:
     pod: Pod
-    node: str
-    denied_at: float
+    previous: str
+    time: float
+    count: int  # How often this replica has sent the pod back.
+    recorded: bool = False  # The scheduler has put it in the pod's condition.
 
 
 def obstacle(cache: ClusterCache, pod: Pod, name: str) -> str | None:
@@ -46,49 +53,57 @@ class ReturnTracker:
         self._store, self._cache, self._events = store, store.cache, events
         self.counts: Counter[str] = Counter(returned=0, moved=0)
         self._expected: dict[str, _Expected] = {}  # By UID: Bindings that this replica is deciding.
-        self._sent_back: dict[str, _Nomination | None] = {}  # By UID. None once the node is nominated.
+        self._denials: dict[str, _Denial] = {}  # By UID: the last time that this replica sent the pod back.
         self._cache.on_pod_updated(self._on_update)
         self._cache.on_pod_removed(self._forget)
 
-    def _previous_node(self, pod: Pod) -> str:
+    def previous_node(self, pod: Pod) -> str:
         return self._cache.holds.previous_node(pod.title, pod.uid) if pod.owner else ""
 
     def expect(self, pod: Pod, node: str) -> None:
         """Call this before reserving. The result is reported when the watch shows the pod bound."""
-        if previous := self._previous_node(pod):
+        if previous := self.previous_node(pod):
             cause = obstacle(self._cache, pod, previous) or "the scheduler ruled it out, for instance for CPU or memory"
             self._expected[pod.uid] = _Expected(node, previous, cause)
             drop_oldest(self._expected, _MAX_REMEMBERED)
 
-    def should_send_back(self, pod: Pod, node: str) -> bool:
+    async def should_send_back(self, pod: Pod, node: str) -> bool:
         """A scheduler weighs a preference against other scores, and in a large cluster may not look at the node at all.
 
-        But it tries a nominated node first. So one Binding is denied, and then the previous node is nominated.
+        But it tries a nominated node first. So the Binding is denied, and then the previous node is nominated.
+        That is repeated if the nomination is late, or if the scheduler drops it after a failed Binding.
         """
-        previous = self._previous_node(pod)
-        tried = pod.sent_back or pod.nominated or pod.uid in self._sent_back
-        if previous in ("", node) or tried or pod.node or obstacle(self._cache, pod, previous):
+        previous = self.previous_node(pod)
+        if previous in ("", node) or obstacle(self._cache, pod, previous):
             return False
-        self._sent_back[pod.uid] = _Nomination(pod, previous, self._cache.clock.now())
-        drop_oldest(self._sent_back, _MAX_REMEMBERED)
+        clock = self._cache.clock
+        live = await retry(lambda _: self._store.read_pod(pod.namespace, pod.name, pod.uid), clock)
+        if live is None or live.node or live.nominated:
+            return False
+        last = self._denials.get(pod.uid)
+        # Only a recorded denial leads to a nomination, so a scheduler that records none is not denied again.
+        if last and (last.count >= _MAX_DENIALS or not (last.recorded or live.sent_back)):
+            return False
+        self._denials[pod.uid] = _Denial(live, previous, clock.now(), last.count + 1 if last else 1)
+        drop_oldest(self._denials, _MAX_REMEMBERED)
         return True
 
     async def nominate_due_pods(self) -> None:
-        for uid, nomination in list(self._sent_back.items()):
-            if nomination and uid not in self._cache.reserved_nodes:
+        for uid, denial in list(self._denials.items()):
+            if not denial.recorded and uid not in self._cache.reserved_nodes:
                 with suppress(ApiError):
-                    await self._nominate_if_due(nomination)
+                    await retry(partial(self._nominate_if_due, denial), self._cache.clock)
 
-    async def _nominate_if_due(self, nomination: _Nomination) -> None:
+    async def _nominate_if_due(self, denial: _Denial, is_retry: bool) -> None:
         """The scheduler clears the nomination when it records the failure, so wait for that."""
-        denied = nomination.pod
+        denied = denial.pod
         pod = self._cache.pending.get(denied.uid)
-        if not (pod and pod.sent_back) and self._cache.clock.now() - nomination.denied_at < _BACKOFF_SECONDS:
-            # The watch may be too late for the scheduler's next attempt.
+        before_next_attempt = self._cache.clock.now() - denial.time < _BACKOFF_SECONDS
+        if is_retry or (before_next_attempt and not (pod and pod.sent_back)):  # The watch may be behind.
             pod = await self._store.read_pod(denied.namespace, denied.name, denied.uid)
         if pod and pod.sent_back:
-            self._sent_back[pod.uid] = None
-            await self._store.client.nominate(pod.occupant(), nomination.node)
+            denial.recorded = True
+            await self._store.client.nominate(pod.occupant(), denial.previous)
 
     def _on_update(self, pod: Pod) -> None:
         if not pod.node:
@@ -106,4 +121,4 @@ class ReturnTracker:
 
     def _forget(self, pod: Pod) -> None:
         self._expected.pop(pod.uid, None)
-        self._sent_back.pop(pod.uid, None)
+        self._denials.pop(pod.uid, None)
