@@ -17,7 +17,7 @@ def proxy(rig):
 
 @pytest.fixture
 def pool(rig, proxy):
-    """The scheduler is stopped, Berth has seen the replacement, and the other node scores higher than its own."""
+    """The scheduler is stopped, Berth has seen the replacement, and the previous node scores lower than the other."""
     pool = Pool(rig, "binding").start(2, 1, proxy=proxy, holdSeconds=3600)
     pool.scheduler.kill()
     rig.plane.patch(o.node(pool.home["w-0"]), {"spec": {"taints": [{"key": "less", "effect": "PreferNoSchedule"}]}})

@@ -157,7 +157,7 @@ class BindingWebhook:
             raise Unbindable("another Binding of this pod is being decided")
         # A stale version makes the Binding fail. After any earlier attempt the cache is likely to be behind.
         may_be_stale = pod.failed_before or pod.uid in self._decided or request.version not in ("", pod.version)
-        # Another replica may have just sent a recreated worker back, and a failure would cost it its nomination.
+        # Any replica may have just nominated a recreated worker's node, and a failed Binding clears the nomination.
         may_be_stale |= bool(self._returns.previous_node(pod))
         allowed, self._decided[pod.uid] = self._decided.get(pod.uid, 0), 0
         drop_oldest(self._decided, _MAX_REMEMBERED)
