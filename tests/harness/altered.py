@@ -2,9 +2,9 @@
 
 import sys
 
+from webhook.apiserver import watch
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cli.main import main
-from webhook.cluster import watch
 from webhook.domain.fit import Unschedulable, check_fit
 from webhook.scheduling.requeuer import PodRequeuer
 

@@ -8,12 +8,12 @@ import jsonpatch
 
 from tests.harness import objects
 from webhook.admission.review import OtherRequest, decide, read_manifest, read_review, reply, undo
+from webhook.apiserver.events import EventRecorder
+from webhook.apiserver.memory import InMemoryClient
 from webhook.claims.returns import ReturnTracker
 from webhook.claims.store import ClaimStore
+from webhook.clock import Clock
 from webhook.cluster.cache import ClusterCache
-from webhook.cluster.clock import Clock
-from webhook.cluster.events import EventRecorder
-from webhook.cluster.memory import InMemoryClient
 from webhook.cluster.reader import ClusterReader
 from webhook.cluster.snapshot import load_snapshot
 from webhook.config.load import Source

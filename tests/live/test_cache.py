@@ -9,8 +9,8 @@ from tests.harness.altered import altered
 from tests.harness.berth import berth
 from tests.harness.offline import affinity
 from tests.harness.processes import until
-from webhook.cluster import credentials
-from webhook.cluster.api import Api
+from webhook.apiserver import credentials
+from webhook.apiserver.api import Api
 from webhook.domain.claims import lease_name
 
 PROBE = o.worker("probe")

@@ -11,7 +11,7 @@ from tests.harness.checker import annotation, node_of, reason_of
 from tests.harness.offline import config_of
 from tests.harness.processes import until
 from tests.harness.rig import LEASES
-from webhook.cluster.records import read_pod
+from webhook.cluster.pods import read_pod
 from webhook.domain.claims import to_lease
 
 CLAIMS = "berth.dev/claims"

@@ -4,10 +4,10 @@ import random
 
 from tests.harness import objects as o
 from tests.simulation.world import finish
-from webhook.cluster.api import Api
-from webhook.cluster.client import LiveClient
-from webhook.cluster.errors import ApiError
-from webhook.cluster.memory import InMemoryClient
+from webhook.apiserver.api import Api
+from webhook.apiserver.client import LiveClient
+from webhook.apiserver.errors import ApiError
+from webhook.apiserver.memory import InMemoryClient
 from webhook.domain.claims import lease_name, to_lease
 from webhook.domain.fit import Occupant
 

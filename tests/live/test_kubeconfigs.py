@@ -11,7 +11,7 @@ from tests.harness import objects as o
 from tests.harness.berth import berth
 from tests.harness.processes import until
 from tests.live.test_cache import revocable_token
-from webhook.cluster.credentials import Credentials
+from webhook.apiserver.credentials import Credentials
 
 
 def kubeconfig(rig, name, user=None, cluster=None, context=None):

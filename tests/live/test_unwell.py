@@ -12,8 +12,8 @@ from tests.harness import objects as o
 from tests.harness.plane import collection
 from tests.harness.processes import until
 from tests.live.test_cache import is_held
-from webhook.cluster import api as api_module
-from webhook.cluster.api import Api
+from webhook.apiserver import api as api_module
+from webhook.apiserver.api import Api
 from webhook.domain.claims import to_lease
 from webhook.domain.fit import Occupant
 

@@ -20,7 +20,7 @@ from tests.harness import objects as o
 from tests.harness.berth import BERTH, Server, berth, generate_certs
 from tests.harness.kubelet import project
 from tests.harness.processes import until
-from webhook.cluster.api import Api
+from webhook.apiserver.api import Api
 from webhook.server import transport
 
 ROUTES = ["/mutate", "/filter", "/prioritize", "/bind", "/preempt"]

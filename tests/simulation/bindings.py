@@ -8,9 +8,9 @@ from tests.harness.objects import BANDWIDTH
 from tests.harness.offline import config_of
 from tests.simulation.world import NICS, NODES, Broken, Replica, World, attempt
 from webhook.admission.binding import BindingRequest, BindingWebhook
+from webhook.apiserver import kinds
 from webhook.claims.returns import ReturnTracker
 from webhook.claims.store import DoesNotFit
-from webhook.cluster import kinds
 from webhook.domain.claims import lease_name
 from webhook.domain.fit import Occupant
 from webhook.scheduling.advertiser import Advertiser

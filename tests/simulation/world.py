@@ -10,13 +10,13 @@ from contextlib import nullcontext, suppress
 from tests.harness import objects
 from tests.harness.checker import Layout, node_of
 from tests.harness.offline import ManualClock, config_of
+from webhook.apiserver import kinds
+from webhook.apiserver.errors import ApiError
+from webhook.apiserver.memory import InMemoryClient
 from webhook.claims.collector import ClaimCollector
 from webhook.claims.reserve import Unbindable
 from webhook.claims.store import ClaimStore, DoesNotFit
-from webhook.cluster import kinds
 from webhook.cluster.cache import ClusterCache
-from webhook.cluster.errors import ApiError
-from webhook.cluster.memory import InMemoryClient
 from webhook.domain.claims import lease_name, read_claim, to_lease
 from webhook.domain.errors import BerthError
 from webhook.domain.fit import Occupant

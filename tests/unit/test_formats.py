@@ -6,7 +6,7 @@ from tests.harness import objects as o
 from tests.harness.offline import config_of, undone
 from tests.harness.processes import ROOT
 from webhook.cluster.nodes import read_node
-from webhook.cluster.records import read_pod
+from webhook.cluster.pods import read_pod
 from webhook.domain.claims import node_of, read_claim
 from webhook.domain.datasets import Placement
 

@@ -17,8 +17,8 @@ from tests.simulation.world import finish
 from tests.unit.strategies import CLUSTER, configs, damaged, pods, workloads
 from tests.unit.test_network import FAR, report
 from webhook.admission.review import decide, read_review, reply
-from webhook.cluster import watch
-from webhook.cluster.errors import ApiError
+from webhook.apiserver import watch
+from webhook.apiserver.errors import ApiError
 from webhook.cluster.reader import ClusterReader
 from webhook.domain.claims import read_claim, to_lease
 from webhook.domain.datasets import Placement

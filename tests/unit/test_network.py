@@ -6,8 +6,8 @@ import pytest
 
 from tests.harness import objects as o
 from tests.harness.offline import admit, annotations, cache_of, codes, mutated
-from webhook.claims.allocation import allocation_keys
-from webhook.cluster.records import read_pod
+from webhook.claims.reserve import allocation_keys
+from webhook.cluster.pods import read_pod
 from webhook.domain.fit import Demand, Occupant, Unschedulable, check_fit
 from webhook.domain.quantity import parse_quantity
 

@@ -6,27 +6,28 @@ import gc
 import orjson
 import pytest
 
-from webhook.cluster import pacing
-from webhook.cluster.errors import ApiError
+from webhook import clock
+from webhook.apiserver.decoding import parse_page
+from webhook.apiserver.errors import ApiError
 
 
 def test_parsing_a_page_does_not_promote_it_to_the_oldest_generation():
     data = orjson.dumps({"items": [{"a": [n]} for n in range(50_000)]})
     gc.collect()
-    first = pacing.parse_page(data)["items"][0]
+    first = parse_page(data)["items"][0]
     assert not any(each is first for each in gc.get_objects(generation=2))
 
 
 def test_garbage_is_still_collected_after_a_broken_page():
     with pytest.raises(ApiError):
-        pacing.parse_page(b"{")
+        parse_page(b"{")
     assert gc.isenabled()
 
 
 @pytest.mark.parametrize(("slice_seconds", "turns"), [(-1, 5), (float("inf"), 0)])
 async def test_a_long_run_lets_others_in_once_its_slice_is_spent(monkeypatch, slice_seconds, turns):
-    monkeypatch.setattr(pacing, "SLICE_SECONDS", slice_seconds)
-    pacer, served = pacing.Pacer(), []
+    monkeypatch.setattr(clock, "SLICE_SECONDS", slice_seconds)
+    pacer, served = clock.Pacer(), []
     for n in range(5):
         asyncio.get_running_loop().call_soon(served.append, n)
         await pacer.yield_if_due()

@@ -10,12 +10,12 @@ from tests.harness import objects as o
 from tests.harness.offline import ManualClock, affinity, cache_of, mutated
 from tests.simulation.world import finish
 from webhook.admission.binding import BindingRequest, BindingWebhook
+from webhook.apiserver.memory import InMemoryClient
 from webhook.claims.holds import HoldKeeper
 from webhook.claims.release import release
 from webhook.claims.reserve import reserve
 from webhook.claims.returns import ReturnTracker
 from webhook.claims.store import ClaimStore
-from webhook.cluster.memory import InMemoryClient
 from webhook.domain.departures import MAX_ON_A_NODE, REMEMBER_SECONDS, read_departures, recent, wants_pod
 
 OWNERS = [

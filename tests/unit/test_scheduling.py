@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from tests.harness import objects as o
 from tests.harness.offline import ManualClock, cache_of, extender_of
-from webhook.cluster import kinds
-from webhook.cluster.records import read_pod
+from webhook.apiserver import kinds
+from webhook.cluster.pods import read_pod
 from webhook.domain.claims import to_lease
 from webhook.domain.datasets import Placement
 from webhook.domain.enhancements import NAMESPACE_TYPES

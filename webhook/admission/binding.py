@@ -12,16 +12,15 @@ from typing_extensions import TypedDict
 
 from webhook.admission.review import AdmissionReview, reply
 from webhook.admission.verdict import Verdict
+from webhook.apiserver.errors import ApiError, retry
+from webhook.apiserver.events import EventRecorder
 from webhook.claims.outcomes import BIND_SECONDS, CHANGES_TOO_OFTEN, report_failure
 from webhook.claims.reserve import Reservation, SentBack, Unbindable, reserve_only_here
 from webhook.claims.returns import ReturnTracker
 from webhook.claims.store import ClaimStore, DoesNotFit
-from webhook.cluster.bounded import drop_oldest
-from webhook.cluster.errors import ApiError
-from webhook.cluster.events import EventRecorder
-from webhook.cluster.records import Pod
-from webhook.cluster.retry import retry
+from webhook.cluster.pods import Pod
 from webhook.domain import keys, schemas
+from webhook.domain.bounded import drop_oldest
 from webhook.domain.errors import BadInput, Refusal
 from webhook.domain.fit import REASON_PREFIX, SENT_BACK, Unschedulable, check_fit
 from webhook.domain.objects import Json, annotations_of, dig, labels_of

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import structlog
 
-from webhook.cluster.api import Api
-from webhook.cluster.kinds import NODE
+from webhook.apiserver.api import Api
+from webhook.apiserver.kinds import NODE
 from webhook.domain import keys
 from webhook.domain.errors import BerthError
 from webhook.domain.objects import annotations_of

@@ -8,11 +8,11 @@ from contextlib import suppress
 
 import structlog
 
+from webhook.apiserver.errors import ApiError
 from webhook.claims.release import release
 from webhook.claims.store import ClaimStore, DoesNotFit
-from webhook.cluster.errors import ApiError
-from webhook.cluster.pacing import Pacer
-from webhook.cluster.records import Pod
+from webhook.clock import Pacer
+from webhook.cluster.pods import Pod
 from webhook.domain.fit import Occupant
 
 log = structlog.get_logger()

@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
+from webhook.apiserver.errors import ApiError
 from webhook.claims.store import ClaimStore
-from webhook.cluster.errors import ApiError
 from webhook.domain.departures import Departure, recent, wants_pod
 from webhook.domain.objects import Json
 

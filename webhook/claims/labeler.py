@@ -8,10 +8,10 @@ import asyncio
 import random
 from typing import NamedTuple
 
+from webhook.apiserver.client import ClusterClient
+from webhook.apiserver.errors import ApiError
 from webhook.cluster.cache import ClusterCache
-from webhook.cluster.client import ClusterClient
-from webhook.cluster.errors import ApiError
-from webhook.cluster.records import Pod
+from webhook.cluster.pods import Pod
 from webhook.domain import keys
 
 _MAX_DELAY_SECONDS = 2.0

@@ -2,9 +2,9 @@
 
 import structlog
 
+from webhook.apiserver.events import EventRecorder
 from webhook.claims.reserve import SentBack, Unbindable
 from webhook.claims.store import DoesNotFit
-from webhook.cluster.events import EventRecorder
 from webhook.domain.fit import REASON_PREFIX
 
 log = structlog.get_logger()

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 
+from webhook.apiserver import kinds
+from webhook.apiserver.errors import ApiError
 from webhook.claims.store import ClaimStore
-from webhook.cluster import kinds
-from webhook.cluster.errors import ApiError
-from webhook.cluster.records import Pod
+from webhook.cluster.pods import Pod
 from webhook.domain.departures import Departure, wants_pod
 from webhook.domain.fit import Occupant
 

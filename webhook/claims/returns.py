@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from webhook.apiserver.errors import ApiError, retry
+from webhook.apiserver.events import EventRecorder
 from webhook.claims.store import ClaimStore
-from webhook.cluster.bounded import drop_oldest
 from webhook.cluster.cache import ClusterCache
-from webhook.cluster.errors import ApiError
-from webhook.cluster.events import EventRecorder
-from webhook.cluster.records import Pod
-from webhook.cluster.retry import retry
+from webhook.cluster.pods import Pod
+from webhook.domain.bounded import drop_oldest
 from webhook.domain.fit import REASON_PREFIX, Unschedulable, check_fit
 
 _MAX_REMEMBERED = 4096  # A pod that the watch never shows is not forgotten otherwise.

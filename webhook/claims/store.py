@@ -7,13 +7,12 @@ from contextlib import AbstractAsyncContextManager
 from typing import cast
 from weakref import WeakValueDictionary
 
-from webhook.cluster.bounded import drop_oldest
+from webhook.apiserver.client import ClusterClient
+from webhook.apiserver.errors import ApiError, retry
 from webhook.cluster.cache import ClusterCache
-from webhook.cluster.client import ClusterClient
-from webhook.cluster.errors import ApiError
-from webhook.cluster.records import Pod
-from webhook.cluster.retry import retry
+from webhook.cluster.pods import Pod
 from webhook.domain import fit, schemas
+from webhook.domain.bounded import drop_oldest
 from webhook.domain.claims import Claim, lease_name, read_claim, to_lease
 from webhook.domain.departures import Departure, recent
 from webhook.domain.fit import Occupant, Unschedulable, check_fit

@@ -6,6 +6,7 @@ from typing import Any
 
 from webhook.agent.interfaces import Selection, read_interfaces
 from webhook.agent.publish import run_agent
+from webhook.apiserver.api import Api
 from webhook.cli.options import (
     Parser,
     add_config_options,
@@ -16,7 +17,6 @@ from webhook.cli.options import (
     in_range,
     write,
 )
-from webhook.cluster.api import Api
 from webhook.domain.errors import BadInput
 from webhook.domain.inventories import MAX_SPEED, format_interfaces
 from webhook.server.logs import configure_logs

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from webhook.apiserver import kinds
+from webhook.apiserver.errors import ApiError
+from webhook.apiserver.kinds import Kind
 from webhook.cli.options import check_one_cluster, warn
-from webhook.cluster import kinds
-from webhook.cluster.errors import ApiError
-from webhook.cluster.kinds import Kind
 from webhook.cluster.reader import ClusterReader
 from webhook.cluster.snapshot import Snapshot
 from webhook.domain import keys
@@ -21,7 +21,7 @@ from webhook.reports.cluster_report import ClusterReport
 from webhook.reports.installation import Installation, fetch_installation, find_installation
 
 if TYPE_CHECKING:
-    from webhook.cluster.api import Api
+    from webhook.apiserver.api import Api
 
 T = TypeVar("T")
 Job = Callable[[ClusterReader], T]
@@ -140,7 +140,7 @@ def open_cluster(
     if objects or not (kubeconfig or context or live_by_default):
         yield Cluster(objects)
         return
-    from webhook.cluster.api import Api  # Only now, because aiohttp loads slowly.
+    from webhook.apiserver.api import Api  # Only now, because aiohttp loads slowly.
 
     with asyncio.Runner() as runner:
         api = runner.run(Api(kubeconfig, context).__aenter__())

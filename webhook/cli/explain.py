@@ -3,12 +3,12 @@
 from functools import partial
 from typing import Any
 
+from webhook.apiserver import kinds
 from webhook.cli import render
 from webhook.cli.cluster import LiveCluster
 from webhook.cli.manifests import Manifests
 from webhook.cli.options import Parser, write
 from webhook.cli.reports import Session, add_report_options, open_session
-from webhook.cluster import kinds
 from webhook.domain.errors import BadInput, quoted
 from webhook.domain.objects import Json
 from webhook.files.documents import Document, one_or_list, to_json

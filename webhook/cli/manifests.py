@@ -3,9 +3,9 @@
 from functools import partial
 
 from webhook.admission.review import read_manifest
+from webhook.apiserver import kinds
 from webhook.cli.options import warn
 from webhook.cli.reports import Session
-from webhook.cluster import kinds
 from webhook.domain.errors import BadInput
 from webhook.domain.objects import dig
 from webhook.files.documents import Document, display_name

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
+from webhook.apiserver import kinds
 from webhook.cli import options
 from webhook.cli.cluster import Cluster, open_cluster
 from webhook.cli.page import Page
-from webhook.cluster import kinds
 from webhook.config.load import Source
 from webhook.config.model import Config
 from webhook.domain.errors import BadInput

@@ -5,9 +5,9 @@ from typing import Any
 
 import uvloop
 
+from webhook.apiserver.credentials import own_namespace
 from webhook.cli import options
 from webhook.cli.options import add_option, in_range
-from webhook.cluster.credentials import own_namespace
 from webhook.server.logs import configure_logs
 from webhook.server.options import Options
 from webhook.server.run import serve

@@ -1,1 +1,1 @@
-"""Reading a cluster, live or from a snapshot, and writing to it."""
+"""The cache: what Berth knows of a cluster, from watches or from a snapshot."""

@@ -4,23 +4,33 @@ import asyncio
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from typing import Any, NamedTuple, cast
 
-from webhook.cluster import kinds
-from webhook.cluster.bounded import drop_oldest
-from webhook.cluster.clock import Clock
+from webhook.apiserver import kinds
+from webhook.apiserver.kinds import Kind
+from webhook.clock import Clock
 from webhook.cluster.holds import HoldIndex
-from webhook.cluster.kinds import Kind
 from webhook.cluster.nodes import Node, inventory_of, read_node
 from webhook.cluster.pod_index import PodIndex, discard
-from webhook.cluster.records import Pod, may_be_tracked, pod_uid, read_pod, read_priority_class
+from webhook.cluster.pods import Pod, may_be_tracked, read_pod
 from webhook.config.model import Config
 from webhook.domain import schemas
+from webhook.domain.bounded import drop_oldest
 from webhook.domain.claims import Claim, node_of, read_claim
 from webhook.domain.datasets import Dataset, Placement, has_fluid_webhook, read_dataset, read_pvc, read_runtime
 from webhook.domain.errors import BadInput
 from webhook.domain.fit import NodeInfo, Occupant, check_fit
 from webhook.domain.inventories import read_report
 from webhook.domain.nics import Inventory
-from webhook.domain.objects import Json, dig, labels_of
+from webhook.domain.objects import Json, dig, labels_of, pod_uid
+
+
+class PriorityClass(NamedTuple):
+    value: int
+    is_default: bool
+
+
+def _read_priority_class(obj: Json) -> PriorityClass:
+    return PriorityClass(schemas.parse(int, obj.get("value", 0), "value"), obj.get("globalDefault") is True)
+
 
 _READERS: dict[Kind, Callable[[Json], object]] = {
     kinds.NODE: read_node,
@@ -28,7 +38,7 @@ _READERS: dict[Kind, Callable[[Json], object]] = {
     kinds.NAMESPACE: labels_of,
     kinds.DATASET: read_dataset,
     kinds.PVC: read_pvc,
-    kinds.PRIORITY_CLASS: read_priority_class,
+    kinds.PRIORITY_CLASS: _read_priority_class,
     kinds.WEBHOOK: lambda obj: has_fluid_webhook(obj) or None,
     **dict.fromkeys(kinds.RUNTIMES.values(), read_runtime),
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
-from webhook.cluster.clock import Clock
+from webhook.clock import Clock
 from webhook.domain.claims import Claim
 from webhook.domain.departures import REMEMBER_SECONDS, Departure
 from webhook.domain.fit import Occupant

@@ -4,13 +4,12 @@ import asyncio
 from collections.abc import Callable
 from typing import TypeVar
 
-from webhook.cluster import kinds
-from webhook.cluster.api import Api
-from webhook.cluster.bounded import drop_oldest
+from webhook.apiserver import kinds
+from webhook.apiserver.api import Api
+from webhook.apiserver.errors import ApiError, retry
 from webhook.cluster.cache import ClusterCache
-from webhook.cluster.errors import ApiError
 from webhook.cluster.reader import ClusterReader, Failed, Ref
-from webhook.cluster.retry import retry
+from webhook.domain.bounded import drop_oldest
 from webhook.domain.errors import BadInput
 
 T = TypeVar("T")

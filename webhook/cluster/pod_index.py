@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from webhook.cluster.records import Pod
+from webhook.cluster.pods import Pod
 
 
 def discard(index: dict[str, dict[str, Any]], outer: str, inner: str) -> None:

@@ -7,9 +7,9 @@ objects, and then runs the chain again.
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from webhook.cluster import kinds
+from webhook.apiserver import kinds
+from webhook.apiserver.kinds import Kind
 from webhook.cluster.cache import ClusterCache
-from webhook.cluster.kinds import Kind
 from webhook.domain.datasets import Dataset, Pvc, Runtime
 from webhook.domain.errors import Refusal, quoted
 

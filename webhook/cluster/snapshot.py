@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from webhook.cluster import kinds
+from webhook.apiserver import kinds
+from webhook.apiserver.kinds import Kind
 from webhook.cluster.cache import ClusterCache
-from webhook.cluster.kinds import Kind
 from webhook.domain import schemas
 from webhook.domain.errors import BadInput, quoted
 from webhook.domain.objects import Json, dig

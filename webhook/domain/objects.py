@@ -26,6 +26,26 @@ def annotations_of(obj: ReadOnlyJson) -> dict[str, str]:
     return (obj.get("metadata") or {}).get("annotations") or {}
 
 
+def pod_uid(meta: ReadOnlyJson) -> str:
+    """A pod in a hand-written snapshot may have no UID."""
+    return meta.get("uid") or f"{meta.get('namespace') or 'default'}/{meta.get('name') or ''}"
+
+
+def is_finished(obj: ReadOnlyJson) -> bool:
+    return dig(obj, "status", "phase") in ("Succeeded", "Failed")
+
+
+def is_ready(obj: Json) -> bool:
+    conditions = dig(obj, "status", "conditions") or ()
+    return any(item.get("type") == "Ready" and item.get("status") == "True" for item in conditions)
+
+
+def scheduler_message(obj: ReadOnlyJson) -> str:
+    """The message of the pod's PodScheduled condition."""
+    conditions = (obj.get("status") or {}).get("conditions") or ()
+    return next((item.get("message") or "" for item in conditions if item.get("type") == "PodScheduled"), "")
+
+
 def includes(have: ReadOnlyJson, want: ReadOnlyJson) -> bool:
     """Whether `have` contains every key of `want`, with the same value."""
     return want.items() <= have.items()

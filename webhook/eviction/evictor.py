@@ -8,13 +8,12 @@ import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
-from webhook.cluster import kinds
-from webhook.cluster.api import Api
-from webhook.cluster.errors import ApiError
-from webhook.cluster.evictions import post_eviction
-from webhook.cluster.records import scheduler_message
+from webhook.apiserver import kinds
+from webhook.apiserver.api import Api
+from webhook.apiserver.client import post_eviction
+from webhook.apiserver.errors import ApiError
 from webhook.domain import schemas
-from webhook.domain.objects import Json, dig
+from webhook.domain.objects import Json, dig, scheduler_message
 from webhook.eviction.replacement import DRY_RUN, Replacement, Surprise, foretell_replacement
 from webhook.eviction.taints import tainted
 from webhook.planning.filters import PodFilter

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from webhook.admission.record import undo_edits
-from webhook.cluster import kinds
-from webhook.cluster.api import Api
-from webhook.cluster.errors import ApiError
-from webhook.cluster.kinds import Kind
+from webhook.apiserver import kinds
+from webhook.apiserver.api import Api
+from webhook.apiserver.errors import ApiError
+from webhook.apiserver.kinds import Kind
 from webhook.domain import keys, schemas
 from webhook.domain.containers import containers_of
 from webhook.domain.errors import BerthError

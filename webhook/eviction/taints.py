@@ -3,10 +3,10 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from webhook.cluster import kinds
-from webhook.cluster.api import Api
-from webhook.cluster.clock import Clock
-from webhook.cluster.retry import retry
+from webhook.apiserver import kinds
+from webhook.apiserver.api import Api
+from webhook.apiserver.errors import retry
+from webhook.clock import Clock
 from webhook.domain import keys
 from webhook.domain.objects import dig
 

@@ -4,10 +4,10 @@ import base64
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
-from webhook.cluster.api import Api
-from webhook.cluster.clock import Clock
-from webhook.cluster.kinds import SECRET
-from webhook.cluster.retry import retry
+from webhook.apiserver.api import Api
+from webhook.apiserver.errors import retry
+from webhook.apiserver.kinds import SECRET
+from webhook.clock import Clock
 from webhook.domain.errors import CertificateError, quoted
 from webhook.domain.objects import annotations_of
 from webhook.pki.issue import Files, has_usable_ca, renew

@@ -5,12 +5,11 @@ from datetime import UTC, datetime
 
 import structlog
 
-from webhook.cluster.api import Api
-from webhook.cluster.errors import ApiError
-from webhook.cluster.evictions import post_eviction
-from webhook.cluster.kinds import POD, WEBHOOK
-from webhook.cluster.records import is_ready
-from webhook.domain.objects import dig
+from webhook.apiserver.api import Api
+from webhook.apiserver.client import post_eviction
+from webhook.apiserver.errors import ApiError
+from webhook.apiserver.kinds import POD, WEBHOOK
+from webhook.domain.objects import dig, is_ready
 from webhook.pki.issue import BACKDATE, certificates
 
 log = structlog.get_logger()

@@ -6,7 +6,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from webhook.cluster.records import guarded
+from webhook.cluster.pods import guarded
 from webhook.domain import keys
 from webhook.domain.affinity import Condition
 from webhook.domain.fit import Demand, NodeInfo, Unschedulable, check_fit

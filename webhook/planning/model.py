@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
-from webhook.cluster import kinds
+from webhook.apiserver import kinds
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.nodes import Node
-from webhook.cluster.records import Pod
+from webhook.cluster.pods import Pod
 from webhook.domain import keys, schemas
 from webhook.domain.affinity import conditions
 from webhook.domain.fit import NodeInfo

@@ -3,12 +3,11 @@
 import sys
 from typing import NamedTuple
 
-from webhook.cluster.records import is_finished, pod_uid, scheduler_message
 from webhook.domain import schemas
 from webhook.domain.affinity import clean_terms, conditions
 from webhook.domain.fit import Demand, Occupant
 from webhook.domain.node_selection import NodeSelection
-from webhook.domain.objects import Json, ReadOnlyJson, dig, labels_of
+from webhook.domain.objects import Json, ReadOnlyJson, dig, is_finished, labels_of, pod_uid, scheduler_message
 from webhook.planning.constraints import Constraints, read_constraints
 from webhook.planning.resources import read_allocatable
 from webhook.planning.schemas import Selector

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from webhook.cluster.cache import ClusterCache
-from webhook.cluster.records import Pod
+from webhook.cluster.pods import Pod
 from webhook.domain import keys
 from webhook.domain.fit import Demand, NodeInfo, Unschedulable, check_fit
 from webhook.domain.nics import cannot_pack

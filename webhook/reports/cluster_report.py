@@ -4,23 +4,22 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from webhook.cluster import kinds
+from webhook.apiserver import kinds
+from webhook.apiserver.errors import ApiError
+from webhook.apiserver.kinds import Kind
 from webhook.cluster.cache import ClusterCache, key_of
-from webhook.cluster.errors import ApiError
-from webhook.cluster.kinds import Kind
-from webhook.cluster.records import is_finished, is_ready, pod_uid
 from webhook.cluster.snapshot import load_document, load_snapshot, naming_errors
 from webhook.config.model import Config
 from webhook.domain import keys
 from webhook.domain.errors import BadInput, BerthError
-from webhook.domain.objects import Json, dig, includes, labels_of
+from webhook.domain.objects import Json, dig, includes, is_finished, is_ready, labels_of, pod_uid
 from webhook.files.documents import Document
 from webhook.planning.model import ClusterModel
 from webhook.planning.objects import ClusterObjects
 from webhook.reports.installation import SERVER_LABELS
 
 if TYPE_CHECKING:
-    from webhook.cluster.api import Api
+    from webhook.apiserver.api import Api
 
 Progress = Callable[[str, int], None]
 Hook = Callable[[Json], None]

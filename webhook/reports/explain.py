@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from webhook.cluster.records import Pod, scheduler_message
+from webhook.cluster.pods import Pod
 from webhook.config.model import Config
 from webhook.domain import fit, keys, schemas
-from webhook.domain.objects import Json, annotations_of, labels_of
+from webhook.domain.objects import Json, annotations_of, labels_of, scheduler_message
 from webhook.planning.filters import BERTHS_TERM, OTHERS_TERM, PodFilter, Rejection, Rule
 from webhook.planning.model import ClusterModel, ModelNode
 from webhook.planning.plan import plan

@@ -5,11 +5,10 @@ from functools import partial
 from typing import NamedTuple
 
 from webhook.admission.mutate import mutate_pod
-from webhook.cluster import kinds
+from webhook.apiserver import kinds
 from webhook.cluster.reader import ClusterReader
-from webhook.cluster.records import is_finished
 from webhook.domain import keys, schemas
-from webhook.domain.objects import Json, annotations_of, dig, includes, labels_of
+from webhook.domain.objects import Json, annotations_of, dig, includes, is_finished, labels_of
 from webhook.expanders.chain import Chain
 from webhook.files.large import pack, unpack
 from webhook.planning.selectors import LabelSelector, parse_selector, read_selector

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
-from webhook.cluster import kinds
-from webhook.cluster.errors import ApiError
+from webhook.apiserver import kinds
+from webhook.apiserver.errors import ApiError
 from webhook.domain.errors import BadInput
 from webhook.domain.objects import Json, dig, includes, labels_of
 
 if TYPE_CHECKING:
-    from webhook.cluster.api import Api
+    from webhook.apiserver.api import Api
 
 SERVER_LABELS = {"app.kubernetes.io/name": "berth", "app.kubernetes.io/component": "server"}
 _SELECTOR = {"labelSelector": ",".join(map("=".join, SERVER_LABELS.items()))}

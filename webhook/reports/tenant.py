@@ -1,11 +1,11 @@
 """`berth explain` for a user who can read only the pod. It therefore cannot name another tenant."""
 
-from webhook.cluster.records import Pod, read_pod, scheduler_message
+from webhook.cluster.pods import Pod, read_pod
 from webhook.config.model import Config
 from webhook.domain import keys, schemas
 from webhook.domain.datasets import Placement
 from webhook.domain.fit import REASON_PREFIX
-from webhook.domain.objects import Json, dig
+from webhook.domain.objects import Json, dig, scheduler_message
 from webhook.reports.changes import change_json, recorded_edits
 from webhook.reports.explain import allocation
 

@@ -7,11 +7,11 @@ NIC, the figure is lowered. docs/protocol.md explains how it still never falls b
 import asyncio
 from collections.abc import Iterable
 
+from webhook.apiserver.errors import ApiError
 from webhook.claims.store import ClaimStore, DoesNotFit
-from webhook.cluster.errors import ApiError
+from webhook.clock import Pacer
 from webhook.cluster.nodes import Node
-from webhook.cluster.pacing import Pacer
-from webhook.cluster.records import Pod
+from webhook.cluster.pods import Pod
 from webhook.domain import keys
 from webhook.domain.claims import write_mbps
 from webhook.domain.figures import figures_of, largest_nic_labels

@@ -2,13 +2,12 @@
 
 from typing import NamedTuple
 
+from webhook.apiserver.errors import ApiError, retry
 from webhook.claims.outcomes import CHANGES_TOO_OFTEN
 from webhook.claims.release import is_obsolete, release
 from webhook.claims.reserve import reserve
 from webhook.claims.store import ClaimStore
-from webhook.cluster.errors import ApiError
-from webhook.cluster.records import Pod
-from webhook.cluster.retry import retry
+from webhook.cluster.pods import Pod
 from webhook.domain import keys
 from webhook.domain.errors import BerthError
 from webhook.domain.fit import Occupant

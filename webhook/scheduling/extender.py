@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from webhook.apiserver.errors import ApiError
+from webhook.apiserver.events import EventRecorder
+from webhook.apiserver.memory import InMemoryClient
 from webhook.claims.outcomes import BIND_SECONDS, report_failure
 from webhook.claims.release import forget_deleted_pods, release_predecessor
 from webhook.claims.reserve import Unbindable
 from webhook.claims.returns import ReturnTracker
 from webhook.claims.store import ClaimStore, DoesNotFit
-from webhook.cluster.bounded import drop_oldest
-from webhook.cluster.errors import ApiError
-from webhook.cluster.events import EventRecorder
-from webhook.cluster.memory import InMemoryClient
-from webhook.cluster.records import Pod
+from webhook.cluster.pods import Pod
 from webhook.domain import schemas
+from webhook.domain.bounded import drop_oldest
 from webhook.domain.errors import BadInput, BerthError
 from webhook.domain.fit import REASON_PREFIX
 from webhook.domain.objects import Json

@@ -1,7 +1,7 @@
 """Checks the victims that the scheduler chose. It counts a node's bandwidth as one number, and knows no NICs."""
 
 from webhook.cluster.cache import ClusterCache
-from webhook.cluster.records import Pod
+from webhook.cluster.pods import Pod
 from webhook.domain import fit
 from webhook.domain.fit import Unschedulable, check_fit
 

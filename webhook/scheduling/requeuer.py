@@ -9,10 +9,10 @@ import asyncio
 
 import structlog
 
+from webhook.apiserver.client import ClusterClient
+from webhook.apiserver.errors import ApiError
 from webhook.cluster.cache import ClusterCache
-from webhook.cluster.client import ClusterClient
-from webhook.cluster.errors import ApiError
-from webhook.cluster.records import Pod
+from webhook.cluster.pods import Pod
 from webhook.domain.fit import Demand
 from webhook.domain.node_selection import NodeSelection
 from webhook.scheduling.node_index import NodeIndex

@@ -5,8 +5,8 @@ from functools import partial
 
 import structlog
 
-from webhook.cluster.api import Api
-from webhook.cluster.clock import Clock
+from webhook.apiserver.api import Api
+from webhook.clock import Clock
 from webhook.domain.errors import BadInput, CertificateError
 from webhook.pki.identity import Identity, read_directory
 from webhook.pki.secret import reconcile_secret

@@ -2,10 +2,10 @@
 
 import re
 
+from webhook.apiserver.api import Api
 from webhook.claims.collector import ClaimCollector
-from webhook.cluster.api import Api
+from webhook.clock import Pacer
 from webhook.cluster.cache import ClusterCache
-from webhook.cluster.pacing import Pacer
 from webhook.reports.audit import Finding, audited_nodes, node_findings, pod_findings
 from webhook.reports.usage import Usage
 

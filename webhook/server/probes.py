@@ -4,14 +4,39 @@ import orjson
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from webhook.server import health
+from webhook.domain.objects import Json
+from webhook.reports.status import SWITCHED_OFF, conditions_of, observe_notices, state
 from webhook.server.state import ServerState
-from webhook.server.state_metrics import StateCollector
+
+_WATCH_ERROR_SECONDS = 5
+_MAX_CONDITIONS = 50
+
+
+def own_errors(server: ServerState) -> dict[str, list[str]]:
+    """What keeps Berth from doing its job, by the part that has the error."""
+    now = server.cache.clock.now()
+    return {
+        "tasks": [f"{name}: {error}" for name, error in server.tasks.errors.items()],
+        "watches": [
+            f"watch {watch.kind.plural}: {watch.error}"
+            for watch in server.watches
+            if watch.error and now - watch.last_contact > _WATCH_ERROR_SECONDS
+        ],
+        "claims": [f"claims: {error}" for error in server.claims.errors],
+        "objects": [f"unreadable_object: {each.title}: {each.error}" for each in server.cache.unreadable.values()],
+    }
+
+
+def _status(server: ServerState) -> Json:
+    conditions = [SWITCHED_OFF] * server.monitor.switched_off
+    conditions += [error for errors in own_errors(server).values() for error in errors]
+    # Taken from the cache, which is more recent than the last audit.
+    conditions += [f"unreadable_claim: {c.node}: {c.fault}" for c in server.cache.claims.values() if c.fault]
+    conditions += conditions_of([finding for finding in server.monitor.findings if finding.kind != "unreadable_claim"])
+    return state(conditions[:_MAX_CONDITIONS], not server.ready, observe_notices(server.cache.config.placement))
 
 
 def probe_routes(server: ServerState) -> list[web.RouteDef]:
-    server.metrics.registry.register(StateCollector(server))
-
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
@@ -24,6 +49,6 @@ def probe_routes(server: ServerState) -> list[web.RouteDef]:
         )
 
     async def status(_: web.Request) -> web.Response:
-        return web.Response(body=orjson.dumps(health.status(server)), content_type="application/json")
+        return web.Response(body=orjson.dumps(_status(server)), content_type="application/json")
 
     return [web.get(f"/{handler.__name__}", handler) for handler in (healthz, readyz, metrics, status)]

@@ -1,6 +1,9 @@
 """Starts the server, and stops it without dropping a call."""
 
 import asyncio
+import ctypes
+import gc
+import resource
 import signal
 import ssl
 from contextlib import AsyncExitStack, suppress
@@ -11,17 +14,19 @@ from aiohttp import web
 from aiohttp.typedefs import Middleware
 
 from webhook import __version__
+from webhook.apiserver.api import Api
 from webhook.claims.outcomes import BIND_SECONDS
-from webhook.cluster.api import Api
 from webhook.server.certificates import keep_certificates
 from webhook.server.listener import Listener
 from webhook.server.options import Options
 from webhook.server.probes import probe_routes
-from webhook.server.process import allow_many_connections, exclude_modules_from_garbage_collection, return_memory
 from webhook.server.state import ServerState
+from webhook.server.state_metrics import StateCollector
 from webhook.server.transport import MAX_EXTENDER_BYTES, MAX_REVIEW_BYTES, json_routes, require_client_name
 
 log = structlog.get_logger()
+
+_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
 async def serve(options: Options) -> None:
@@ -35,7 +40,7 @@ async def serve(options: Options) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
-    allow_many_connections()
+    _allow_many_connections()
     async with AsyncExitStack() as stack:
         api = None if options.objects else await stack.enter_async_context(Api(options.kubeconfig, options.context))
         server = ServerState(options, api)
@@ -70,6 +75,7 @@ async def _start(server: ServerState, options: Options, api: Api | None, stack: 
         server.tasks.repeat(f"idle connections ({name})", listener.close_unused_connections)
         listeners.append(listener)
 
+    server.metrics.registry.register(StateCollector(server))
     await listen("metrics", probe_routes(server), options.metrics_port, None)
     await keep_certificates(server.identity, options, api, server.tasks)
     extender, observe, tls = server.extender, server.metrics.observe, server.identity.listening_context
@@ -86,9 +92,9 @@ async def _start(server: ServerState, options: Options, api: Api | None, stack: 
     scheduling = json_routes(verbs, MAX_EXTENDER_BYTES, observe)
     checks = [require_client_name(options.client_name, observe)] if options.client_name else []
     await listen("extender", scheduling, options.extender_port, tls(verify_clients=True), *checks)
-    exclude_modules_from_garbage_collection()
+    _exclude_modules_from_garbage_collection()
     server.start_tasks()
-    server.tasks.repeat("memory", return_memory, 10)
+    server.tasks.repeat("memory", _return_memory, 10)
     if api and options.webhook_configuration:
         check = partial(server.monitor.check_switch, api, options.namespace, options.webhook_configuration)
         server.tasks.repeat("switch", check, 5)
@@ -97,3 +103,21 @@ async def _start(server: ServerState, options: Options, api: Api | None, stack: 
     server.listening = True
     log.info("listening", version=__version__, **ports)
     return listeners
+
+
+def _allow_many_connections() -> None:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def _exclude_modules_from_garbage_collection() -> None:
+    """A full garbage collection blocks every request. With 15,000 workers, this halves it, from about 150 ms."""
+    gc.collect()
+    gc.freeze()
+
+
+async def _return_memory() -> None:
+    """glibc keeps the buffers of closed TLS connections. Without this, memory grows with each burst of connections."""
+    if _trim:
+        _trim(0)

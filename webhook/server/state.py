@@ -9,22 +9,22 @@ import structlog
 from webhook.admission.binding import BindingWebhook
 from webhook.admission.decoding import decode_review
 from webhook.admission.review import PodRequest, decide, read_review, reply
+from webhook.apiserver import kinds
+from webhook.apiserver.api import Api
+from webhook.apiserver.client import LiveClient
+from webhook.apiserver.events import EventRecorder
+from webhook.apiserver.memory import InMemoryClient
 from webhook.claims.collector import ClaimCollector
 from webhook.claims.holds import HoldKeeper
 from webhook.claims.labeler import ClaimLabeler
 from webhook.claims.returns import ReturnTracker
 from webhook.claims.store import ClaimStore
-from webhook.cluster import kinds
-from webhook.cluster.api import Api
 from webhook.cluster.cache import ClusterCache
-from webhook.cluster.client import LiveClient
-from webhook.cluster.events import EventRecorder
 from webhook.cluster.lookups import Lookups
-from webhook.cluster.memory import InMemoryClient
+from webhook.cluster.pods import reads_pods_alike
 from webhook.cluster.reader import ClusterReader
-from webhook.cluster.records import reads_pods_alike
 from webhook.cluster.snapshot import Snapshot, load_snapshot
-from webhook.cluster.watch import Watch
+from webhook.cluster.watching import CacheWatch
 from webhook.domain.objects import Json
 from webhook.expanders.chain import Chain
 from webhook.pki.identity import Identity
@@ -51,9 +51,7 @@ class ServerState:
         self.metrics = RequestMetrics()
         self.listening = self.draining = False
         self.watches = [
-            Watch(api, cache, kind, options.namespace if kind is kinds.LEASE else None)
-            for kind in (*kinds.WATCHED, kinds.WEBHOOK)
-            if api
+            CacheWatch(api, cache, kind, options.namespace) for kind in (*kinds.WATCHED, kinds.WEBHOOK) if api
         ]
         self._lookups = Lookups(api, cache) if api else None
         client = LiveClient(api, options.namespace) if api else self._load_snapshot(options.objects)

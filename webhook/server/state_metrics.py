@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from webhook import __version__
 from webhook.reports.audit import ADVICE, OVERCOMMITTED
-from webhook.server.health import own_errors
+from webhook.server.probes import own_errors
 from webhook.server.state import ServerState
 
 

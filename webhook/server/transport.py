@@ -12,7 +12,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler, Middleware
 
-from webhook.cluster.errors import ApiError
+from webhook.apiserver.errors import ApiError
 from webhook.domain.errors import BadInput
 from webhook.server.tasks import crash_site
 

@@ -11,12 +11,10 @@ import aiohttp
 import orjson
 
 from webhook import __version__
-from webhook.cluster.clock import Clock
-from webhook.cluster.credentials import Access, Credentials
-from webhook.cluster.decoding import Decoder
-from webhook.cluster.errors import ApiError
-from webhook.cluster.pacing import parse_page
-from webhook.cluster.retry import retry
+from webhook.apiserver.credentials import Access, Credentials
+from webhook.apiserver.decoding import Decoder, parse_page
+from webhook.apiserver.errors import ApiError, retry
+from webhook.clock import Clock
 from webhook.domain.errors import BadInput
 from webhook.domain.objects import Json
 

@@ -1,11 +1,11 @@
-"""The uncached reads and conditional writes that the claim protocol needs, and how they map to the API server."""
+"""Berth's uncached reads and conditional writes, and how they map to the API server."""
 
 import asyncio
 import secrets
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Protocol, cast
 
-from webhook.cluster.kinds import EVENT, LEASE, NODE, POD, UNFINISHED, Kind
+from webhook.apiserver.kinds import EVENT, LEASE, NODE, POD, UNFINISHED, Kind
 from webhook.domain import keys, schemas
 from webhook.domain.containers import requests_bandwidth
 from webhook.domain.departures import STATEFULSETS
@@ -13,7 +13,7 @@ from webhook.domain.fit import Occupant
 from webhook.domain.objects import Json, labels_of
 
 if TYPE_CHECKING:
-    from webhook.cluster.api import Api
+    from webhook.apiserver.api import Api, Query
 
 
 class ClusterClient(Protocol):
@@ -149,3 +149,14 @@ class LiveClient:
             "count": 1,
         }
         await self._api.call("POST", EVENT.path(namespace), event)
+
+
+async def post_eviction(api: "Api", namespace: str, name: str, uid: str, query: "Query | None" = None) -> None:
+    """Raises ApiError: 429 if a disruption budget forbids it, and 409 if the name now belongs to another pod."""
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": name, "namespace": namespace},
+        "deleteOptions": {"preconditions": {"uid": uid}},
+    }
+    await api.call("POST", f"{POD.path(namespace, name)}/eviction", eviction, query)

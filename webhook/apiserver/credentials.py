@@ -78,7 +78,7 @@ class Credentials:
         if not any(Path(part).expanduser().exists() for part in path.split(os.pathsep) if part):
             raise FileNotFoundError("no such file; give --kubeconfig, or --objects for a snapshot")
         if self._kubeconfig is None:
-            module = await asyncio.to_thread(importlib.import_module, "webhook.cluster.kubeconfig")
+            module = await asyncio.to_thread(importlib.import_module, "webhook.apiserver.kubeconfig")
             self._kubeconfig = module.Kubeconfig(path, self._context)
         found = await self._kubeconfig.load()
         settings = found.settings

@@ -1,19 +1,19 @@
-"""Keeps one kind of object in the cache up to date, by listing it and then watching it."""
+"""Keeps a store of one kind of object up to date, by listing that kind and then watching it."""
 
 import random
 from collections.abc import AsyncIterable, AsyncIterator, Hashable
+from typing import Protocol
 
 import aiohttp
 import orjson
 import structlog
 
-from webhook.cluster import kinds
-from webhook.cluster.api import Api
-from webhook.cluster.cache import ClusterCache, key_of
-from webhook.cluster.decoding import POD_EVENT, POD_PAGE, Decoder, decode
-from webhook.cluster.errors import ApiError
-from webhook.cluster.kinds import Kind
-from webhook.cluster.pacing import Pacer
+from webhook.apiserver import kinds
+from webhook.apiserver.api import Api
+from webhook.apiserver.decoding import POD_EVENT, POD_PAGE, Decoder, decode
+from webhook.apiserver.errors import ApiError
+from webhook.apiserver.kinds import Kind
+from webhook.clock import Clock, Pacer
 from webhook.domain.objects import Json
 
 log = structlog.get_logger()
@@ -59,17 +59,28 @@ def _event(line: bytes | bytearray, decoder: Decoder) -> Json:
     raise ApiError(410, "a watch event cannot be read")  # 410 forces a relist, so the event is not lost.
 
 
-def selection(kind: Kind) -> dict[str, str]:
-    return {"fieldSelector": kinds.UNFINISHED} if kind is kinds.POD else {}
+class Store(Protocol):
+    """Where a Watch puts what it reads."""
+
+    def put(self, obj: Json) -> Hashable | None:
+        """Add or replace an object. Returns its key, or None if nothing of it is kept."""
+
+    def remove(self, obj: Json) -> None: ...
+
+    async def keep_only(self, keys: set[Hashable]) -> None:
+        """A listing has ended. Objects with other keys were deleted while no watch was open."""
 
 
 class Watch:
-    def __init__(self, api: Api, cache: ClusterCache, kind: Kind, namespace: str | None = None) -> None:
+    def __init__(
+        self, api: Api, kind: Kind, store: Store, clock: Clock, namespace: str | None = None, field_selector: str = ""
+    ) -> None:
         self.kind = kind
-        self.last_contact = cache.clock.now()
+        self.last_contact = clock.now()
         self.error = ""
         self.lists = 0
-        self._api, self._cache, self._path = api, cache, kind.path(namespace)
+        self._api, self._store, self._clock, self._path = api, store, clock, kind.path(namespace)
+        self._query = {"fieldSelector": field_selector} if field_selector else {}
         self._decode_page, self._decode_event = (POD_PAGE, POD_EVENT) if kind is kinds.POD else (orjson.loads,) * 2
         self._version = ""
         self._relist = False
@@ -82,57 +93,47 @@ class Watch:
             self._response.close()
 
     async def run(self) -> None:
-        if self.kind is kinds.POD:
-            # List pods after claims. If a claim was deleted before Berth started, its pods are then all in the list.
-            await self._cache.wait_for_sync(kinds.LEASE)
         backoff = 0.1
         while True:
             try:
                 if self._relist or not self._version:
                     await self._list()
-                began = self._cache.clock.now()
+                began = self._clock.now()
                 await self._watch()
                 backoff = 0.1
                 # An API server that is shutting down ends each watch at once; do not reconnect in a tight loop.
-                await self._cache.clock.sleep(began + 0.5 - self._cache.clock.now())
+                await self._clock.sleep(began + 0.5 - self._clock.now())
             except ApiError as error:
                 if error.status in (404, 410, 504):  # 504: our version is ahead of a restored etcd.
                     self._version = ""
                 if error.status == 404 and self.kind.custom:
-                    await self._keep_only(set())
-                    await self._cache.clock.sleep(CRD_POLL_SECONDS)
+                    await self._store.keep_only(set())
+                    self._alive()
+                    await self._clock.sleep(CRD_POLL_SECONDS)
                     continue
                 if error.status != 410 and not self._relist and self.error != str(error):
                     self.error = str(error)
                     log.warning("watch failed", kind=self.kind.name, error=self.error)
-                await self._cache.clock.sleep(max(error.retry_after, backoff * random.uniform(0.5, 1)))
+                await self._clock.sleep(max(error.retry_after, backoff * random.uniform(0.5, 1)))
                 backoff = min(backoff * 2, _MAX_BACKOFF)
 
     async def _list(self) -> None:
-        # Records are replaced in place, so a relist needs no second copy. Until it ends, deleted pods still count.
+        # Objects are replaced in place, so a relist needs no second copy. Until it ends, deleted ones stay.
         self._relist, self._version = False, ""
         seen: set[Hashable] = set()
-        table = self._cache.records(self.kind)
-        async for page in self._api.pages(self._path, selection(self.kind), self._decode_page):
+        async for page in self._api.pages(self._path, self._query, self._decode_page):
             for obj in page.pop("items", None) or ():
-                if (key := self._apply(obj)) in table or (self.kind, key) in self._cache.unreadable:
+                if (key := self._store.put(obj)) is not None:
                     seen.add(key)
                 await self._pacer.yield_if_due()
-        await self._keep_only(seen)
+        await self._store.keep_only(seen)
+        self._alive()
         self._version = page["metadata"]["resourceVersion"]
         self.lists += 1
 
-    async def _keep_only(self, seen: set[Hashable]) -> None:
-        unreadable = {key for kind, key in self._cache.unreadable if kind is self.kind}
-        for key in (self._cache.records(self.kind).keys() | unreadable) - seen:
-            self._cache.delete(self.kind, key)
-            await self._pacer.yield_if_due()
-        self._alive()
-        self._cache.mark_synced(self.kind)
-
     async def _watch(self) -> None:
         query = {
-            **selection(self.kind),
+            **self._query,
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version,
@@ -146,20 +147,12 @@ class Watch:
             async for event in events(self._response.content.iter_any(), self._decode_event):
                 obj = event["object"]
                 if event["type"] == "DELETED":
-                    self._cache.delete(self.kind, key_of(self.kind, obj))
+                    self._store.remove(obj)
                 elif event["type"] != "BOOKMARK":
-                    self._apply(obj)
+                    self._store.put(obj)
                 self._version = obj["metadata"]["resourceVersion"]
                 self._alive()
                 await self._pacer.yield_if_due()
 
-    def _apply(self, obj: Json) -> Hashable:
-        key = key_of(self.kind, obj)
-        try:
-            self._cache.update(self.kind, obj)
-        except Exception as error:  # Whatever is wrong with one object, the others must still be watched.
-            log.warning("object cannot be read", **self._cache.mark_unreadable(self.kind, obj, error)._asdict())
-        return key
-
     def _alive(self) -> None:
-        self.last_contact, self.error = self._cache.clock.now(), ""
+        self.last_contact, self.error = self._clock.now(), ""

@@ -18,7 +18,16 @@ from webhook.domain.departures import statefulset_version
 from webhook.domain.errors import Refusal
 from webhook.domain.fit import REASON_PREFIX, SENT_BACK, Demand, Occupant
 from webhook.domain.node_selection import NodeSelection, read_selection
-from webhook.domain.objects import Json, ReadOnlyJson, annotation_bytes, annotations_of, dig, labels_of
+from webhook.domain.objects import (
+    ReadOnlyJson,
+    annotation_bytes,
+    annotations_of,
+    dig,
+    is_finished,
+    labels_of,
+    pod_uid,
+    scheduler_message,
+)
 
 
 class Pod(NamedTuple):
@@ -83,11 +92,6 @@ def guarded(demand: Demand, namespace: str, config: Config) -> Demand:
     """The demand, marked as forbidden if it is Exclusive and the namespace may not hold nodes."""
     exclusive = demand.placement is Placement.EXCLUSIVE
     return demand._replace(forbidden=exclusive and not config.placement.allows_exclusive(namespace))
-
-
-def pod_uid(meta: ReadOnlyJson) -> str:
-    """A pod in a hand-written snapshot may have no UID."""
-    return meta.get("uid") or f"{meta.get('namespace') or 'default'}/{meta.get('name') or ''}"
 
 
 def may_be_tracked(obj: schemas.Pod, config: Config) -> bool:
@@ -162,21 +166,6 @@ def _was_admitted(obj: schemas.Pod) -> bool:
     )
 
 
-def is_finished(obj: ReadOnlyJson) -> bool:
-    return dig(obj, "status", "phase") in ("Succeeded", "Failed")
-
-
-def is_ready(obj: Json) -> bool:
-    conditions = dig(obj, "status", "conditions") or ()
-    return any(item.get("type") == "Ready" and item.get("status") == "True" for item in conditions)
-
-
-def scheduler_message(obj: schemas.Pod) -> str:
-    """The message of the pod's PodScheduled condition."""
-    conditions = (obj.get("status") or {}).get("conditions") or ()
-    return next((item.get("message") or "" for item in conditions if item.get("type") == "PodScheduled"), "")
-
-
 def _with_network(pod: Pod, obj: schemas.Pod, config: Config) -> Pod:
     try:
         mbps = pod_bandwidth(obj)
@@ -220,12 +209,3 @@ def reads_pods_alike(one: Config, other: Config) -> bool:
         "services": {"sidecars"},
     }
     return one.model_dump(include=fields) == other.model_dump(include=fields)  # type: ignore[arg-type]
-
-
-class PriorityClass(NamedTuple):
-    value: int
-    is_default: bool
-
-
-def read_priority_class(obj: Json) -> PriorityClass:
-    return PriorityClass(schemas.parse(int, obj.get("value", 0), "value"), obj.get("globalDefault") is True)

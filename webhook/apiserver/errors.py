@@ -1,16 +1,29 @@
-"""Retries calls to the API server, with exponential backoff and jitter."""
+"""A failed call to the API server, and retrying it while a request waits."""
 
 import random
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from webhook.cluster.clock import Clock
-from webhook.cluster.errors import ApiError
+from webhook.clock import Clock
+from webhook.domain.errors import BerthError
 
 T = TypeVar("T")
 
 MAX_ATTEMPTS = 12
 _FIRST_SECONDS, _MAX_SECONDS = 0.005, 0.5
+
+
+class ApiError(BerthError):
+    """Status 0 means that no response arrived, so a write may or may not have been applied."""
+
+    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
+        super().__init__(f"{message} (HTTP {status})" if status else message)
+        self.status = status
+        self.retry_after = retry_after
+
+    @property
+    def retryable(self) -> bool:
+        return self.status in (0, 409, 429) or self.status >= 500
 
 
 async def retry(

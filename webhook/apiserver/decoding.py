@@ -4,6 +4,7 @@ It stores managedFields without checking them, so one pod can put invalid UTF-8,
 levels of nesting into every listing. That must not make the other objects unreadable.
 """
 
+import gc
 import json
 import re
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from typing import Any, Literal, TypedDict, cast
 import msgspec
 import orjson
 
-from webhook.cluster.errors import ApiError
+from webhook.apiserver.errors import ApiError
 from webhook.domain import schemas
 from webhook.domain.objects import Json
 
@@ -45,6 +46,18 @@ def decode(data: bytes | bytearray, decoder: Decoder = orjson.loads) -> Json:
             return cast(Json, json.loads(_without_deep_values(data.decode(errors="replace"))))
         except ValueError as error:
             raise ApiError(0, f"the API server's response is not JSON: {error}") from None
+
+
+def parse_page(data: bytes | bytearray, decoder: Decoder = orjson.loads) -> Json:
+    """Parse with the garbage collector off.
+
+    Otherwise large pages trigger full collections. With 15,000 workers, parsing then takes three times as long.
+    """
+    gc.disable()
+    try:
+        return decode(data, decoder)
+    finally:
+        gc.enable()
 
 
 def _without_deep_values(text: str) -> str:

@@ -3,9 +3,9 @@
 from collections import deque
 from contextlib import suppress
 
-from webhook.cluster.client import ClusterClient
-from webhook.cluster.clock import Clock
-from webhook.cluster.errors import ApiError
+from webhook.apiserver.client import ClusterClient
+from webhook.apiserver.errors import ApiError
+from webhook.clock import Clock
 
 _MAX_QUEUED = 256
 _INTERVAL_SECONDS = 0.1

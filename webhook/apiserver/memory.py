@@ -5,12 +5,11 @@ from collections.abc import Callable
 
 import structlog
 
-from webhook.cluster.errors import ApiError
-from webhook.cluster.kinds import LEASE, NODE, POD, Kind
-from webhook.cluster.records import is_finished, pod_uid
+from webhook.apiserver.errors import ApiError
+from webhook.apiserver.kinds import LEASE, NODE, POD, Kind
 from webhook.domain import keys
 from webhook.domain.fit import Occupant
-from webhook.domain.objects import Json, ReadOnlyJson, dig, labels_of
+from webhook.domain.objects import Json, ReadOnlyJson, dig, is_finished, labels_of, pod_uid
 
 log = structlog.get_logger()
 

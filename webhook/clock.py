@@ -1,0 +1,35 @@
+"""Time on the event loop: the clock for timers and backoff, and time slices for long loops."""
+
+import asyncio
+import time
+
+# A request needs several turns of the event loop, and each turn waits for one slice of every busy task.
+SLICE_SECONDS = 0.001
+
+
+class Clock:
+    """Tests replace it with one that they advance themselves."""
+
+    def now(self) -> float:
+        """Seconds since an arbitrary moment. It never goes backwards."""
+        return time.monotonic()
+
+    def wall(self) -> float:
+        """Seconds since the epoch, for times that are stored. Replicas may disagree a little."""
+        return time.time()
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+
+class Pacer:
+    """Keeps background work from delaying requests, which run on the same event loop."""
+
+    def __init__(self) -> None:
+        self._resumed = 0.0
+
+    async def yield_if_due(self) -> None:
+        """Call this between the items of a long loop. It lets other tasks run once the time slice is used up."""
+        if time.monotonic() - self._resumed > SLICE_SECONDS:
+            await asyncio.sleep(0)
+            self._resumed = time.monotonic()
