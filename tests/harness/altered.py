@@ -5,7 +5,8 @@ import sys
 from webhook.apiserver import watch
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cli.main import main
-from webhook.domain.fit import Unschedulable, check_fit
+from webhook.cluster.fit import check_fit
+from webhook.domain.fit import Unschedulable
 from webhook.scheduling.requeuer import PodRequeuer
 
 
@@ -15,7 +16,7 @@ def altered(how):
 
 async def _reserve_nothing(self, pod, node):
     """Check the cache as bind does, and claim nothing."""
-    answer = check_fit(self.cache.node_info(node), pod.demand, [pod.uid])
+    answer = check_fit(self.cache, pod, node)
     if isinstance(answer, Unschedulable):
         raise DoesNotFit(answer)
     return pod.occupant()._replace(nic=answer[0].id if answer else "")

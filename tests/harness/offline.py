@@ -10,7 +10,6 @@ from tests.harness import objects
 from webhook.admission.review import OtherRequest, decide, read_manifest, read_review, reply, undo
 from webhook.apiserver.events import EventRecorder
 from webhook.apiserver.memory import InMemoryClient
-from webhook.claims.returns import ReturnTracker
 from webhook.claims.store import ClaimStore
 from webhook.clock import Clock
 from webhook.cluster.cache import ClusterCache
@@ -21,6 +20,8 @@ from webhook.expanders.chain import Chain
 from webhook.files.documents import Document
 from webhook.reports.cluster_report import ClusterReport
 from webhook.reports.manifests import admit_manifest
+from webhook.returning.holds import with_holds
+from webhook.returning.tracker import ReturnTracker
 from webhook.scheduling.extender import Extender
 
 
@@ -50,7 +51,7 @@ def config_of(values=None):
 
 
 def cache_of(cluster=(), config=None, clock=None):
-    cache = ClusterCache(config_of(config), clock)
+    cache = with_holds(ClusterCache(config_of(config), clock))
     load_snapshot(cache, [Document("test", obj) for obj in cluster])
     return cache
 

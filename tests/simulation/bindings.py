@@ -9,10 +9,10 @@ from tests.harness.offline import config_of
 from tests.simulation.world import NICS, NODES, Broken, Replica, World, attempt
 from webhook.admission.binding import BindingRequest, BindingWebhook
 from webhook.apiserver import kinds
-from webhook.claims.returns import ReturnTracker
 from webhook.claims.store import DoesNotFit
 from webhook.domain.claims import lease_name
 from webhook.domain.fit import Occupant
+from webhook.returning.tracker import ReturnTracker
 from webhook.scheduling.advertiser import Advertiser
 from webhook.scheduling.bind import BindRequest, bind
 
@@ -21,7 +21,8 @@ class WebhookReplica(Replica):
     def __init__(self, world):
         super().__init__(world)
         self.advertiser = Advertiser(self.store)
-        self.webhook = BindingWebhook(self.store, None, ReturnTracker(self.store, None), self.advertiser.note_denied)
+        self.returns = ReturnTracker(self.store, None)
+        self.webhook = BindingWebhook(self.store, None, self.returns, self.advertiser.note_denied)
 
 
 class BothCallers(World):

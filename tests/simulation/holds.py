@@ -4,10 +4,10 @@ import json
 
 from tests.simulation.bindings import BothCallers
 from tests.simulation.world import finish
-from webhook.claims.holds import HoldKeeper
 from webhook.domain.claims import to_lease
 from webhook.domain.datasets import Placement
 from webhook.domain.departures import Departure, write_departures
+from webhook.returning.holds import refresh_holds
 
 
 class Holding(BothCallers):
@@ -53,9 +53,9 @@ class Holding(BothCallers):
 
     def end_holds(self):
         replica = self.random.choice(self.replicas)
-        self.saw_a_hold |= bool(replica.cache.holds.active)
+        self.saw_a_hold |= bool(replica.cache.holds)
         self.wall += self.random.choice([1, 1, 30])
-        replica.begin(HoldKeeper(replica.store).end_holds())
+        replica.begin(replica.returns.end_holds())
 
     def scale(self):
         self.client.statefulsets["default", "pod"] = {"spec": {"replicas": self.random.choice([0, 3, 6, 6])}}
@@ -76,4 +76,4 @@ class Holding(BothCallers):
         for replica in self.replicas:
             for kind in replica.feeds:
                 replica.hear(kind)
-            replica.cache.holds.expire()
+            refresh_holds(replica.cache, list(replica.cache.holds))

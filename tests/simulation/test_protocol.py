@@ -12,9 +12,9 @@ from webhook.admission import binding
 from webhook.claims import collector, release
 from webhook.claims.store import ClaimStore
 from webhook.cluster.cache import ClusterCache
-from webhook.cluster.holds import HoldIndex
 from webhook.domain.claims import write_mbps
 from webhook.domain.fit import NodeInfo
+from webhook.returning import holds
 from webhook.scheduling.advertiser import Advertiser
 
 SEEDS = int(os.environ.get("SIMULATION_SEEDS", "3000"))
@@ -185,7 +185,7 @@ RULES = {
         patching(collector, "release", release_without_bump),
         LIVENESS,
     ),
-    "a hold ends": (patching(HoldIndex, "_is_held", lambda *_: True, Holding), LIVENESS),
+    "a hold ends": (patching(holds, "_is_held", lambda *_: True, Holding), LIVENESS),
     "a release keeps its progress": (patching(collector, "release", release_all_or_nothing, NeverWell), LIVENESS),
     "entries are released": (patching(ClaimStore, "remove_entries", remove_nothing), LIVENESS),
 }

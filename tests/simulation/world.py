@@ -20,6 +20,7 @@ from webhook.cluster.cache import ClusterCache
 from webhook.domain.claims import lease_name, read_claim, to_lease
 from webhook.domain.errors import BerthError
 from webhook.domain.fit import Occupant
+from webhook.returning.holds import with_holds
 from webhook.scheduling.bind import BindRequest, bind
 
 CONFIG = config_of({"network": {"egressCapacityRate": 1, "ingressCapacityRate": 1}})
@@ -76,7 +77,7 @@ class UnlockedStore(ClaimStore):
 class Replica:
     def __init__(self, world):
         self.clock = ManualClock()
-        self.cache = ClusterCache(world.config, self.clock)
+        self.cache = with_holds(ClusterCache(world.config, self.clock))
         self.cache.mark_synced(*kinds.WATCHED)
         self.store = world.store_class(self.cache, Wire(world, self.cache))
         self.collector = ClaimCollector(self.store)

@@ -7,7 +7,7 @@ from tests.harness.offline import admit, annotations, cache_of, mutated
 from tests.harness.shared import shared
 from webhook.agent.interfaces import one_for_each_link
 from webhook.agent.links import Link
-from webhook.domain.fit import NO_ROOM, check_fit
+from webhook.domain.fit import NO_ROOM, check_demand
 from webhook.domain.inventories import REPORT
 from webhook.domain.nics import Interface, cannot_pack
 from webhook.reports.audit import audit
@@ -21,7 +21,7 @@ def kinds_found(*cluster):
 
 def fit(pod, *cluster):
     cache = cache_of(cluster)
-    return check_fit(cache.node_info("n"), cache.read_pod(pod).demand)
+    return check_demand(cache.node_info("n"), cache.read_pod(pod).demand)
 
 
 def test_a_renamed_nic_is_not_sold_again():
@@ -57,9 +57,9 @@ def test_the_recorded_snapshots():
 def test_a_declared_quantity_is_free_only_on_katalysts_nodes():
     cache = cache_of([o.node("n", [o.nic()]), o.pod("old", mbps=9000, nodeName="n", annotations=DECLARED)])
     node, demand = cache.node_info("n"), cache.read_pod(o.pod(mbps=9000)).demand
-    assert check_fit(node, demand) == NO_ROOM
+    assert check_demand(node, demand) == NO_ROOM
     katalysts = node._replace(inventory=node.inventory._replace(source=REPORT))
-    assert [nic.id for nic in check_fit(katalysts, demand)] == ["eth0"]
+    assert [nic.id for nic in check_demand(katalysts, demand)] == ["eth0"]
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ from webhook.cluster.reader import ClusterReader
 from webhook.domain.claims import read_claim, to_lease
 from webhook.domain.datasets import Placement
 from webhook.domain.errors import BadInput
-from webhook.domain.fit import Demand, Occupant, Unschedulable, check_fit
+from webhook.domain.fit import Demand, Occupant, Unschedulable, check_demand
 from webhook.domain.quantity import parse_quantity
 from webhook.expanders.chain import Chain
 from webhook.files.documents import parse, to_json, to_yaml
@@ -48,7 +48,7 @@ def test_claims(stored):
 @given(damaged(st.just([o.nic(), FAR])), damaged(st.just(report(("u", "1k"))["status"])), st.booleans())
 def test_inventories(nics, status, reported):
     node = cache_of([o.node("n", nics), *[{**report(), "status": status}] * reported]).node_info("n", ENTRIES)
-    answer, usage = check_fit(node, Demand(mbps=1)), node.usage()
+    answer, usage = check_demand(node, Demand(mbps=1)), node.usage()
     with_room = {nic.id for nic in node.inventory.nics if sum(usage[nic.id].values()) < nic.allocatable}
     assert with_room == (set() if isinstance(answer, Unschedulable) else {nic.id for nic in answer})
     assert not (node.inventory.fault and with_room), "an inventory that cannot be read offers no room"

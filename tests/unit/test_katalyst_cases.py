@@ -10,7 +10,7 @@ from tests.harness.shared import cases
 from webhook.claims.reserve import allocation_keys
 from webhook.cluster.pods import read_pod
 from webhook.domain import enhancements
-from webhook.domain.fit import Occupant, Unschedulable, check_fit
+from webhook.domain.fit import Occupant, Unschedulable, check_demand
 from webhook.domain.nics import capacity
 
 FAMILY_OF = {"numa_exclusive": "memory", "namespace_type": "network"}
@@ -93,7 +93,7 @@ def test_the_choice_of_nic_agrees(case):
     held = [
         Occupant(n["name"], "1", "x", "x", None, n.get("allocated_mbps", 0), n["name"]) for n in case["input"]["nics"]
     ]
-    answer = check_fit(cache.node_info("n", held), pod.demand)
+    answer = check_demand(cache.node_info("n", held), pod.demand)
     if isinstance(answer, Unschedulable):
         assert {"error": answer.code} == case["expected"]
         return

@@ -8,7 +8,7 @@ from tests.harness import objects as o
 from tests.harness.offline import admit, annotations, cache_of, codes, mutated
 from webhook.claims.reserve import allocation_keys
 from webhook.cluster.pods import read_pod
-from webhook.domain.fit import Demand, Occupant, Unschedulable, check_fit
+from webhook.domain.fit import Demand, Occupant, Unschedulable, check_demand
 from webhook.domain.quantity import parse_quantity
 
 FAR = o.nic("eth1", 10000, "198.51.100.1", ipv6=["2001:DB8:0::1/64", "fe80::1%eth1"], netns="ns2", netnsPath="/run/ns2")
@@ -133,12 +133,12 @@ def test_each_way_to_lack_a_nic_has_its_own_answer_and_closes_the_node_to_bandwi
     cluster, network, code, unresolvable
 ):
     node = cache_of(cluster, {"network": network}).node_info("n")
-    answer = check_fit(node, Demand(mbps=1000))
+    answer = check_demand(node, Demand(mbps=1000))
     assert ((answer.code, answer.unresolvable) if isinstance(answer, Unschedulable) else (None, None)) == (
         code,
         unresolvable,
     )
-    assert check_fit(node, read_pod(o.worker(), cache_of().config).demand) == []
+    assert check_demand(node, read_pod(o.worker(), cache_of().config).demand) == []
 
 
 def test_the_allocation_keys_follow_the_flags():

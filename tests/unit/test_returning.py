@@ -11,13 +11,15 @@ from tests.harness.offline import ManualClock, affinity, cache_of, mutated
 from tests.simulation.world import finish
 from webhook.admission.binding import BindingRequest, BindingWebhook
 from webhook.apiserver.memory import InMemoryClient
-from webhook.claims.holds import HoldKeeper
 from webhook.claims.release import release
 from webhook.claims.reserve import reserve
-from webhook.claims.returns import ReturnTracker
 from webhook.claims.store import ClaimStore
-from webhook.domain.departures import MAX_ON_A_NODE, REMEMBER_SECONDS, read_departures, recent, wants_pod
+from webhook.domain.departures import read_departures
+from webhook.returning.departures import MAX_ON_A_NODE, REMEMBER_SECONDS, previous_node, recent
+from webhook.returning.holds import wants_pod
+from webhook.returning.tracker import SENT_BACK, ReturnTracker
 
+RELEASED_SENTENCE = "the worker's previous node has room, so Berth nominates that node for the next attempt"
 OWNERS = [
     ("apps/v1", "StatefulSet"),
     ("apps.kruise.io/v1beta1", "StatefulSet"),
@@ -62,7 +64,7 @@ class Node:
 def test_the_release_records_the_departure_with_no_extra_write_and_the_replacement_prefers_the_node(owner):
     node = Node().come_and_go(owned(*owner)).come_and_go(owned(*owner, uid="second"))
     assert node.writes == 4
-    assert [(hold.uid, hold.until) for hold in node.cache.holds.active["n"]] == [("second", 60)]
+    assert [(hold.uid, hold.until) for hold in node.cache.holds["n"]] == [("second", 60)]
     assert json.loads(node.lease()["metadata"]["annotations"]["berth.dev/claims"]) == {"v": 1, "pods": []}
     lease = node.lease()
     lease["metadata"]["annotations"]["berth.dev/departed"] = DEPARTED.replace("5.0", str(time.time()))
@@ -84,7 +86,7 @@ def test_a_worker_cached_as_pending_leaves_a_departure_unless_it_was_seen_delete
         finish(node.client.bind(entry, "n", {}, {}))
     node.client.delete_pod("default", "w-0")
     run(release(node.store, "n", [entry]))
-    assert node.cache.holds.previous_node("default/w-0") == previous
+    assert previous_node(node.cache, "default/w-0") == previous
 
 
 def test_a_replica_that_has_not_seen_the_nomination_gives_the_binding_the_pods_present_version():
@@ -112,10 +114,10 @@ def test_a_scale_down_is_remembered_with_no_hold_and_not_for_ever():
     node = Node()
     node.client.statefulsets["default", "w"] = {"spec": {"replicas": 0}}
     node.come_and_go(owned())
-    assert (node.writes, node.cache.holds.active, node.cache.holds.previous_node("default/w-0")) == (2, {}, "n")
+    assert (node.writes, node.cache.holds, previous_node(node.cache, "default/w-0")) == (2, {}, "n")
     node.clock.time += REMEMBER_SECONDS
-    assert node.cache.holds.previous_node("default/w-0") == ""
-    run(HoldKeeper(node.store).forget_old_departures())
+    assert previous_node(node.cache, "default/w-0") == ""
+    run(ReturnTracker(node.store, None).forget_old_departures())
     assert "berth.dev/departed" not in node.lease()["metadata"]["annotations"]
 
 
@@ -145,3 +147,18 @@ def test_departures_format_1():
 def test_which_ordinals_a_statefulset_wants(spec, wanted):
     assert [n for n in range(10) if wants_pod({"spec": spec}, f"w-{n}")] == wanted
     assert not wants_pod({"spec": spec, "metadata": {"deletionTimestamp": "now"}}, "w-0")
+
+
+@pytest.mark.parametrize(
+    ("message", "sent_back"),
+    [
+        (f"berth: not bound to n: {SENT_BACK}", True),
+        ("berth: not bound to n: in other words (sent_back)", True),
+        (f"berth: not bound to n: {RELEASED_SENTENCE}", True),
+        ("berth: not bound to n: node held by an Exclusive dataset", False),
+    ],
+)
+def test_a_worker_that_was_sent_back_is_known_by_the_code_or_the_last_releases_sentence(message, sent_back):
+    pod = {**owned(), "status": {"conditions": [{"type": "PodScheduled", "message": message}]}}
+    assert cache_of().read_pod(pod).sent_back == sent_back
+    assert RELEASED_SENTENCE in SENT_BACK, "the last release looks for it in what this one says"

@@ -1,16 +1,21 @@
 """The index agrees with the rule that it indexes; scores; and whom the requeuer chooses."""
 
+from collections import Counter
+from functools import partial
+
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import objects as o
 from tests.harness.offline import ManualClock, cache_of, extender_of
 from webhook.apiserver import kinds
+from webhook.cluster.fit import check_fit
 from webhook.cluster.pods import read_pod
-from webhook.domain.claims import to_lease
+from webhook.domain.claims import Claim, to_lease
 from webhook.domain.datasets import Placement
+from webhook.domain.departures import Departure
 from webhook.domain.enhancements import NAMESPACE_TYPES
-from webhook.domain.fit import Demand, Occupant, check_fit
+from webhook.domain.fit import Demand, Occupant
 from webhook.scheduling.node_index import FilterResult, NodeIndex
 
 NODES = ["a", "b", "c"]
@@ -32,42 +37,71 @@ entries = st.builds(
     one_of(["", "eth0", "ns/eth1"]),
     priority=st.just(0),
 )
+priorities = one_of([0, 0, 1])
+departures = st.builds(
+    Departure,
+    st.just("default"),
+    one_of("xyw"),
+    st.just("old"),
+    st.just("apps/v1"),
+    priorities,
+    one_of(list(Placement)),
+    sizes,
+    one_of(["", "eth0"]),
+    st.just(0),
+    one_of([0, 60, 60]),
+)
+
+
+def lease(node, entries, departures):
+    return to_lease(node, entries, Claim(node, "", "", departures=tuple(departures)))
+
+
+def nominated(pod, node):
+    return {**pod, "status": {"nominatedNodeName": node}}
+
+
+workers = partial(st.builds, o.worker, one_of("xyz"), mode=one_of(["Shared", "Exclusive"]), mbps=sizes)
+nics = one_of([None, [], [o.nic()], [FAR], [o.nic(), FAR], "bad", [o.nic(speed=0)]])
 changes = st.one_of(
-    st.tuples(
-        st.just(kinds.NODE),
-        st.builds(o.node, one_of(NODES), one_of([None, [], [o.nic()], [FAR], [o.nic(), FAR], "bad", [o.nic(speed=0)]])),
-    ),
-    st.tuples(
-        st.just(kinds.POD),
-        st.builds(
-            o.worker, one_of("xyz"), mode=one_of(["Shared", "Exclusive"]), mbps=sizes, nodeName=one_of([*NODES, ""])
-        ),
-    ),
+    st.tuples(st.just(kinds.NODE), st.builds(o.node, one_of(NODES), nics)),
+    st.tuples(st.just(kinds.POD), workers(nodeName=one_of([*NODES, ""]))),
+    st.tuples(st.just(kinds.POD), st.builds(nominated, workers(priority=priorities), one_of(NODES))),
     st.tuples(
         st.just(kinds.LEASE),
-        st.builds(to_lease, one_of(NODES), st.lists(entries, max_size=2), st.none()),
+        st.builds(lease, one_of(NODES), st.lists(entries, max_size=2), st.lists(departures, max_size=2)),
     ),
     st.tuples(st.just(kinds.LEASE), one_of(NODES).map(lambda node: {"metadata": {"name": f"berth-node-{node}"}})),
 )
 
 
-@given(
-    st.lists(changes, max_size=12),
-    st.builds(Demand, modes, sizes, one_of(["", *NAMESPACE_TYPES]), one_of([False, False, False, True])),
-    uids,
-    st.lists(one_of(NODES), unique=True).map(sorted),
-)
-def test_the_index_gives_the_rules_answer_after_every_change(history, demand, uid, offered):
-    cache = cache_of()
-    index = NodeIndex(cache)
-    for kind, change in history:
-        cache.update(kind, change)
-        wanted = FilterResult([], {}, {})
-        for node in offered:
-            wanted.add(node, check_fit(cache.node_info(node), demand, [uid]))
-        got = index.filter(demand, uid, offered)
-        assert got._replace(passed=sorted(got.passed)) == wanted
-        assert all(0 <= score <= 10 for score in index.score(demand, NODES))
+def test_the_index_gives_the_rules_answer_after_every_change():
+    decided_by = Counter()
+
+    @given(
+        st.lists(changes, min_size=4, max_size=12),
+        st.builds(Demand, modes, sizes, one_of(["", *NAMESPACE_TYPES]), *[one_of([False] * 7 + [True])] * 2),
+        one_of("xyz"),
+        priorities,
+        st.lists(one_of(NODES), unique=True).map(sorted) | st.just(NODES),
+    )
+    def check(history, demand, name, priority, offered):
+        cache = cache_of([o.node(node, [o.nic()]) for node in NODES[:2]], clock=ManualClock())
+        index, pod = NodeIndex(cache), cache.read_pod(o.pod(name, priority=priority))._replace(demand=demand)
+        for kind, change in history:
+            cache.update(kind, change)
+            wanted = FilterResult([], {}, {})
+            for node in offered:
+                wanted.add(node, answer := check_fit(cache, pod, node))
+                for field in ("holds", "nominated"):
+                    without = cache.node_info(node)._replace(**{field: ()})
+                    decided_by[field] += answer != check_fit(cache, pod, node, info=without)
+            got = index.filter(pod, offered)
+            assert got._replace(passed=sorted(got.passed)) == wanted
+            assert all(0 <= score <= 10 for score in index.score(demand, NODES))
+
+    check()
+    assert min(decided_by["holds"], decided_by["nominated"]) >= 5, decided_by
 
 
 def test_a_freer_nic_scores_higher_and_a_preferred_one_higher_still():
@@ -84,7 +118,7 @@ def test_an_observed_pod_is_refused_no_node():
         [o.worker("holder", nodeName="a")], {"placement": {"observeNamespaces": ["watched"], "namespaces": []}}
     )
     pod = read_pod(o.worker(namespace="watched"), cache.config)
-    assert NodeIndex(cache).filter(pod.enforced_demand(cache.config), pod.uid, ["a"]).passed == ["a"]
+    assert NodeIndex(cache).filter(pod, ["a"]).passed == ["a"]
 
 
 async def test_requeuing_starts_with_one_pod_by_priority_widens_and_ends():

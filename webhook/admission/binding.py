@@ -16,14 +16,16 @@ from webhook.apiserver.errors import ApiError, retry
 from webhook.apiserver.events import EventRecorder
 from webhook.claims.outcomes import BIND_SECONDS, CHANGES_TOO_OFTEN, report_failure
 from webhook.claims.reserve import Reservation, SentBack, Unbindable, reserve_only_here
-from webhook.claims.returns import ReturnTracker
 from webhook.claims.store import ClaimStore, DoesNotFit
+from webhook.cluster.enforcement import enforced_demand
+from webhook.cluster.fit import check_fit
 from webhook.cluster.pods import Pod
 from webhook.domain import keys, schemas
 from webhook.domain.bounded import drop_oldest
 from webhook.domain.errors import BadInput, Refusal
-from webhook.domain.fit import REASON_PREFIX, SENT_BACK, Unschedulable, check_fit
+from webhook.domain.fit import REASON_PREFIX, Unschedulable
 from webhook.domain.objects import Json, annotations_of, dig, labels_of
+from webhook.returning.tracker import SENT_BACK, ReturnTracker
 
 log = structlog.get_logger()
 
@@ -130,15 +132,15 @@ class BindingWebhook:
     async def decide(self, request: BindingRequest, pod: Pod | None) -> Verdict:
         """Raises DoesNotFit, Unbindable or ApiError."""
         binding, config = request.binding, self._cache.config
-        if pod is None or not pod.enforced_demand(config):
+        if pod is None or not enforced_demand(pod, config.placement):
             return self._without_a_claim(request, pod)
         if not request.uid and not request.legacy:
             raise Unbindable("the Binding must have the pod's UID in metadata.uid")
         if not self._cache.synced:
             raise ApiError(0, "not synced with the cluster yet")
         if request.dry_run:
-            if unschedulable := self._check_fit(pod, request.node, enforced=True):
-                raise DoesNotFit(unschedulable)
+            if isinstance(answer := check_fit(self._cache, pod, request.node), Unschedulable):
+                raise DoesNotFit(answer)
             return Verdict.patched(binding, _with_metadata(binding, keys.CLAIM_GRANTED))
         if await self._returns.should_send_back(pod, request.node):
             raise SentBack(SENT_BACK)
@@ -179,8 +181,8 @@ class BindingWebhook:
         """For an ordinary pod, or one in an observed namespace."""
         binding = request.binding
         verdict = Verdict.allowed(binding)
-        if pod and (unschedulable := self._check_fit(pod, request.node, enforced=False)):
-            refusal = Refusal(unschedulable.code, f"node {request.node}: {unschedulable.message}")
+        if pod and isinstance(answer := check_fit(self._cache, pod, request.node, assume_enforced=True), Unschedulable):
+            refusal = Refusal(answer.code, f"node {request.node}: {answer.message}")
             verdict = Verdict.denied(binding, [refusal]).as_observed(binding)
         crowded = self._cache.claims_pending.get(request.namespace, 0) >= MANY_PENDING
         # The label exempts a Binding from the policy, so the Binding must be tied to this pod by its UID.
@@ -189,11 +191,6 @@ class BindingWebhook:
             labelled = Verdict.patched(binding, _with_metadata(binding, keys.CLAIM_NOT_NEEDED, uid=uid))
             return verdict._replace(result=labelled.result, patch=labelled.patch)
         return verdict
-
-    def _check_fit(self, pod: Pod, node: str, enforced: bool) -> Unschedulable | None:
-        demand = pod.enforced_demand(self._cache.config) if enforced else pod.demand
-        answer = check_fit(self._cache.node_info_for(pod.priority, node, title=pod.title), demand, [pod.uid])
-        return answer if isinstance(answer, Unschedulable) else None
 
 
 def _with_metadata(

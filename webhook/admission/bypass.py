@@ -1,6 +1,7 @@
 """Checks a pod that gets a node without being bound: it has spec.nodeName, or becomes a worker while running."""
 
 from webhook.cluster.cache import ClusterCache
+from webhook.cluster.fit import check_fit
 from webhook.domain import fit, schemas
 from webhook.domain.errors import Refusal, quoted
 
@@ -10,11 +11,12 @@ def check_node(cache: ClusterCache, obj: schemas.Pod, warnings: list[str], refus
     pod = cache.read_pod(obj)
     if pod.finished:
         return
-    node, demand = cache.node_info(pod.node), pod.demand
-    if demand.mbps and not pod.nic:
+    if pod.demand.mbps and not pod.nic:
         warnings.append("spec.nodeName is set, so no NIC is allocated; the request counts against each NIC of the node")
-    if pod.nic or node.nic_fault() is fit.NO_INVENTORY:
-        demand = demand._replace(mbps=0)
-    if isinstance(answer := fit.check_fit(node, demand, [pod.uid]), fit.Unschedulable):
+    if pod.nic or not cache.inventory(pod.node).source:
+        pod = pod._replace(demand=pod.demand._replace(mbps=0))
+    # In an observed namespace the refusal becomes a warning. A guard has refused a forbidden worker already.
+    answer = check_fit(cache, pod, pod.node, assume_enforced=True)
+    if isinstance(answer, fit.Unschedulable) and answer is not fit.FORBIDDEN:
         message = f"spec.nodeName is {quoted(pod.node)}: {answer.message}; let the scheduler choose"
         refusals.append(Refusal("node_unavailable", message))

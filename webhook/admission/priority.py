@@ -13,10 +13,12 @@ from webhook.domain.errors import Refusal, quoted
 def with_priority(
     config: Config, reader: ClusterReader, pod: schemas.Pod, admit: Callable[[schemas.Pod], Verdict]
 ) -> Verdict:
-    """Call `admit` with the priority filled in, if a rule could read it. The result is without it again."""
+    """Call `admit` with the priority filled in, if anything could read it. The result is without it again."""
     qos, spec = config.qos, pod.get("spec")
     may_read = qos.expanders or any("priority" in f"{rule.when} {rule.match.when}" for rule in qos.rules)
-    if not spec or "priority" in spec or not may_read:
+    node = (spec or {}).get("nodeName")
+    room_is_kept = node in reader.cache.holds or node in reader.cache.nominated
+    if not spec or "priority" in spec or not (may_read or room_is_kept):
         return admit(pod)
     class_name = spec.get("priorityClassName") or ""
     try:

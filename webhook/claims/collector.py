@@ -12,7 +12,9 @@ from webhook.apiserver.errors import ApiError
 from webhook.claims.release import release
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.clock import Pacer
+from webhook.cluster.enforcement import route_for
 from webhook.cluster.pods import Pod
+from webhook.domain import keys
 from webhook.domain.fit import Occupant
 
 log = structlog.get_logger()
@@ -114,11 +116,11 @@ class ClaimCollector:
         cache = self._cache
         claim, bound, placement = cache.claims.get(node), cache.bound.get(node, {}), cache.config.placement
         if claim is None:
-            enforcing = placement.route != "none" and placement.mode == "enforce"
+            enforcing = route_for(keys.DEFAULT_SCHEDULER, placement) and placement.mode == "enforce"
             return [None] if bound and enforcing else []
         if claim.fault:
             return [None] if self._store.may_rebuild(claim) else []
         if not claim.entries:
-            in_use = node in cache.nodes or bound or claim.ceiling is not None or node in cache.holds.active
+            in_use = node in cache.nodes or bound or claim.ceiling is not None or node in cache.holds
             return [] if in_use else [None]
         return [entry for entry in claim.entries if entry.uid not in bound]

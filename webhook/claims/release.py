@@ -1,14 +1,15 @@
 """Removes claim entries. Each removal needs a live read of the pod, made after the entry was seen."""
 
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 
 from webhook.apiserver import kinds
 from webhook.apiserver.errors import ApiError
 from webhook.claims.store import ClaimStore
 from webhook.cluster.pods import Pod
-from webhook.domain.departures import Departure, wants_pod
+from webhook.domain.departures import Departure
 from webhook.domain.fit import Occupant
+from webhook.returning.departures import entries_named, previous_node
+from webhook.returning.holds import departure_of
 
 _WRITE_SECONDS = 0.5
 
@@ -40,7 +41,9 @@ async def release(
             raise
         if is_obsolete(entry, node, pod):
             obsolete.append(entry)
-            if (pod is None or pod.finished) and (departure := await _departure(store, node, entry)):
+            if (pod is None or pod.finished) and (
+                departure := await departure_of(store.cache, store.client, node, entry)
+            ):
                 departed.append(departure)
         elif pod and pod.node:
             running.add(pod.uid)
@@ -51,35 +54,13 @@ async def release(
     return running
 
 
-async def _departure(store: ClaimStore, node: str, entry: Occupant) -> Departure | None:
-    """None unless the entry was a StatefulSet's worker. There is a hold only if the StatefulSet still wants the pod."""
-    cache = store.cache
-    # The cached pod says more than an entry that an older Berth wrote.
-    removed = store.removed_workers.get(entry.uid)
-    known = cache.pods.get(entry.uid) or removed
-    owner, priority = (known.owner, known.priority) if known else (entry.owner, entry.priority)
-    # A pod cached as pending may have been bound here since, unless the watch showed it deleted while pending.
-    never_ran_here = known is not None and known.node != node and bool(known.node or removed)
-    if not owner or not entry.placement or never_ran_here:
-        return None
-    now, placement = cache.clock.wall(), cache.config.placement
-    until = now + placement.hold_seconds if placement.hold_seconds and not placement.observes(entry.namespace) else 0
-    departure = Departure(
-        entry.namespace, entry.name, entry.uid, owner, priority, entry.placement, entry.mbps, entry.nic, now, until
-    )
-    with suppress(ApiError):  # HoldKeeper asks again.
-        if until and not wants_pod(await store.client.read_statefulset(*departure.statefulset), entry.name):
-            return departure._replace(until=0)
-    return departure
-
-
 async def release_predecessor(store: ClaimStore, pod: Pod) -> None:
     """Release the entries of an earlier pod with this name now, or they would keep this one off that node."""
     cache = store.cache
-    for node, entry in cache.holds.entries_named(pod.title) if pod.owner else ():
+    for node, entry in entries_named(cache, pod.title) if pod.owner else ():
         if entry.uid != pod.uid:
             await release(store, node, [entry])
-    node = cache.holds.previous_node(pod.title, pod.uid) if pod.owner else ""
+    node = previous_node(cache, pod.title, pod.uid) if pod.owner else ""
     for other in [each for each in cache.bound.get(node, {}).values() if each.title == pod.title]:
         if other.uid != pod.uid and await store.read_pod(other.namespace, other.name, other.uid) is None:
             cache.delete(kinds.POD, other.uid)

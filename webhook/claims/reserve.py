@@ -8,9 +8,11 @@ import orjson
 from webhook.claims.release import forget_deleted_pods, release, release_predecessor
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cluster.cache import ClusterCache
+from webhook.cluster.enforcement import enforced_demand
+from webhook.cluster.fit import check_fit
 from webhook.cluster.pods import Pod
 from webhook.domain import fit, keys
-from webhook.domain.fit import Occupant, Unschedulable, check_fit
+from webhook.domain.fit import Occupant, Unschedulable
 from webhook.domain.objects import MAX_ANNOTATION_BYTES, annotation_bytes
 
 _ALLOCATION_FORMAT = 1
@@ -39,7 +41,7 @@ async def reserve(store: ClaimStore, pod: Pod | None, node: str) -> Reservation:
     if pod.node:
         raise Unbindable(f"the pod is already bound to {pod.node}")
     cache = store.cache
-    demand = pod.enforced_demand(cache.config)
+    demand = enforced_demand(pod, cache.config.placement)
     if demand.forbidden:
         raise DoesNotFit(fit.FORBIDDEN)
     if not demand:
@@ -47,9 +49,7 @@ async def reserve(store: ClaimStore, pod: Pod | None, node: str) -> Reservation:
     if pod.annotation_bytes + _TOUCHED_BYTES > MAX_ANNOTATION_BYTES:  # Its entry could not be cancelled after a crash.
         raise DoesNotFit(fit.ANNOTATIONS_FULL)
     await release_predecessor(store, pod)
-    if pod.nominated == node and isinstance(
-        check_fit(cache.node_info_for(pod.priority, node, title=pod.title), demand, [pod.uid]), Unschedulable
-    ):
+    if pod.nominated == node and isinstance(check_fit(cache, pod, node), Unschedulable):
         with suppress(DoesNotFit):
             await forget_deleted_pods(store, node)
     entry = await store.add_entry(pod, node)

@@ -10,16 +10,16 @@ from weakref import WeakValueDictionary
 from webhook.apiserver.client import ClusterClient
 from webhook.apiserver.errors import ApiError, retry
 from webhook.cluster.cache import ClusterCache
+from webhook.cluster.fit import check_fit
 from webhook.cluster.pods import Pod
 from webhook.domain import fit, schemas
-from webhook.domain.bounded import drop_oldest
 from webhook.domain.claims import Claim, lease_name, read_claim, to_lease
-from webhook.domain.departures import Departure, recent
-from webhook.domain.fit import Occupant, Unschedulable, check_fit
+from webhook.domain.departures import Departure
+from webhook.domain.fit import Occupant, Unschedulable
 from webhook.domain.objects import Json
+from webhook.returning.departures import recent
 
 MAX_ENTRIES = 512
-_MAX_REMOVED = 1024
 _ERROR_SECONDS = 360  # Longer than a scheduler waits before it retries a pod.
 
 Entries = tuple[Occupant, ...]
@@ -36,14 +36,7 @@ class ClaimStore:
         self.cache, self.client = cache, client
         self.counts: Counter[str] = Counter()
         self._failures: dict[str, tuple[float, str]] = {}
-        self.removed_workers: dict[str, Pod] = {}  # By UID: the last few that left the cache.
-        cache.on_pod_removed(self._note_removed)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-
-    def _note_removed(self, pod: Pod) -> None:
-        if pod.owner:
-            self.removed_workers[pod.uid] = pod
-            drop_oldest(self.removed_workers, _MAX_REMOVED)
 
     @property
     def errors(self) -> list[str]:
@@ -67,7 +60,9 @@ class ClaimStore:
 
         def with_entry(entries: Entries, ceiling: int | None) -> Entries:
             nonlocal entry
-            answer = check_fit(self.cache.node_info_for(pod.priority, node, entries, pod.title), pod.demand, [pod.uid])
+            info = self.cache.node_info(node, entries)
+            # The config may have been reloaded since the caller saw that the pod is enforced.
+            answer = check_fit(self.cache, pod, node, info=info, assume_enforced=True)
             if isinstance(answer, Unschedulable):
                 raise DoesNotFit(answer)
             own = [other for other in entries if other.uid == pod.uid]
@@ -80,7 +75,7 @@ class ClaimStore:
                     return entries
             if len(entries) >= MAX_ENTRIES:
                 raise DoesNotFit(fit.CROWDED)
-            requested = self.cache.node_info(node, entries).without([pod.uid]).requested() + entry.mbps
+            requested = info.without([pod.uid]).requested() + entry.mbps
             if entry.mbps and ceiling is not None and requested > ceiling:
                 raise DoesNotFit(fit.ABOVE_FIGURE)
             reusable = [other.nic for other in own if other.nic in fitting]

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple, cast
 from webhook.apiserver import kinds
 from webhook.apiserver.kinds import Kind
 from webhook.clock import Clock
-from webhook.cluster.holds import HoldIndex
+from webhook.cluster.indexes import ClaimIndex, PodIndex
 from webhook.cluster.nodes import Node, inventory_of, read_node
-from webhook.cluster.pod_index import PodIndex, discard
 from webhook.cluster.pods import Pod, may_be_tracked, read_pod
 from webhook.config.model import Config
 from webhook.domain import schemas
 from webhook.domain.bounded import drop_oldest
 from webhook.domain.claims import Claim, node_of, read_claim
 from webhook.domain.datasets import Dataset, Placement, has_fluid_webhook, read_dataset, read_pvc, read_runtime
+from webhook.domain.departures import Departure
 from webhook.domain.errors import BadInput
-from webhook.domain.fit import NodeInfo, Occupant, check_fit
+from webhook.domain.fit import NodeInfo, Occupant
 from webhook.domain.inventories import read_report
 from webhook.domain.nics import Inventory
 from webhook.domain.objects import Json, dig, labels_of, pod_uid
@@ -44,6 +44,7 @@ _READERS: dict[Kind, Callable[[Json], object]] = {
 }
 _MAX_DELETED_CLAIMS = 10_000
 _MAX_ORDINARY_PODS = 50_000
+_MAX_REMOVED_WORKERS = 1024
 
 
 def key_of(kind: Kind, obj: Json) -> Hashable:
@@ -80,7 +81,9 @@ class ClusterCache:
         self._synced = {kind: asyncio.Event() for kind in kinds.WATCHED}
         self._datasets_by_id: dict[tuple[str, str], Dataset] = {}
         self._pod_index = index = PodIndex()
-        self._reserved_nodes: dict[str, dict[str, None]] = {}
+        self._claim_index = claim_index = ClaimIndex()
+        self._holds: dict[str, tuple[Departure, ...]] = {}
+        self._removed_workers: dict[str, Pod] = {}
         self._deleted_claims: dict[str, None] = {}
         self._ordinary_pending: dict[str, None] = {}
         self._lowest_priority = 0
@@ -88,6 +91,7 @@ class ClusterCache:
         self._update_listeners: list[Callable[[Pod], None]] = []
         self._node_listeners: list[Callable[[str], None]] = []
         self._pod_listeners: list[Callable[[Pod], None]] = []
+        self._claim_listeners: list[Callable[[set[str]], None]] = []
 
         self.pods: Mapping[str, Pod] = self._tables[kinds.POD]  # By UID. Only those that Berth tracks.
         self.nodes: Mapping[str, Node] = self._tables[kinds.NODE]
@@ -96,13 +100,16 @@ class ClusterCache:
         self.datasets_by_id: Mapping[tuple[str, str], Dataset] = self._datasets_by_id  # By namespace and id.
         self.bound: Mapping[str, Mapping[str, Pod]] = index.bound  # Workers and bandwidth pods by node, then UID.
         self.pending: Mapping[str, Pod] = index.pending  # Workers and bandwidth pods with no node, by UID.
-        self.reserved_nodes: Mapping[str, Mapping[str, None]] = self._reserved_nodes  # Where a UID has claim entries.
+        self.reserved_nodes: Mapping[str, Mapping[str, None]] = claim_index.reserved_nodes  # A UID's entries.
+        # By a worker's title: the nodes whose claims have an entry or a departure with that title.
+        self.worker_nodes: Mapping[str, tuple[str, ...]] = claim_index.worker_nodes
         self.deleted_claims: Set[str] = self._deleted_claims.keys()  # Nodes whose claim was seen and then deleted.
         self.nominated: Mapping[str, Mapping[str, Pod]] = index.nominated  # Pending pods by the node that they won.
         self.ordinary_pending: Set[str] = self._ordinary_pending.keys()  # UIDs of pending pods that are not tracked.
         self.claims_pending: Mapping[str, int] = index.claims_pending  # By namespace: pods with `claim_pending`.
         self.unreadable: Mapping[tuple[Kind, Hashable], Unreadable] = self._unreadable
-        self.holds = HoldIndex(self.claims, self.clock, config.placement.hold_seconds, self._node_changed)
+        self.removed_workers: Mapping[str, Pod] = self._removed_workers  # By UID: the last StatefulSet workers to go.
+        self.holds: Mapping[str, tuple[Departure, ...]] = self._holds  # By node. See returning/holds.py.
 
     # Reading
 
@@ -131,7 +138,7 @@ class ClusterCache:
         return inventory_of(self.nodes.get(name), self.nic_reports.get(name), self._config.network)
 
     def node_info(self, node: str, entries: Iterable[Occupant] | None = None) -> NodeInfo:
-        """The node with the pods bound to it and the entries of its claim. `entries` replaces the cached ones."""
+        """All that takes or keeps room on the node. `entries` replaces those of its cached claim."""
         claim = self.claims.get(node)
         unreadable = entries is None and claim is not None and bool(claim.fault)
         if self._unreadable:
@@ -139,24 +146,8 @@ class ClusterCache:
         if entries is None:
             entries = claim.entries if claim else ()
         bound = (pod.occupant() for pod in self.bound.get(node, {}).values())
-        return NodeInfo(self.inventory(node), (*entries, *bound), unreadable)
-
-    def node_info_for(
-        self, priority: int, node: str, entries: Iterable[Occupant] | None = None, title: str = ""
-    ) -> NodeInfo:
-        """`node_info`, plus the room kept for returning workers and for pods that have preempted others here."""
-        info = self.node_info(node, entries)
-        kept_for_others = self.holds.kept_for_others(node, priority, title) if node in self.holds.active else ()
-        if node not in self.nominated:
-            return info._replace(holds=kept_for_others) if kept_for_others else info
-        leaving = [pod.uid for pod in self.bound.get(node, {}).values() if pod.terminating]
-        for pod in sorted(self.nominated[node].values(), key=lambda pod: (-pod.priority, pod.uid)):
-            if pod.priority > priority and all(occupant.uid != pod.uid for occupant in info.occupants):
-                nics = check_fit(info, pod.enforced_demand(self._config), leaving)
-                if isinstance(nics, list) and pod.enforced_demand(self._config):
-                    kept = pod.occupant()._replace(nic=nics[0].id if nics else "")
-                    info = info._replace(occupants=(*info.occupants, kept))
-        return info._replace(holds=kept_for_others)
+        holds, nominated = self._holds.get(node, ()), tuple(self.nominated.get(node, ()))
+        return NodeInfo(self.inventory(node), (*entries, *bound), unreadable, holds, nominated)
 
     def read_pod(self, obj: schemas.Pod) -> Pod:
         """The record of a pod, which need not be in the cache."""
@@ -188,6 +179,10 @@ class ClusterCache:
     def on_node_change(self, listener: Callable[[str], None]) -> None:
         """Call `listener` with a node's name whenever its `node_info` may have changed."""
         self._node_listeners.append(listener)
+
+    def on_claim_change(self, listener: Callable[[set[str]], None]) -> None:
+        """Call `listener` with the claim's node, and the other nodes whose claims name one of the same workers."""
+        self._claim_listeners.append(listener)
 
     def on_pod_updated(self, listener: Callable[[Pod], None]) -> None:
         self._update_listeners.append(listener)
@@ -244,13 +239,19 @@ class ClusterCache:
         if self.claims.get(node) is previous:
             self._set(kinds.LEASE, node, claim)
 
+    def set_holds(self, node: str, holds: tuple[Departure, ...]) -> None:
+        if holds != self._holds.get(node, ()):
+            self._holds[node] = holds
+            if not holds:
+                del self._holds[node]
+            self._node_changed(node)
+
     def mark_synced(self, *listed: Kind) -> None:
         for kind in self._synced.keys() & listed:
             self._synced[kind].set()
 
     def reconfigure(self, config: Config) -> None:
         self._config = config
-        self.holds.seconds = config.placement.hold_seconds
         for node in self.nodes:
             self._node_changed(node)
 
@@ -285,6 +286,9 @@ class ClusterCache:
             for listener in self._update_listeners:
                 listener(new)
         if old and not new:
+            if old.owner:
+                self._removed_workers[old.uid] = old
+                drop_oldest(self._removed_workers, _MAX_REMOVED_WORKERS)
             for listener in self._pod_listeners:
                 listener(old)
 
@@ -298,11 +302,9 @@ class ClusterCache:
                 self._set(kinds.POD, uid, self._with_datasets_placement(self.pods[uid]))
 
     def _index_claim(self, node: str, old: Claim | None, new: Claim | None) -> None:
-        for entry in old.entries if old else ():
-            discard(self._reserved_nodes, entry.uid, node)
-        for entry in new.entries if new else ():
-            self._reserved_nodes.setdefault(entry.uid, {})[node] = None
-        self.holds.update(node, old, new)
+        related = self._claim_index.replace(node, old, new)
+        for listener in self._claim_listeners:
+            listener(related)
         self._deleted_claims.pop(node, None)
         if new is None:
             # Remember this even if the Node is deleted too: pods that the watch has not shown yet may be bound to it.

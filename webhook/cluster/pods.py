@@ -10,24 +10,27 @@ from typing import NamedTuple
 
 import orjson
 
+from webhook.cluster.enforcement import is_routed, scheduler_of
 from webhook.config.model import Config
 from webhook.domain import enhancements, keys, qos, schemas
-from webhook.domain.containers import bandwidth, containers_of, main_container, pod_bandwidth, requests_bandwidth
-from webhook.domain.datasets import Placement, worker_placement
+from webhook.domain.containers import bandwidth, main_container, pod_bandwidth, requests_bandwidth
+from webhook.domain.datasets import worker_placement
 from webhook.domain.departures import statefulset_version
 from webhook.domain.errors import Refusal
-from webhook.domain.fit import REASON_PREFIX, SENT_BACK, Demand, Occupant
+from webhook.domain.fit import REASON_PREFIX, SENT_BACK_CODE, Demand, Occupant
 from webhook.domain.node_selection import NodeSelection, read_selection
 from webhook.domain.objects import (
     ReadOnlyJson,
     annotation_bytes,
     annotations_of,
-    dig,
     is_finished,
     labels_of,
     pod_uid,
     scheduler_message,
 )
+
+# What a replica that predates SENT_BACK_CODE says. One may still be running during an upgrade.
+_SENT_BACK_WITHOUT_CODE = "the worker's previous node has room, so Berth nominates that node for the next attempt"
 
 
 class Pod(NamedTuple):
@@ -51,7 +54,7 @@ class Pod(NamedTuple):
     annotation_bytes: int = 0
     failed_before: bool = False  # A scheduler has tried it, and failed.
     refused: bool = False  # Its PodScheduled condition has one of Berth's reasons.
-    sent_back: bool = False  # That reason is SENT_BACK.
+    sent_back: bool = False  # That reason is that Berth sent the worker back to its previous node.
     nominated: str = ""
     waiting_since: float = 0  # When it was created. 0 while it has scheduling gates.
     # For a pod that requests bandwidth:
@@ -69,10 +72,6 @@ class Pod(NamedTuple):
         """Whether the cache keeps this pod."""
         return not self.finished and bool(self.demand or self.forbidden_level or self.claim_pending)
 
-    def enforced_demand(self, config: Config) -> Demand:
-        """The demand that scheduling holds the pod to. In an observed namespace it is empty, so any node fits."""
-        return Demand() if config.placement.observes(self.namespace) else guarded(self.demand, self.namespace, config)
-
     def occupant(self) -> Occupant:
         return Occupant(
             self.uid,
@@ -86,12 +85,6 @@ class Pod(NamedTuple):
             self.owner,
             self.priority if self.owner else 0,
         )
-
-
-def guarded(demand: Demand, namespace: str, config: Config) -> Demand:
-    """The demand, marked as forbidden if it is Exclusive and the namespace may not hold nodes."""
-    exclusive = demand.placement is Placement.EXCLUSIVE
-    return demand._replace(forbidden=exclusive and not config.placement.allows_exclusive(namespace))
 
 
 def may_be_tracked(obj: schemas.Pod, config: Config) -> bool:
@@ -123,7 +116,7 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
         dataset=sys.intern(labels.get(keys.DATASET) or ""),
         finished=is_finished(obj),
         terminating=bool(meta.get("deletionTimestamp")),
-        admitted=_was_admitted(obj),
+        admitted=_was_admitted(obj, config),
         unlabelled=keys.DATASET in labels and keys.PLACEMENT not in labels,
         owner=sys.intern(statefulset_version(meta.get("ownerReferences") or ())) if keys.DATASET in labels else "",
         forbidden_level=forbidden[0] if forbidden else "",
@@ -131,7 +124,7 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
         claim_pending=labels.get(keys.CLAIM) == keys.CLAIM_PENDING,
         failed_before=bool(message),
         refused=REASON_PREFIX in message,
-        sent_back=SENT_BACK in message,
+        sent_back=SENT_BACK_CODE in message or _SENT_BACK_WITHOUT_CODE in message,
         nominated=status.get("nominatedNodeName") or "",
     )
     pod = _with_network(pod, obj, config)
@@ -151,19 +144,13 @@ def _created(meta: ReadOnlyJson) -> float:
         return 0
 
 
-def _was_admitted(obj: schemas.Pod) -> bool:
+def _was_admitted(obj: schemas.Pod, config: Config) -> bool:
     """A pod inherits its template's record even while Berth is off, so that record alone proves nothing."""
     record = annotations_of(obj).get(keys.APPLIED)
     if record is None or '"template":true' not in record:
         return record is not None
     # An in-place update also copies the template's record, onto a pod that was admitted. Its route shows that.
-    limits = (dig(container, "resources", "limits") or () for container in containers_of(obj))
-    scheduler = (obj.get("spec") or {}).get("schedulerName") or keys.DEFAULT_SCHEDULER
-    return (
-        keys.CLAIM in labels_of(obj)
-        or scheduler != keys.DEFAULT_SCHEDULER
-        or any(keys.ROUTE_RESOURCE in each for each in limits)
-    )
+    return is_routed(obj, config.placement) or scheduler_of(obj) != keys.DEFAULT_SCHEDULER
 
 
 def _with_network(pod: Pod, obj: schemas.Pod, config: Config) -> Pod:

@@ -1,4 +1,4 @@
-"""Which StatefulSet workers have left a node. It is stored beside the node's claim, in berth.dev/departed.
+"""The format of berth.dev/departed, which lists the StatefulSet workers that have left a node.
 
 These records give preferences. No guarantee depends on them, so one that cannot be read is ignored.
 """
@@ -15,10 +15,7 @@ from typing_extensions import TypedDict
 from webhook.domain import schemas
 from webhook.domain.datasets import Placement
 from webhook.domain.errors import BadInput
-from webhook.domain.objects import Json, dig
 
-REMEMBER_SECONDS = 7 * 24 * 3600
-MAX_ON_A_NODE = 64
 # By API group: the kind and the resource of the workloads whose pods come back with the same name.
 STATEFULSETS = {
     "apps": ("StatefulSet", "statefulsets"),
@@ -44,10 +41,6 @@ class Departure(NamedTuple):
     @property
     def title(self) -> str:
         return f"{self.namespace}/{self.name}"
-
-    def keeps_out(self, priority: int, title: str) -> bool:
-        """Whether a pod must respect this hold: it is another pod, and its priority is not higher."""
-        return self.priority >= priority and self.title != title
 
     @property
     def statefulset(self) -> tuple[str, str, str]:
@@ -100,12 +93,6 @@ def write_departures(departures: Iterable[Departure]) -> str:
     return orjson.dumps({"v": 1, "pods": pods}).decode()
 
 
-def recent(departures: Iterable[Departure], now: float) -> tuple[Departure, ...]:
-    """The ones to keep: the last for each name, and none that is too old."""
-    by_title = {each.title: each for each in departures if now - each.left < REMEMBER_SECONDS}
-    return tuple(sorted(by_title.values(), key=lambda each: each.left)[-MAX_ON_A_NODE:])
-
-
 def statefulset_version(owners: Iterable[schemas.Owner]) -> str:
     """The apiVersion of the StatefulSet among a pod's owners, or "" if there is none."""
     for owner in owners:
@@ -113,27 +100,6 @@ def statefulset_version(owners: Iterable[schemas.Owner]) -> str:
         if (known := STATEFULSETS.get(version.partition("/")[0])) and owner.get("kind") == known[0]:
             return version
     return ""
-
-
-def wants_pod(statefulset: Json | None, name: str) -> bool:
-    """Whether the StatefulSet's controller will create a pod with this name."""
-    if statefulset is None or dig(statefulset, "metadata", "deletionTimestamp"):
-        return False
-    spec = statefulset.get("spec") or {}
-    try:
-        ordinal, start = int(name.rpartition("-")[2]), int(dig(spec, "ordinals", "start") or 0)
-        # An Advanced StatefulSet can skip ordinals, given as numbers or as ranges such as "3-5".
-        ranges = [[int(end) for end in str(each).split("-")] for each in spec.get("reserveOrdinals") or ()]
-        position, next_ordinal = ordinal - start, start
-        for first, last in sorted((each[0], each[-1]) for each in ranges):
-            if first <= ordinal <= last:
-                return False
-            if last < ordinal and last >= next_ordinal:
-                position -= last - max(first, next_ordinal) + 1
-                next_ordinal = last + 1
-        return 0 <= position < int(1 if spec.get("replicas") is None else spec["replicas"])
-    except (ValueError, TypeError):
-        return False
 
 
 def timestamp(seconds: float) -> str:

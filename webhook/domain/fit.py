@@ -1,16 +1,17 @@
-"""Whether a pod fits on a node. Filter, bind, preemption, admission and the reports all call `check_fit`."""
+"""Whether a demand fits beside a node's occupants. To ask about a pod, call `check_fit` in cluster/fit.py."""
 
 from collections.abc import Collection
 from typing import NamedTuple
 
 from webhook.domain.datasets import Placement
-from webhook.domain.departures import Departure, timestamp
+from webhook.domain.departures import Departure
 from webhook.domain.inventories import REPORT
 from webhook.domain.nics import Inventory, Nic, candidates
 
 # Starts each of Berth's reasons. It shows in a pod's PodScheduled condition, so it survives a restart of Berth.
 REASON_PREFIX = "berth: "
-SENT_BACK = "the worker's previous node has room, so Berth nominates that node for the next attempt"
+# Berth finds this code in that condition again, after it has denied a Binding to send a worker back.
+SENT_BACK_CODE = "(sent_back)"
 
 
 class Demand(NamedTuple):
@@ -41,6 +42,10 @@ class Occupant(NamedTuple):
     owner: str = ""
     priority: int = 0
 
+    @property
+    def title(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
 
 class Unschedulable(NamedTuple):
     """Why a pod does not fit. The scheduler groups nodes by identical text, so a reason never names a node."""
@@ -65,7 +70,7 @@ ABOVE_FIGURE = Unschedulable("above_figure", "the request exceeds the bandwidth 
 CROWDED = Unschedulable("crowded", "node's claim is full")
 ANNOTATIONS_FULL = Unschedulable("too_large", "the pod's annotations leave no room for Berth's within 256 KiB", True)
 FORBIDDEN = Unschedulable("exclusive_forbidden", "placement.namespaces keeps this namespace from holding nodes", True)
-KEPT = "kept"  # The code of the reason that `_check_holds` gives.
+KEPT = "kept"  # The code of the reason that a hold gives.
 _INVENTORY_FAULTS = {
     fault.code: fault
     for fault in (
@@ -76,17 +81,21 @@ _INVENTORY_FAULTS = {
 
 
 class NodeInfo(NamedTuple):
-    """A node's NICs, and the pods that take up room on it."""
+    """A node's NICs, the pods that take up room on it, and those for which room is kept."""
 
     inventory: Inventory
     occupants: tuple[Occupant, ...]
     unreadable: bool = False  # Its claim or one of its pods cannot be read, so there may be more occupants.
     holds: tuple[Departure, ...] = ()  # Room that is kept for returning workers.
+    nominated: tuple[str, ...] = ()  # The UIDs of pending pods that are nominated for it.
 
     def without(self, uids: Collection[str]) -> "NodeInfo":
-        allocations = tuple(held for held in self.inventory.allocations if held.uid not in uids)
-        occupants = tuple(occupant for occupant in self.occupants if occupant.uid not in uids)
-        return NodeInfo(self.inventory._replace(allocations=allocations), occupants, self.unreadable, self.holds)
+        inventory = self.inventory
+        if inventory.allocations:
+            inventory = inventory._replace(allocations=tuple(a for a in inventory.allocations if a.uid not in uids))
+        occupants = tuple([occupant for occupant in self.occupants if occupant.uid not in uids])
+        nominated = self.nominated and tuple(uid for uid in self.nominated if uid not in uids)
+        return NodeInfo(inventory, occupants, self.unreadable, self.holds, nominated)
 
     def conflicting_workers(self, placement: Placement | None) -> list[Occupant]:
         """The occupants with which a worker of this placement may not share the node."""
@@ -165,25 +174,11 @@ class NodeInfo(NamedTuple):
         return None
 
 
-def check_fit(node: NodeInfo, demand: Demand, ignoring: Collection[str] = ()) -> Unschedulable | list[Nic]:
+def check_demand(node: NodeInfo, demand: Demand, ignoring: Collection[str] = ()) -> Unschedulable | list[Nic]:
     """Why the demand does not fit. If it does fit: the NICs that can serve it, best first, or [] if it needs none.
 
-    `ignoring` has the UIDs of pods to leave out: the pod itself, and the victims of a preemption.
+    Only the occupants count, less those whose UIDs are in `ignoring`.
     """
-    answer = _check_occupants(node, demand, ignoring)
-    return answer if isinstance(answer, Unschedulable) or not node.holds else _check_holds(node, demand, ignoring)
-
-
-def _check_holds(node: NodeInfo, demand: Demand, ignoring: Collection[str]) -> list[Nic] | Unschedulable:
-    kept = (Occupant(f"hold/{h.uid}", "", h.namespace, h.name, h.mode, h.mbps, h.nic) for h in node.holds)
-    answer = _check_occupants(node._replace(occupants=(*node.occupants, *kept)), demand, ignoring)
-    if isinstance(answer, Unschedulable):
-        until = timestamp(max(hold.until for hold in node.holds))
-        return Unschedulable(KEPT, f"node is kept for a returning worker until {until}")
-    return answer
-
-
-def _check_occupants(node: NodeInfo, demand: Demand, ignoring: Collection[str]) -> list[Nic] | Unschedulable:
     if not demand:
         return []
     if demand.forbidden:

@@ -7,8 +7,8 @@ from webhook.apiserver import kinds
 from webhook.apiserver.api import Api
 from webhook.apiserver.errors import ApiError
 from webhook.apiserver.kinds import Kind
+from webhook.cluster.enforcement import is_routed, scheduler_of
 from webhook.domain import keys, schemas
-from webhook.domain.containers import containers_of
 from webhook.domain.errors import BerthError
 from webhook.domain.objects import Json, annotations_of, dig, labels_of
 from webhook.planning.model import ClusterModel
@@ -46,7 +46,10 @@ async def foretell_replacement(api: Api, model: ClusterModel, pod: ModelPod) -> 
         created = schemas.parse(schemas.Pod, await api.call("POST", kinds.POD.path(pod.namespace), probe, DRY_RUN))
     except ApiError as error:
         raise Surprise(f"a dry run of the replacement for {pod.title} failed: {error}") from None
-    if not _is_routed(probe, created, model.config.placement.scheduler_name):
+    # Berth may run with another scheduler's name than this command's config has.
+    has_new_scheduler = scheduler_of(created) != (probe["spec"].get("schedulerName") or keys.DEFAULT_SCHEDULER)
+    routed = has_new_scheduler or is_routed(created, model.config.placement)
+    if not routed or keys.APPLIED not in annotations_of(created):
         raise Surprise(
             f"Berth is not enforcing for {pod.title}: in a dry run, its replacement was not routed to Berth. "
             "Is Berth installed and on, and is the namespace neither observed nor excluded?"
@@ -78,13 +81,3 @@ def _new_pod(stored: Json, owner: Json, reference: Json) -> Json:
         "ownerReferences": [{**reference, "blockOwnerDeletion": False}],
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
-
-
-def _is_routed(sent: Json, created: schemas.Pod, berths_scheduler: str) -> bool:
-    scheduler = dig(created, "spec", "schedulerName")
-    return keys.APPLIED in annotations_of(created) and (
-        labels_of(created).get(keys.CLAIM) == keys.CLAIM_PENDING
-        or scheduler == berths_scheduler
-        or scheduler != (sent["spec"].get("schedulerName") or keys.DEFAULT_SCHEDULER)
-        or any(dig(each, "resources", "limits", keys.ROUTE_RESOURCE) for each in containers_of(created))
-    )

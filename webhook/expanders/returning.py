@@ -8,6 +8,7 @@ from webhook.domain.departures import statefulset_version
 from webhook.domain.objects import Json, dig
 from webhook.expanders.fields import WritableField
 from webhook.expanders.mutation import PodMutation
+from webhook.returning.departures import previous_node
 
 _MAX_AVOIDED = 64
 
@@ -26,11 +27,11 @@ class ReturningStage:
         holds, previous = reader.cache.holds, ""
         if mutation.placement and statefulset_version(mutation.subject.owners):
             title = f"{mutation.namespace}/{dig(mutation.pod, 'metadata', 'name')}"
-            previous = holds.previous_node(title, dig(mutation.pod, "metadata", "uid") or "")
+            previous = previous_node(reader.cache, title, dig(mutation.pod, "metadata", "uid") or "")
         if previous:
             why = "the worker's previous node has its cache"
             mutation.add_once(WritableField.NODE_PREFERRED, _by_name("In", [previous]), why)
-        elif holds.active and mutation.labels.get(keys.CLAIM) == keys.CLAIM_PENDING:
+        elif holds and mutation.labels.get(keys.CLAIM) == keys.CLAIM_PENDING:
             # To a scheduler that does not ask Berth, a kept node looks empty, and so it would be picked each time.
-            kept = sorted(islice(holds.active, _MAX_AVOIDED))
+            kept = sorted(islice(holds, _MAX_AVOIDED))
             mutation.add_once(WritableField.NODE_PREFERRED, _by_name("NotIn", kept), "these nodes are kept for others")

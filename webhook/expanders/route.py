@@ -3,6 +3,7 @@
 Templates are not routed, so they work without Berth, and a change of route starts no rollout.
 """
 
+from webhook.cluster.enforcement import Route, route_for, scheduler_of
 from webhook.cluster.reader import ClusterReader
 from webhook.config.model import Config
 from webhook.domain import affinity, enhancements, keys
@@ -23,19 +24,17 @@ class RouteStage:
         self._config, self._placement = config, config.placement
 
     def __call__(self, mutation: PodMutation, reader: ClusterReader) -> None:
-        placement = self._placement
-        if not (mutation.placement or mutation.mbps) or placement.route == "none" or mutation.spec.get("nodeName"):
+        if not (mutation.placement or mutation.mbps) or mutation.spec.get("nodeName"):
             return
-        scheduler = mutation.spec.get("schedulerName") or keys.DEFAULT_SCHEDULER
-        foreign = scheduler not in (keys.DEFAULT_SCHEDULER, placement.scheduler_name)
-        by_binding = placement.route == "binding" or (foreign and placement.binding_webhook)
-        if foreign and not by_binding:
+        scheduler = scheduler_of(mutation.pod)
+        route = route_for(scheduler, self._placement)
+        if route is Route.OTHER_SCHEDULER:
             mutation.warn(
                 f"schedulerName is {quoted(scheduler)}; unless it calls Berth, nodes and NICs are not guarded"
             )
-        if mutation.is_template:
+        if route is None or mutation.is_template:
             return
-        if by_binding:
+        if route is Route.BINDING_WEBHOOK:
             self._to_binding_webhook(mutation)
         else:
             self._to_extender(mutation, scheduler)

@@ -6,10 +6,11 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from webhook.cluster.pods import guarded
+from webhook.cluster.enforcement import enforced_demand, route_for
+from webhook.cluster.fit import check_fit, node_as_seen_by
 from webhook.domain import keys
 from webhook.domain.affinity import Condition
-from webhook.domain.fit import Demand, NodeInfo, Unschedulable, check_fit
+from webhook.domain.fit import Demand, NodeInfo, Unschedulable
 from webhook.domain.nics import Nic
 from webhook.planning.affinity import Domains
 from webhook.planning.constraints import PodTerm
@@ -54,8 +55,9 @@ class PodFilter:
         """With `assume_enforced`, Berth's rules apply even where the config has it only observe."""
         self.pod, self._model, self._constraints = pod, model, pod.constraints
         placement, index = model.config.placement, model.affinity
-        enforced = assume_enforced or not (placement.observes(pod.namespace) or placement.route == "none")
-        self._demand = guarded(pod.demand, pod.namespace, model.config) if enforced else Demand()
+        self._assume_enforced = assume_enforced
+        reaches_berth = assume_enforced or route_for(pod.constraints.scheduler, placement)
+        self._demand = enforced_demand(pod, placement, assume_enforced=assume_enforced) if reaches_berth else Demand()
         volumes = (model.objects.volume_of(pod, claim) for claim in pod.claims)
         self._selections = [(volume.selection, _VOLUME) for volume in volumes if volume and volume.selection]
         self._selections += [(pod.dataset_selection, _DATASET)] if pod.dataset_selection else []
@@ -78,7 +80,8 @@ class PodFilter:
             tuple(self._selections),
             tuple(term for term, _, _ in terms),
             self._attracts_itself,
-            (model.kept_for and (pod.priority, pod.title in model.kept_for and pod.title)) or None,
+            pod.priority if model.keeps_room else None,
+            pod.title if model.has_room_of_its_own(pod) else None,
         )
 
     @property
@@ -144,18 +147,18 @@ class PodFilter:
         return self._model.add_pod(pod, node, nics[0].id if isinstance(nics, list) and nics else "")
 
     def node_info(self, node: ModelNode) -> NodeInfo:
-        """The node with only the holds that this pod must respect."""
-        info, pod = node.info, self.pod
-        if not info.holds:
-            return info
-        return info._replace(holds=tuple(hold for hold in info.holds if hold.keeps_out(pod.priority, pod.title)))
+        return node_as_seen_by(self._model.cache, self.pod, node.name, node.info)
 
     def _check_fit(self, node: ModelNode) -> Unschedulable | list[Nic]:
-        # A pending pod may have a claim entry of its own.
-        own = (
-            [self.pod.uid] if self.pod.uid in self._model.cache.reserved_nodes and self.pod.uid not in node.pods else []
-        )
-        return check_fit(self.node_info(node), self._demand, own)
+        if not self._demand:
+            return []
+        # Once the pod is on the node, the question is about the next pod of its shape.
+        pod = self._next_pod if self.pod.uid in node.pods else self.pod
+        return check_fit(self._model.cache, pod, node.name, info=node.info, assume_enforced=self._assume_enforced)
+
+    @cached_property
+    def _next_pod(self) -> ModelPod:
+        return self.pod._replace(uid="")
 
     def _check_ports(self, node: ModelNode) -> Rejection | None:
         for wanted in sorted(self._constraints.ports):

@@ -37,7 +37,7 @@ class ModelNode:
 
 class ClusterModel:
     def __init__(self, cache: ClusterCache, objects: ClusterObjects, *, with_claims: bool = True) -> None:
-        """Without `with_claims`, only bound pods take up room: no claim entry or hold does."""
+        """Without `with_claims`, only bound pods take up room: no claim entry, hold or nominated pod does."""
         self.cache, self.config, self.objects = cache, cache.config, objects
         self.affinity = AffinityIndex({name: labels for (_, name), labels in cache.records(kinds.NAMESPACE).items()})
         self.nodes = {name: self._node(name, cache.nodes[name], with_claims) for name in sorted(cache.nodes)}
@@ -46,6 +46,7 @@ class ClusterModel:
             self.by_hostname.setdefault(node.labels.get(keys.HOSTNAME), []).append(node.name)
         self.pending: list[ModelPod] = []
         self.kept_for = {hold.title for node in self.nodes.values() for hold in node.info.holds}
+        self.keeps_room = any(node.info.holds or node.info.nominated for node in self.nodes.values())
         self._undo: list[Callable[[], object]] = []
         for pod in objects.pods.values():
             self._load_pod(pod)
@@ -75,14 +76,14 @@ class ClusterModel:
 
     def _node(self, name: str, node: Node, with_claims: bool) -> ModelNode:
         config, cache = self.config, self.cache
-        info = cache.node_info(name, None if with_claims else ())
+        info = cache.node_info(name) if with_claims else cache.node_info(name, ())._replace(holds=(), nominated=())
         berths_figure = config.advertises and (node.advertised is not None or node.allocatable is None)
         return ModelNode(
             name,
             node.labels,
             node.taints,
             self.objects.allocatable.get(name),
-            info._replace(holds=cache.holds.active.get(name, ())) if with_claims else info,
+            info,
             checks_bandwidth=not berths_figure and (config.advertises or config.placement.route in ("binding", "none")),
         )
 
@@ -91,6 +92,12 @@ class ClusterModel:
         terms = dataset.node_terms if dataset and pod.node and not record.admitted else None
         selection = NodeSelection(terms=frozenset(map(conditions, terms))) if terms else None
         return pod._replace(demand=record.demand, nic=record.nic, dataset_selection=selection)
+
+    def has_room_of_its_own(self, pod: ModelPod) -> bool:
+        """Whether a hold, a claim entry or a nomination keeps room for the pod."""
+        cache = self.cache
+        is_nominated = pod.uid in cache.nominated.get(pod.nominated, ())
+        return is_nominated or pod.title in self.kept_for or (not pod.node and pod.uid in cache.reserved_nodes)
 
     def not_modelled(self, pod: ModelPod) -> list[str]:
         """What else the scheduler will check for this pod."""
@@ -120,6 +127,13 @@ class ClusterModel:
         info = self.nodes[pod.node].info
         self._undo.append(partial(self._attach, pod, info))
         self._detach(pod, info.without([pod.uid]))
+
+    def remove_pending_pod(self, pod: ModelPod) -> None:
+        """Free the room that its claim entries and its nomination keep."""
+        for name in self.nodes.keys() & {pod.nominated, *self.cache.reserved_nodes.get(pod.uid, ())}:
+            node = self.nodes[name]
+            self._undo.append(partial(setattr, node, "info", node.info))
+            node.info = node.info.without([pod.uid])
 
     def add_node(self, node: ModelNode) -> None:
         self.nodes[node.name] = node

@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+from webhook.cluster.fit import nominated_before
+from webhook.domain.fit import Demand
 from webhook.planning.filters import PodFilter
 from webhook.planning.model import ClusterModel, ModelNode
 from webhook.planning.objects import ModelPod
@@ -85,3 +87,17 @@ def place_pending(model: ClusterModel, pods: Iterable[ModelPod]) -> None:
         elif not pod.failed_before:
             untried.append(pod)
     Placer(model).place(untried)
+
+
+def place_nominated(model: ClusterModel, pods: Iterable[ModelPod], before: ModelPod) -> None:
+    """Add those of the nominated pods that go before this pod, so that the scheduler's own filters count them.
+
+    They are added without their demand, since `check_fit` counts that by itself.
+    """
+    for pod in pods:
+        node = model.nodes.get(pod.nominated)
+        if node is None or pod.uid in node.pods or pod.uid == before.uid or pod.priority < before.priority:
+            continue
+        ahead = (other.uid for other, _ in nominated_before(model.cache, before, node.name, node.info))
+        if not pod.demand or pod.uid in ahead:
+            model.add_pod(pod._replace(demand=Demand()), node)

@@ -9,7 +9,7 @@ from webhook.planning.filters import PodFilter
 from webhook.planning.growth import NO_MORE_NODES, Growth, MoreNodes
 from webhook.planning.model import ClusterModel
 from webhook.planning.objects import ModelPod
-from webhook.planning.placing import Placer, place_pending
+from webhook.planning.placing import Placer, place_nominated, place_pending
 from webhook.planning.workloads import Workload, is_replaced, replicas_to_create
 
 Key = tuple[str, str, str]  # A workload's namespace, kind and name.
@@ -49,12 +49,22 @@ def plan(model: ClusterModel, workloads: Sequence[Workload], without: Collection
     given = {workload.key for workload in workloads}
     outcomes = [_difference(model, workload, existing.get(workload.key, [])) for workload in workloads]
     outcomes += _displaced(model, [pod for pod in displaced if _key(pod) not in given])
-    place_pending(model, (pod for pod in model.pending if _key(pod) not in given))
+    nominated, other_pending = [], []
+    for pod in model.pending:
+        if _key(pod) in given:
+            model.remove_pending_pod(pod)  # One of the workload's new replicas stands for it.
+        elif pod.nominated in model.nodes and pod.uid not in model.cache.reserved_nodes:
+            nominated.append(pod)
+        else:
+            other_pending.append(pod)
+    place_pending(model, other_pending)
 
     placer = Placer(model)
     lowest = min((pod.priority for pods in existing.values() for pod in pods), default=0)
     reasons: dict[Hashable, Counter[str]] = {}
     for outcome in sorted(outcomes, key=lambda each: -each.new[0].priority if each.new else 0):
+        if outcome.new:
+            place_nominated(model, nominated, before=outcome.new[0])
         outcome.left = placer.place(outcome.new)
         outcome.not_checked += [what for pod in outcome.new[:1] + outcome.new[-1:] for what in model.not_modelled(pod)]
         if placer.depends_on_first_choice:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.pods import Pod
 from webhook.domain import keys
-from webhook.domain.fit import Demand, NodeInfo, Unschedulable, check_fit
+from webhook.domain.fit import Demand, NodeInfo, Unschedulable, check_demand
 from webhook.domain.nics import cannot_pack
 
 OVERCOMMITTED = "overcommitted_node"  # Only the command can find this: the server keeps no ordinary pods.
@@ -43,7 +43,9 @@ def node_findings(cache: ClusterCache, node: str, unrelated: Mapping[str, str]) 
     workers = [pod for pod in pods.values() if pod.demand.placement]
     inventory = cache.inventory(node)
     running = NodeInfo(inventory, tuple(pod.occupant() for pod in pods.values()))
-    if any(isinstance(check_fit(running, Demand(pod.demand.placement), [pod.uid]), Unschedulable) for pod in workers):
+    if any(
+        isinstance(check_demand(running, Demand(pod.demand.placement), [pod.uid]), Unschedulable) for pod in workers
+    ):
         yield Finding("shared_node", node, _names([f"{pod.title} ({pod.demand.placement})" for pod in workers]))
     if inventory.fault:
         yield Finding("broken_inventory", node, f"{inventory.fault}: {inventory.detail}")

@@ -17,6 +17,7 @@ from webhook.files.documents import Document
 from webhook.planning.model import ClusterModel
 from webhook.planning.objects import ClusterObjects
 from webhook.reports.installation import SERVER_LABELS
+from webhook.returning.holds import with_holds
 
 if TYPE_CHECKING:
     from webhook.apiserver.api import Api
@@ -35,7 +36,7 @@ class ClusterReport:
     """A filled cache, plus what reports need and the cache does not keep."""
 
     def __init__(self, config: Config) -> None:
-        self.cache = ClusterCache(config)
+        self.cache = with_holds(ClusterCache(config))
         self.objects = ClusterObjects()
         self.unrelated: dict[str, str] = {}  # By UID: the node of each pod that has a claim entry but is not cached.
         self.servers: list[bool] = []  # Whether each of Berth's own pods is ready.

@@ -8,6 +8,7 @@ from webhook.domain import fit, keys, schemas
 from webhook.domain.objects import Json, annotations_of, labels_of, scheduler_message
 from webhook.planning.filters import BERTHS_TERM, OTHERS_TERM, PodFilter, Rejection, Rule
 from webhook.planning.model import ClusterModel, ModelNode
+from webhook.planning.placing import place_nominated
 from webhook.planning.plan import plan
 from webhook.reports.changes import change_json, edits_no_longer_made
 from webhook.reports.manifests import Admitted, model_pod, workload_of
@@ -76,6 +77,7 @@ def _ask_nodes(admitted: Admitted, model: ClusterModel) -> tuple[list[str], dict
     with model.trial():
         if pod.node in model.nodes and (itself := model.nodes[pod.node].pods.get(pod.uid)):
             model.remove_pod(itself)
+        place_nominated(model, model.pending, before=pod)
         final, as_written = PodFilter(model, pod), PodFilter(model, model_pod(model, admitted, admitted.as_written))
         for node in model.nodes.values():
             if (rejection := final.rejects(node)) is None:
@@ -104,7 +106,7 @@ def _blame(found: Rejection, as_written: Rejection | None, filtered: Rejection |
 def _holders(model: ClusterModel, pod_filter: PodFilter, node: ModelNode, rejection: Rejection) -> list[str]:
     if (why := rejection.unschedulable) is None:
         return []
-    info = pod_filter.node_info(node).without([pod_filter.pod.uid])
+    info = pod_filter.node_info(node)
     if why.code == fit.KEPT:
         return sorted(f"pod {hold.title}" for hold in info.holds)
     if why is fit.NO_ROOM:

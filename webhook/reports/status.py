@@ -8,6 +8,7 @@ from webhook.domain.departures import timestamp
 from webhook.domain.objects import Json
 from webhook.planning.filters import PodFilter, describe
 from webhook.planning.model import ClusterModel
+from webhook.planning.placing import place_nominated
 from webhook.planning.selectors import LabelSelector
 from webhook.reports.audit import Finding, audit, audited_nodes
 from webhook.reports.cluster_report import ClusterReport
@@ -58,7 +59,7 @@ def _node(cache: ClusterCache, name: str) -> Json:
             for pod in sorted(pods, key=lambda pod: pod.title)
             if pod.demand.mbps
         ],
-        "keptFor": [{"pod": hold.title, "until": timestamp(hold.until)} for hold in cache.holds.active.get(name, ())],
+        "keptFor": [{"pod": hold.title, "until": timestamp(hold.until)} for hold in cache.holds.get(name, ())],
     }
 
 
@@ -68,10 +69,11 @@ def _waiting(model: ClusterModel, namespace: str | None) -> list[Json]:
     for pod in sorted(model.pending, key=lambda pod: pod.title):
         if not pod.demand or namespace not in (None, pod.namespace):
             continue
-        pod_filter = PodFilter(model, pod)
-        alike = pod_filter.shape, pod.uid in model.cache.reserved_nodes and pod.uid
+        alike = PodFilter(model, pod).shape, pod.priority
         if alike not in reasons:
-            refused = pod_filter.reasons()
+            with model.trial():
+                place_nominated(model, model.pending, before=pod)
+                refused = PodFilter(model, pod).reasons()
             fits = len(model.nodes) - refused.total()
             reasons[alike] = fits, f"it fits on {fits} of the nodes" if fits else describe(refused)
         fits, reason = reasons[alike]

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from webhook.apiserver.errors import ApiError
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.clock import Pacer
+from webhook.cluster.enforcement import enforced_demand
 from webhook.cluster.nodes import Node
 from webhook.cluster.pods import Pod
 from webhook.domain import keys
@@ -69,7 +70,9 @@ class Advertiser:
     def review_pending_pods(self) -> None:
         """Work out which request sizes are waiting, and queue the nodes whose figure that may change."""
         cache, now = self._cache, self._clock.now()
-        pods = [pod for pod in cache.pending.values() if pod.demand.mbps and pod.enforced_demand(cache.config)]
+        pods = [
+            pod for pod in cache.pending.values() if pod.demand.mbps and enforced_demand(pod, cache.config.placement)
+        ]
         # An extender's filter avoids such nodes by itself, so there a lower figure only serves to allow preemption.
         self._rejected_at = {
             pod.uid: self._rejected_at.get(pod.uid, now)

@@ -11,14 +11,15 @@ from webhook.apiserver.memory import InMemoryClient
 from webhook.claims.outcomes import BIND_SECONDS, report_failure
 from webhook.claims.release import forget_deleted_pods, release_predecessor
 from webhook.claims.reserve import Unbindable
-from webhook.claims.returns import ReturnTracker
 from webhook.claims.store import ClaimStore, DoesNotFit
+from webhook.cluster.enforcement import enforced_demand
 from webhook.cluster.pods import Pod
 from webhook.domain import schemas
 from webhook.domain.bounded import drop_oldest
 from webhook.domain.errors import BadInput, BerthError
 from webhook.domain.fit import REASON_PREFIX
 from webhook.domain.objects import Json
+from webhook.returning.tracker import ReturnTracker
 from webhook.scheduling import wire
 from webhook.scheduling.bind import BindRequest, bind
 from webhook.scheduling.node_index import NodeIndex
@@ -55,15 +56,14 @@ class Extender:
         if not self._cache.synced:
             return {"Error": _NOT_SYNCED}, "error"
         self._remember(pod, args["Pod"])
-        demand = pod.enforced_demand(self._cache.config)
         if previous := await self._previous_node_with_room(pod, names):
             names = [previous]
-        passed, failed, unresolvable = self._index.filter(demand, pod.uid, names, pod.priority, pod.title)
+        passed, failed, unresolvable = self._index.filter(pod, names)
         if names == [pod.nominated] and not passed:
             with suppress(ApiError, DoesNotFit, TimeoutError):
                 async with asyncio.timeout(1):
                     await forget_deleted_pods(self._store, pod.nominated)
-            passed, failed, unresolvable = self._index.filter(demand, pod.uid, names, pod.priority, pod.title)
+            passed, failed, unresolvable = self._index.filter(pod, names)
         if passed:
             self.requeuer.forget(pod.uid)
         else:
@@ -84,18 +84,17 @@ class Extender:
 
     async def _previous_node_with_room(self, pod: Pod, names: Sequence[str]) -> str | None:
         """A recreated worker is offered only this node, since a preference can be outweighed."""
-        demand = pod.enforced_demand(self._cache.config)
-        node = self._cache.holds.previous_node(pod.title, pod.uid) if pod.owner and demand else ""
+        node = self._returns.previous_node(pod) if enforced_demand(pod, self._cache.config.placement) else ""
         if not node or node not in names:
             return None
         with suppress(ApiError, DoesNotFit, TimeoutError):
             async with asyncio.timeout(2):
                 await release_predecessor(self._store, pod)
-        return node if self._index.filter(demand, pod.uid, [node], pod.priority, pod.title).passed else None
+        return node if self._index.filter(pod, [node]).passed else None
 
     async def prioritize(self, body: object) -> Answer:
         args, config = schemas.parse(wire.FilterArgs, body), self._cache.config
-        demand, names = self._cache.read_pod(args["Pod"]).enforced_demand(config), wire.node_names(args)
+        demand, names = enforced_demand(self._cache.read_pod(args["Pod"]), config.placement), wire.node_names(args)
         scores = self._index.score(demand, names) if demand.mbps else [0] * len(names)
         return [{"Host": name, "Score": score} for name, score in zip(names, scores, strict=True)], "scored"
 

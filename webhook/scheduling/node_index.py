@@ -8,9 +8,11 @@ from itertools import filterfalse
 from typing import NamedTuple
 
 from webhook.cluster.cache import ClusterCache
+from webhook.cluster.enforcement import Candidate, enforced_demand
+from webhook.cluster.fit import check_fit
 from webhook.domain import fit
 from webhook.domain.datasets import Placement
-from webhook.domain.fit import Demand, NodeInfo, Unschedulable, check_fit
+from webhook.domain.fit import Demand, NodeInfo, Unschedulable
 from webhook.domain.nics import RESTRICTIONS, restriction_of
 
 _NO_NICS = 0, -1
@@ -73,7 +75,7 @@ class NodeIndex:
     def _update(self, node: str, info: NodeInfo) -> bool:
         """Returns whether the node has gained room."""
         gained = _set_reason(self._unreadable, node, fit.UNREADABLE if info.unreadable else None)
-        kept = len(self._cache.nominated.get(node, ())) + len(self._cache.holds.active.get(node, ()))
+        kept = len(info.nominated) + len(info.holds)
         gained |= kept < self._kept.pop(node, 0)
         if kept:
             self._kept[node] = kept
@@ -91,9 +93,9 @@ class NodeIndex:
                 gained |= has > had
         return gained
 
-    def filter(
-        self, demand: Demand, uid: str, nodes: Sequence[str], priority: int = 0, title: str = ""
-    ) -> FilterResult:
+    def filter(self, pod: Candidate, nodes: Sequence[str]) -> FilterResult:
+        cache = self._cache
+        demand = enforced_demand(pod, cache.config.placement)
         if not demand:
             return FilterResult(list(nodes), {}, {})
         if demand.forbidden:
@@ -102,18 +104,18 @@ class NodeIndex:
         if demand.declared:  # Rare, and what it is charged depends on the node, so it is not indexed.
             result = FilterResult([], {}, {})
             for node in nodes:
-                result.add(node, check_fit(self._cache.node_info_for(priority, node, title=title), demand, [uid]))
+                result.add(node, check_fit(cache, pod, node))
             return result
         result = self._filter_by_bandwidth(demand, nodes) if demand.mbps else self._filter_by_placement(demand, nodes)
         if self._unreadable:
             for node in self._unreadable.keys() & nodes:
                 result.replace(node, fit.UNREADABLE)
         # The index counts the pod's own claim entries, which must not block it, and leaves out nominations and holds.
-        pod = self._cache.pods.get(uid)
-        own = {*self._cache.reserved_nodes.get(uid, ()), pod.node if pod else ""} - {""}
-        special = {*own, *self._cache.nominated, *self._cache.holds.active}
+        cached = cache.pods.get(pod.uid)
+        own = {*cache.reserved_nodes.get(pod.uid, ()), cached.node if cached else ""} - {""}
+        special = {*own, *cache.nominated, *cache.holds}
         for node in special.intersection(nodes) if special else ():
-            result.replace(node, check_fit(self._cache.node_info_for(priority, node, title=title), demand, [uid]))
+            result.replace(node, check_fit(cache, pod, node))
         return result
 
     def _filter_by_placement(self, demand: Demand, nodes: Sequence[str]) -> FilterResult:

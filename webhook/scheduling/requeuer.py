@@ -12,6 +12,7 @@ import structlog
 from webhook.apiserver.client import ClusterClient
 from webhook.apiserver.errors import ApiError
 from webhook.cluster.cache import ClusterCache
+from webhook.cluster.enforcement import enforced_demand
 from webhook.cluster.pods import Pod
 from webhook.domain.fit import Demand
 from webhook.domain.node_selection import NodeSelection
@@ -62,7 +63,7 @@ class PodRequeuer:
         self._gained_room |= self._index.take_nodes_that_gained_room()
         now = self._clock.now()
         chosen: list[Pod] = []
-        for (demand, selection, title), pods in self._rejected_pods().items() if self._gained_room else ():
+        for (_, selection, _), pods in self._rejected_pods().items() if self._gained_room else ():
             await asyncio.sleep(0)
             nodes = self._cache.nodes
             usable = [
@@ -70,7 +71,7 @@ class PodRequeuer:
                 for n in self._gained_room
                 if n in nodes and not selection.rejects(n, nodes[n].labels, nodes[n].taints)
             ]
-            fitting = self._index.filter(demand, "", usable, max(pod.priority for pod in pods), title).passed
+            fitting = self._index.filter(max(pods, key=lambda pod: pod.priority), usable).passed
             times = [self._gained_room[node] for node in fitting]
             if not times:
                 continue
@@ -85,14 +86,15 @@ class PodRequeuer:
     def _rejected_pods(self) -> dict[tuple[Demand, NodeSelection, str], list[Pod]]:
         cache = self._cache
         groups: dict[tuple[Demand, NodeSelection, str], list[Pod]] = {}
-        kept_for = {hold.title for holds in cache.holds.active.values() for hold in holds}
+        kept_for = {hold.title for holds in cache.holds.values() for hold in holds}
         for uid, pod in cache.pending.items():
             # Skip a pod that has a claim entry: a new resourceVersion would make its Binding fail.
             idle = uid not in cache.reserved_nodes and not pod.terminating
             # After a denied Binding, schedulers retry by themselves.
             if idle and ((pod.refused and not pod.claim_pending) or uid in self._last_tried):
-                title = pod.title if pod.title in kept_for else ""
-                groups.setdefault((pod.enforced_demand(cache.config), pod.selection, title), []).append(pod)
+                # Room that is kept for a pod is free for that pod alone.
+                title = pod.title if pod.nominated or pod.title in kept_for else ""
+                groups.setdefault((enforced_demand(pod, cache.config.placement), pod.selection, title), []).append(pod)
         return groups
 
     def _expire(self, now: float) -> None:

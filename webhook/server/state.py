@@ -15,9 +15,7 @@ from webhook.apiserver.client import LiveClient
 from webhook.apiserver.events import EventRecorder
 from webhook.apiserver.memory import InMemoryClient
 from webhook.claims.collector import ClaimCollector
-from webhook.claims.holds import HoldKeeper
 from webhook.claims.labeler import ClaimLabeler
-from webhook.claims.returns import ReturnTracker
 from webhook.claims.store import ClaimStore
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.lookups import Lookups
@@ -28,6 +26,8 @@ from webhook.cluster.watching import CacheWatch
 from webhook.domain.objects import Json
 from webhook.expanders.chain import Chain
 from webhook.pki.identity import Identity
+from webhook.returning.holds import with_holds
+from webhook.returning.tracker import ReturnTracker
 from webhook.scheduling.advertiser import Advertiser
 from webhook.scheduling.extender import Extender
 from webhook.server.metrics import RequestMetrics
@@ -45,7 +45,7 @@ class ServerState:
     def __init__(self, options: Options, api: Api | None) -> None:
         self._config = ConfigFile(options.source, options.fallback_config)
         self.chain = self._config.first
-        self.cache = cache = ClusterCache(self.chain.config)
+        self.cache = cache = with_holds(ClusterCache(self.chain.config))
         self.tasks = Tasks()
         self.identity = Identity()
         self.metrics = RequestMetrics()
@@ -60,7 +60,6 @@ class ServerState:
         self.monitor = Monitor(cache, self._collector)
         self._events = EventRecorder(client, cache.clock)
         self._labeler = ClaimLabeler(cache, client)
-        self._holds = HoldKeeper(self.claims)
         self.advertiser = Advertiser(self.claims)
         self.returns = ReturnTracker(self.claims, self._events)
         self.extender = Extender(self.claims, self._events, self.returns)
@@ -85,8 +84,8 @@ class ServerState:
         repeat("requeuer", self.extender.requeuer.run)
         repeat("labels", self._labeler.relabel_due_pods, 0.2)
         repeat("advertise", self.advertiser.reconcile_queued_nodes, 0.2)
-        repeat("holds", self._holds.end_holds, 1)
-        repeat("departures", self._holds.forget_old_departures, 3600)
+        repeat("holds", self.returns.end_holds, 1)
+        repeat("departures", self.returns.forget_old_departures, 3600)
         repeat("nominations", self.returns.nominate_due_pods, 0.1)
         repeat("events", self._events.run)
         repeat("audit", self.monitor.audit, _AUDIT_SECONDS)

@@ -45,7 +45,7 @@ class StateCollector(Collector):
         for result, count in server.returns.counts.items():
             recreated.add_metric([result], count)
         yield recreated
-        yield _gauge("nodes_kept", "Nodes with room that is kept for a returning worker.", len(cache.holds.active))
+        yield _gauge("nodes_kept", "Nodes with room that is kept for a returning worker.", len(cache.holds))
         yield _counter("node_writes", "Writes to the bandwidth that nodes advertise.", server.advertiser.writes)
         lowered = sum(claim.ceiling is not None for claim in cache.claims.values())
         yield _gauge("nodes_lowered", "Nodes that advertise less than their full bandwidth.", lowered)

@@ -1,22 +1,42 @@
-"""Follows recreated workers: sends one back to its previous node, and reports whether it got there."""
+"""Follows workers that have left a node: ends their holds, sends each replacement back, and reports where it went."""
 
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
+from webhook.apiserver.client import ClusterClient
 from webhook.apiserver.errors import ApiError, retry
 from webhook.apiserver.events import EventRecorder
-from webhook.claims.store import ClaimStore
 from webhook.cluster.cache import ClusterCache
+from webhook.cluster.fit import check_fit
 from webhook.cluster.pods import Pod
 from webhook.domain.bounded import drop_oldest
-from webhook.domain.fit import REASON_PREFIX, Unschedulable, check_fit
+from webhook.domain.claims import Claim
+from webhook.domain.departures import Departure
+from webhook.domain.fit import REASON_PREFIX, SENT_BACK_CODE, Unschedulable
+from webhook.domain.objects import Json
+from webhook.returning.departures import previous_node, recent
+from webhook.returning.holds import refresh_holds, wants_pod
+
+# A replica that predates the code looks for this sentence.
+SENT_BACK = f"the worker's previous node has room, so Berth nominates that node for the next attempt {SENT_BACK_CODE}"
 
 _MAX_REMEMBERED = 4096  # A pod that the watch never shows is not forgotten otherwise.
 _BACKOFF_SECONDS = 1  # After that, kube-scheduler by default tries a denied pod again.
 _MAX_DENIALS = 3  # Each doubles the scheduler's backoff, so they delay a pod by about 7 s in all.
+
+
+class Store(Protocol):
+    """The part of `ClaimStore` that the tracker uses."""
+
+    cache: ClusterCache
+    client: ClusterClient
+
+    async def read_pod(self, namespace: str, name: str, uid: str) -> Pod | None: ...
+
+    async def set_departures(self, claim: Claim, departures: tuple[Departure, ...]) -> None: ...
 
 
 class _Expected(NamedTuple):
@@ -41,14 +61,13 @@ def obstacle(cache: ClusterCache, pod: Pod, name: str) -> str | None:
         return "it is gone"
     if rejected := pod.selection.rejects(name, node.labels, node.taints):
         return rejected
-    info = cache.node_info_for(pod.priority, name, title=pod.title)
-    own = [each.uid for each in info.occupants if (each.namespace, each.name) == (pod.namespace, pod.name)]
-    answer = check_fit(info, pod.enforced_demand(cache.config), own)
+    predecessors = [each.uid for each in cache.node_info(name).occupants if each.title == pod.title]
+    answer = check_fit(cache, pod, name, ignoring=predecessors)
     return answer.message if isinstance(answer, Unschedulable) else None
 
 
 class ReturnTracker:
-    def __init__(self, store: ClaimStore, events: EventRecorder | None) -> None:
+    def __init__(self, store: Store, events: EventRecorder | None) -> None:
         self._store, self._cache, self._events = store, store.cache, events
         self.counts: Counter[str] = Counter(returned=0, moved=0)
         self._expected: dict[str, _Expected] = {}  # By UID: Bindings that this replica is deciding.
@@ -57,7 +76,7 @@ class ReturnTracker:
         self._cache.on_pod_removed(self._forget)
 
     def previous_node(self, pod: Pod) -> str:
-        return self._cache.holds.previous_node(pod.title, pod.uid) if pod.owner else ""
+        return previous_node(self._cache, pod.title, pod.uid) if pod.owner else ""
 
     def expect(self, pod: Pod, node: str) -> None:
         """Call this before reserving. The result is reported when the watch shows the pod bound."""
@@ -103,6 +122,37 @@ class ReturnTracker:
         if pod and pod.sent_back:
             denial.recorded = True
             await self._store.client.nominate(pod.occupant(), denial.previous)
+
+    async def end_holds(self) -> None:
+        """End those whose time is up, or whose replacement will not need them. A failed write is made next time."""
+        cache = self._cache
+        refresh_holds(cache, list(cache.holds))
+        if not cache.holds or not cache.synced:
+            return
+        workers = {pod.title: pod for pod in cache.pods.values() if pod.owner}
+        statefulsets: dict[tuple[str, str, str], Json | None] = {}
+
+        async def is_wanted(hold: Departure) -> bool:
+            if (pod := workers.get(hold.title)) and pod.uid != hold.uid:
+                return not pod.node  # It can be bound without an entry, if it names its node.
+            if hold.statefulset not in statefulsets:
+                statefulsets[hold.statefulset] = await self._store.client.read_statefulset(*hold.statefulset)
+            return wants_pod(statefulsets[hold.statefulset], hold.name)
+
+        for node, holds in list(cache.holds.items()):
+            with suppress(ApiError):
+                ended = {hold.uid for hold in holds if not await is_wanted(hold)}
+                if ended and node in cache.holds:
+                    claim = cache.claims[node]
+                    kept = tuple(each._replace(until=0) if each.uid in ended else each for each in claim.departures)
+                    await self._store.set_departures(claim, kept)
+
+    async def forget_old_departures(self) -> None:
+        for node in list(self._cache.claims):
+            claim = self._cache.claims.get(node)
+            if claim and len(kept := recent(claim.departures, self._cache.clock.wall())) < len(claim.departures):
+                with suppress(ApiError):
+                    await self._store.set_departures(claim, kept)
 
     def _on_update(self, pod: Pod) -> None:
         if not pod.node:

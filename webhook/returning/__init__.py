@@ -1,0 +1,1 @@
+"""Gives a recreated worker its node back. See docs/returning.md."""
