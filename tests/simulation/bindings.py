@@ -6,7 +6,7 @@ from tests.harness import objects
 from tests.harness.checker import mbps_of, node_of
 from tests.harness.objects import BANDWIDTH
 from tests.harness.offline import config_of
-from tests.simulation.world import NICS, NODES, Broken, Replica, World, attempt
+from tests.simulation.world import NICS, NODES, Broken, Replica, World, attempt, finish
 from webhook.admission.binding import BindingRequest, BindingWebhook
 from webhook.apiserver import kinds
 from webhook.claims.store import DoesNotFit
@@ -71,7 +71,7 @@ class Advertising(BothCallers):
 
     def advertise(self, replica=None, node=None):
         replica = replica or self.random.choice(self.replicas)
-        replica.advertiser.review_pending_pods()
+        finish(replica.advertiser.review_pending_pods())
         replica.begin(replica.advertiser.reconcile(node or self.random.choice("aaab")))
 
     def figure(self, node):

@@ -100,6 +100,11 @@ class Replica:
         self.tasks[coroutine] = None, None
         self.advance(coroutine)
 
+    def reconcile(self, node):
+        """As a worker of the collector's queue would."""
+        self.collector.queue.discard(node)
+        self.begin(self.collector.reconcile(node))
+
     def advance(self, coroutine, answer=None):
         stop, pending = self.tasks.pop(coroutine)
         if stop and stop.call:
@@ -214,7 +219,7 @@ class World:
     def reconcile(self):
         replica = self.random.choice(self.replicas)
         replica.clock.time += self.random.choice([0.1, 3, 100])
-        replica.begin(replica.collector.reconcile(self.random.choice("ab")))
+        replica.reconcile(self.random.choice("ab"))
 
     def lose(self):
         """The caller hears nothing. Its request is dropped, has taken effect, or takes effect later."""
@@ -273,8 +278,8 @@ class World:
                 for kind in replica.feeds:
                     replica.hear(kind)
                 replica.clock.time += 10
-                for node in list(replica.collector.next_check):
-                    replica.begin(replica.collector.reconcile(node))
+                for node in list(replica.collector.queue.waiting):
+                    replica.reconcile(node)
         self._quiet()
 
     def settle(self):
@@ -311,7 +316,7 @@ class Retiring(World):
             replica.hear(kind)
         for _ in range(2):
             replica.clock.time += 100
-            replica.begin(replica.collector.reconcile("a"))
+            replica.reconcile("a")
         ((task, (stop, _)),) = replica.tasks.items()
         self.in_transit.append(stop.call)
         replica.advance(task, ApiError(0, "lost"))

@@ -3,15 +3,11 @@
 Timers trigger checks; only a live read justifies a release.
 """
 
-import asyncio
-from contextlib import suppress
-
 import structlog
 
-from webhook.apiserver.errors import ApiError
+from webhook.apiserver.queue import WorkQueue
 from webhook.claims.release import release
 from webhook.claims.store import ClaimStore, DoesNotFit
-from webhook.clock import Pacer
 from webhook.cluster.enforcement import route_for
 from webhook.cluster.pods import Pod
 from webhook.domain import keys
@@ -22,9 +18,7 @@ log = structlog.get_logger()
 GRACE_SECONDS = 2.0  # By then, the watch normally shows the pod of a successful bind.
 OVERDUE_SECONDS = 6.0  # Longer than the scheduler waits for a bind.
 _LONG_MISMATCH_SECONDS, _SLOW_RECHECK_SECONDS = 60.0, 10.0
-_TICK_SECONDS = 0.1
-_WORKERS = 8
-_RECONCILE_SECONDS = 10.0  # What a release has not done by then is left for the next check.
+_DELAY_SECONDS = 0.1  # A bind changes its node several times, and one check serves for all.
 
 # An entry whose pod the cache does not show on the node. None stands for the claim as a whole.
 Mismatch = Occupant | None
@@ -33,59 +27,24 @@ Mismatch = Occupant | None
 class ClaimCollector:
     def __init__(self, store: ClaimStore) -> None:
         self._store, self._cache, self._clock = store, store.cache, store.cache.clock
-        self.next_check: dict[str, float] = dict.fromkeys([*self._cache.claims, *self._cache.bound], 0.0)
+        self.queue = WorkQueue("collector", self.reconcile, self._clock)
         self._first_seen: dict[str, dict[Mismatch, float]] = {}  # By node.
         self._removed_pods: dict[str, set[str]] = {}  # By node: UIDs that have left the cache since the last check.
         # By node: pods that a live read found running there, although the cache does not track them.
         self.untracked: dict[str, set[str]] = {}
-        self._due: list[str] = []
-        self._in_progress: set[str] = set()
-        self._has_work = asyncio.Event()
-        self._pacer = Pacer()
-        self._cache.on_node_change(self._enqueue)
+        for node in (*self._cache.claims, *self._cache.bound):
+            self.queue.add(node)
+        self._cache.on_node_change(lambda node: self.queue.add(node, _DELAY_SECONDS))
         self._cache.on_pod_removed(self._note_removed)
-
-    def _enqueue(self, node: str) -> None:
-        self.next_check[node] = 0.0
 
     def _note_removed(self, pod: Pod) -> None:
         for node in self._cache.reserved_nodes.get(pod.uid, ()):
             self._removed_pods.setdefault(node, set()).add(pod.uid)
-            self._enqueue(node)
-
-    async def run(self) -> None:
-        await self._cache.wait_for_sync()
-        async with asyncio.TaskGroup() as group:
-            for _ in range(_WORKERS):
-                group.create_task(self._work(), name="collector-worker")
-            while True:
-                await self._clock.sleep(_TICK_SECONDS)
-                now = self._clock.now()
-                due = (node for node, when in self.next_check.items() if when <= now and node not in self._in_progress)
-                # Workers pop from the end. Nodes that a pod has left go there, ahead of the many checks after a start.
-                self._due = sorted(due, key=self._removed_pods.__contains__)
-                if self._due:
-                    self._has_work.set()
-
-    async def _work(self) -> None:
-        """The workers are independent, so one slow node delays no other."""
-        while await self._has_work.wait():
-            if not self._due:
-                self._has_work.clear()
-                continue
-            self._in_progress.add(node := self._due.pop())
-            try:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_RECONCILE_SECONDS):
-                        await self.reconcile(node)
-            finally:
-                self._in_progress.discard(node)
-            await self._pacer.yield_if_due()
+            self.queue.add_first(node)  # Ahead of the many checks after a start.
 
     async def reconcile(self, node: str) -> None:
         # 1. Compare the claim with the pods in the cache, and note since when each mismatch has lasted.
         now = self._clock.now()
-        self.next_check.pop(node, None)
         before, removed = self._first_seen.pop(node, {}), self._removed_pods.pop(node, ())
         first_seen = {mismatch: before.get(mismatch, now) for mismatch in self._mismatches(node)}
         if not first_seen:
@@ -94,7 +53,7 @@ class ClaimCollector:
         # 2. Plan the next check. A running pod whose worker label was removed mismatches for life; check it less often.
         self._first_seen[node] = first_seen
         recent = now - max(first_seen.values()) < _LONG_MISMATCH_SECONDS
-        self.next_check[node] = now + (GRACE_SECONDS if recent else _SLOW_RECHECK_SECONDS)
+        self.queue.add(node, GRACE_SECONDS if recent else _SLOW_RECHECK_SECONDS)
         # 3. Act on mismatches that have outlasted the grace period, or whose pod was seen to be deleted.
         due = [
             mismatch
@@ -109,7 +68,7 @@ class ClaimCollector:
             elif due:
                 claim = self._cache.claims.get(node)
                 await (self._store.delete_empty(claim) if claim and not claim.fault else self._store.rebuild(node))
-        except (ApiError, DoesNotFit) as error:
+        except DoesNotFit as error:  # The claim cannot be read.
             log.warning("claim could not be reconciled", node=node, error=str(error))
 
     def _mismatches(self, node: str) -> list[Mismatch]:

@@ -4,12 +4,10 @@ A node normally advertises its full figure. If that makes a scheduler pick the n
 NIC, the figure is lowered. docs/protocol.md explains how it still never falls below what the node's pods request.
 """
 
-import asyncio
 from collections.abc import Iterable
 
-from webhook.apiserver.errors import ApiError
+from webhook.apiserver.queue import WorkQueue
 from webhook.claims.store import ClaimStore, DoesNotFit
-from webhook.clock import Pacer
 from webhook.cluster.enforcement import enforced_demand
 from webhook.cluster.nodes import Node
 from webhook.cluster.pods import Pod
@@ -20,54 +18,33 @@ from webhook.domain.objects import includes
 
 # A denial lowers one node. If the pod is still pending after this time, every node that would mislead it is lowered.
 STUCK_SECONDS = 2.0
-_WORKERS = 8
-_ROUND_SECONDS = 1.0
+_DELAY_SECONDS = 0.1  # Changes to a node come in groups, and one write serves for all.
 
 
 class Advertiser:
     def __init__(self, store: ClaimStore) -> None:
         self._store, self._cache, self._clock = store, store.cache, store.cache.clock
         self.writes = 0
-        self._queue = dict.fromkeys(self._cache.nodes)
+        self.queue = WorkQueue("advertise", self.reconcile, self._clock)
         self._rejected_at: dict[str, float] = {}  # By UID.
         self._denied_on: dict[str, int] = {}  # By node: the Mbps of the last request that was denied there.
         self._pending_sizes: set[int] = set()
         self._stuck_sizes: set[int] = set()
-        self._pacer = Pacer()
+        self._enqueue(*self._cache.nodes)
         self._cache.on_node_change(self._enqueue)
 
-    def _enqueue(self, node: str) -> None:
-        self._queue[node] = None
+    def _enqueue(self, *nodes: str) -> None:
+        for node in nodes:
+            self.queue.add(node, _DELAY_SECONDS)
 
     def note_denied(self, pod: Pod, node: str) -> None:
         if pod.demand.mbps and node in self._cache.nodes:
             self._rejected_at.setdefault(pod.uid, self._clock.now())
             self._denied_on[node] = pod.demand.mbps
-            self._queue = {node: None, **self._queue}
+            self._pending_sizes.add(pod.demand.mbps)  # The node may be reconciled before the next review.
+            self.queue.add_first(node)
 
-    async def reconcile_queued_nodes(self) -> None:
-        """Raises the first ApiError that is not a conflict. Nodes that failed stay queued."""
-        await self._cache.wait_for_sync()
-        self.review_pending_pods()
-        nodes, until = list(reversed(self._queue)), self._clock.now() + _ROUND_SECONDS
-        errors: list[ApiError] = []
-
-        async def work() -> None:
-            while nodes and self._clock.now() < until:
-                self._queue.pop(node := nodes.pop(), None)
-                try:
-                    await self.reconcile(node)
-                except ApiError as error:
-                    self._enqueue(node)
-                    errors.extend([error] * (error.status not in (404, 409)))
-                await self._pacer.yield_if_due()
-
-        await asyncio.gather(*(work() for _ in range(min(_WORKERS, len(nodes)))))
-        if errors:
-            await self._clock.sleep(max(errors[0].retry_after, 1))
-            raise errors[0]
-
-    def review_pending_pods(self) -> None:
+    async def review_pending_pods(self) -> None:
         """Work out which request sizes are waiting, and queue the nodes whose figure that may change."""
         cache, now = self._cache, self._clock.now()
         pods = [
@@ -82,9 +59,9 @@ class Advertiser:
         pending = {pod.demand.mbps for pod in pods}
         stuck = {pod.demand.mbps for pod in pods if now - self._rejected_at.get(pod.uid, now) >= STUCK_SECONDS}
         if stuck - self._stuck_sizes:
-            self._queue |= dict.fromkeys(cache.nodes)
+            self._enqueue(*cache.nodes)
         elif self._pending_sizes - pending:
-            self._queue |= {node: None for node, claim in cache.claims.items() if claim.ceiling is not None}
+            self._enqueue(*(node for node, claim in cache.claims.items() if claim.ceiling is not None))
         self._pending_sizes, self._stuck_sizes = pending, stuck
 
     async def reconcile(self, name: str) -> None:

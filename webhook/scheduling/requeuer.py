@@ -11,6 +11,7 @@ import structlog
 
 from webhook.apiserver.client import ClusterClient
 from webhook.apiserver.errors import ApiError
+from webhook.apiserver.queue import WorkQueue
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.enforcement import enforced_demand
 from webhook.cluster.pods import Pod
@@ -32,6 +33,7 @@ class PodRequeuer:
     def __init__(self, cache: ClusterCache, client: ClusterClient, index: NodeIndex) -> None:
         self._cache, self._client, self._index, self._clock = cache, client, index, cache.clock
         self.requeued = 0
+        self.queue = WorkQueue("requeue", self._requeue, cache.clock)
         self._gained_room: dict[str, float] = {}  # By node.
         self._last_tried: dict[str, float] = {}  # By UID: when this replica last rejected or requeued the pod.
         cache.on_pod_removed(lambda pod: self.forget(pod.uid))
@@ -41,18 +43,21 @@ class PodRequeuer:
 
     def note_rejected(self, uid: str) -> None:
         self._last_tried[uid] = self._clock.now()
+        self.queue.discard(uid)
 
     def forget(self, uid: str) -> None:
         self._last_tried.pop(uid, None)
+        self.queue.discard(uid)
 
-    async def run(self) -> None:
-        await self._cache.wait_for_sync()
+    async def choose_in_rounds(self) -> None:
         self.recheck_all_nodes()
         while True:
             while self._index.refresh(limit=20):
                 await asyncio.sleep(0)
             pods = await self.choose()
-            await asyncio.gather(*map(self._requeue, pods))
+            for pod in pods:
+                self._last_tried[pod.uid] = self._clock.now()
+                self.queue.add(pod.uid)
             await self._clock.sleep(ROUND_SECONDS if pods else TICK_SECONDS * (1 + len(self._gained_room) / 500))
 
     async def choose(self) -> list[Pod]:
@@ -88,14 +93,16 @@ class PodRequeuer:
         groups: dict[tuple[Demand, NodeSelection, str], list[Pod]] = {}
         kept_for = {hold.title for holds in cache.holds.values() for hold in holds}
         for uid, pod in cache.pending.items():
-            # Skip a pod that has a claim entry: a new resourceVersion would make its Binding fail.
-            idle = uid not in cache.reserved_nodes and not pod.terminating
             # After a denied Binding, schedulers retry by themselves.
-            if idle and ((pod.refused and not pod.claim_pending) or uid in self._last_tried):
+            if self._is_idle(pod) and ((pod.refused and not pod.claim_pending) or uid in self._last_tried):
                 # Room that is kept for a pod is free for that pod alone.
                 title = pod.title if pod.nominated or pod.title in kept_for else ""
                 groups.setdefault((enforced_demand(pod, cache.config.placement), pod.selection, title), []).append(pod)
         return groups
+
+    def _is_idle(self, pod: Pod) -> bool:
+        """False for a pod that has a claim entry: a new resourceVersion would make its Binding fail."""
+        return pod.uid not in self._cache.reserved_nodes and not pod.terminating
 
     def _expire(self, now: float) -> None:
         pending = self._cache.pending
@@ -104,16 +111,16 @@ class PodRequeuer:
             uid: when for uid, when in self._last_tried.items() if uid in pending or now - when < FORGET_SECONDS
         }
 
-    async def _requeue(self, pod: Pod) -> None:
-        """The write is conditional on the cached version, so a pod that has changed since is left alone."""
-        started = self._clock.now()
+    async def _requeue(self, uid: str) -> None:
+        """The write is conditional on the cached version, so a pod that has changed since is looked at again."""
+        pod = self._cache.pending.get(uid)
+        if pod is None or not self._is_idle(pod):
+            return
         try:
-            async with asyncio.timeout(5):
-                await self._client.bump_version(pod.occupant())
+            await self._client.bump_version(pod.occupant())
             self.requeued += 1
-        except (ApiError, TimeoutError) as error:
-            if not isinstance(error, ApiError) or error.retryable:
-                return  # The next round chooses it again.
-            if error.status != 404:
+        except ApiError as error:
+            if error.retryable:
+                raise
+            if error.status != 404:  # It may be this pod's fault, such as annotations that are too large.
                 log.warning("pod could not be requeued", pod=pod.title, error=str(error))
-        self._last_tried[pod.uid] = max(started, self._last_tried.get(pod.uid, 0))

@@ -16,7 +16,8 @@ def own_errors(server: ServerState) -> dict[str, list[str]]:
     """What keeps Berth from doing its job, by the part that has the error."""
     now = server.cache.clock.now()
     return {
-        "tasks": [f"{name}: {error}" for name, error in server.tasks.errors.items()],
+        "tasks": [f"{name}: {error}" for name, error in server.tasks.errors.items()]
+        + [f"{queue.name}: {queue.error}" for queue in server.queues if queue.error],
         "watches": [
             f"watch {watch.kind.plural}: {watch.error}"
             for watch in server.watches

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import orjson
 import structlog
@@ -14,6 +15,7 @@ from webhook.apiserver.api import Api
 from webhook.apiserver.client import LiveClient
 from webhook.apiserver.events import EventRecorder
 from webhook.apiserver.memory import InMemoryClient
+from webhook.apiserver.queue import WorkQueue
 from webhook.claims.collector import ClaimCollector
 from webhook.claims.labeler import ClaimLabeler
 from webhook.claims.store import ClaimStore
@@ -34,7 +36,7 @@ from webhook.server.metrics import RequestMetrics
 from webhook.server.monitor import Monitor
 from webhook.server.options import Options
 from webhook.server.reloading import ConfigFile
-from webhook.server.tasks import Tasks
+from webhook.server.tasks import Tasks, Work
 
 log = structlog.get_logger()
 
@@ -64,6 +66,12 @@ class ServerState:
         self.returns = ReturnTracker(self.claims, self._events)
         self.extender = Extender(self.claims, self._events, self.returns)
         self.bindings = BindingWebhook(self.claims, self._events, self.returns, self.advertiser.note_denied)
+        self.queues: list[WorkQueue[Any]] = [
+            self._collector.queue,
+            self._labeler.queue,
+            self.advertiser.queue,
+            self.extender.requeuer.queue,
+        ]
 
     def _load_snapshot(self, paths: list[str]) -> InMemoryClient:
         client = InMemoryClient(self.cache.apply_event)
@@ -80,10 +88,11 @@ class ServerState:
         repeat = self.tasks.repeat
         for watch in self.watches:
             repeat(f"watch {watch.kind.plural}", watch.run)
-        repeat("collector", self._collector.run)
-        repeat("requeuer", self.extender.requeuer.run)
-        repeat("labels", self._labeler.relabel_due_pods, 0.2)
-        repeat("advertise", self.advertiser.reconcile_queued_nodes, 0.2)
+        for queue in self.queues:
+            repeat(queue.name, partial(self._once_synced, queue.run))
+        repeat("requeuer", partial(self._once_synced, self.extender.requeuer.choose_in_rounds))
+        repeat("finished pods", partial(self._once_synced, self._labeler.queue_finished_pods))
+        repeat("pending pods", partial(self._once_synced, self.advertiser.review_pending_pods), 0.2)
         repeat("holds", self.returns.end_holds, 1)
         repeat("departures", self.returns.forget_old_departures, 3600)
         repeat("nominations", self.returns.nominate_due_pods, 0.1)
@@ -91,6 +100,10 @@ class ServerState:
         repeat("audit", self.monitor.audit, _AUDIT_SECONDS)
         if self._config.can_change:
             repeat("config", partial(self._config.reload, self._use_chain), 1)
+
+    async def _once_synced(self, work: Work) -> None:
+        await self.cache.wait_for_sync()
+        await work()
 
     @property
     def ready(self) -> bool:
