@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# More processes than cores, since the tests spend much of their time waiting.
+JOBS ?= 5
+PYTEST := $(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal
 LOCK := uv pip compile -q --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
 .PHONY: demo unit test test-oldest lint sandbox fuzz bench soak docs lock setup
@@ -11,10 +14,10 @@ unit: setup
 	$(BIN)/pytest --hypothesis-profile=quick tests/unit $(ARGS)
 
 test: setup
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 test-oldest: setup
-	K8S_VERSION=1.30 K8S_BIN= KUBEBUILDER_ASSETS= $(BIN)/pytest $(ARGS)
+	K8S_VERSION=1.30 K8S_BIN= KUBEBUILDER_ASSETS= $(PYTEST) $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""Reviews a second, beside bare aiohttp, OPA and kopf."""
+"""Reviews a second, beside bare aiohttp, OPA, kopf and Berth's last release."""
 
 import base64
 import json
@@ -14,6 +14,7 @@ import jsonpatch
 from benchmarks.common import (
     HERE,
     ON_CLIENT_CORE,
+    ON_SERVER_CORE,
     PINNED_BERTH,
     REVIEW,
     REVIEW_BYTES,
@@ -26,9 +27,10 @@ from tests.harness import objects as o
 from tests.harness.berth import Server
 from tests.harness.processes import free_port
 from tests.harness.programs import program
+from tests.harness.release import last_release
 
 BARE, BERTH, RULES, CEL = "Bare aiohttp", "Berth", "Berth, 50 rules", "Berth, 50 rules, 10 with CEL"
-ROUTED = "Bare aiohttp, with a router"
+ROUTED, RELEASED = "Bare aiohttp, with a router", "The last release"
 TURNS, SECONDS = 15, 2  # In short turns, so that a machine's changing speed touches all alike.
 rates: dict[str, float] = {}
 
@@ -76,11 +78,10 @@ def measure(folder: Path, certs: Path) -> list[Row]:
     with ExitStack() as stack:
         ports = {BARE: stack.enter_context(python_rival(folder, certs, "bare"))}
         ports[ROUTED] = stack.enter_context(python_rival(folder, certs, "bare", "routed"))
-        for name, config in {BERTH: {}, RULES: _rules(False), CEL: _rules(True)}.items():
-            server = Server(
-                folder, certs, f"--objects={HERE}/review-worker-dataset.json", config=config, command=PINNED_BERTH
-            )
-            ports[name] = stack.enter_context(server).admission
+        dataset = f"--objects={HERE}/review-worker-dataset.json"
+        for name, config in {BERTH: {}, RELEASED: {}, RULES: _rules(False), CEL: _rules(True)}.items():
+            command = (*ON_SERVER_CORE, *last_release().command) if name == RELEASED else PINNED_BERTH
+            ports[name] = stack.enter_context(Server(folder, certs, dataset, config=config, command=command)).admission
         flags = [f"--addr=127.0.0.1:{(port := free_port())}", f"--tls-cert-file={certs}/tls.crt"]
         flags += [f"--tls-private-key-file={certs}/tls.key", "--log-level=error", "--skip-version-check"]
         opa = rival(folder, port, program("opa"), "run", "--server", *flags, HERE / "rivals" / "mutate.rego")
@@ -94,7 +95,7 @@ def measure(folder: Path, certs: Path) -> list[Row]:
     rate, p50, p99 = (
         {name: median(run[name][key] for run in runs) for name in ports} for key in ("rate", "p50", "p99")
     )
-    rates.update(rate)
+    rates.update({name: value for name, value in rate.items() if name != RELEASED})
 
     def ratio(one: str, other: str) -> float:
         return median(run[one]["rate"] / run[other]["rate"] for run in runs)
@@ -105,6 +106,7 @@ def measure(folder: Path, certs: Path) -> list[Row]:
         Row("Berth ÷ bare aiohttp", f"{of_bare:.2f}", "at least 0.6", of_bare >= 0.6),
         Row("Berth ÷ bare aiohttp with a router", f"{ratio(BERTH, ROUTED):.2f}"),
         Row("Berth ÷ OPA", f"{of_opa:.1f}", "at least 2", of_opa >= 2, {"reviews": rate[BERTH], "opa": of_opa}),
+        Row("Berth ÷ its last release", f"{(kept := ratio(BERTH, RELEASED)):.2f}", "at least 0.95", kept >= 0.95),
         Row("Berth's p99 ÷ its median", f"{tail:.1f}", "under 3", tail < 3),
         Row("50 rules ÷ none", f"{(kept := ratio(RULES, BERTH)):.2f}", "at least 0.8", kept >= 0.8),
         Row("50 rules, 10 with CEL ÷ none", f"{(kept := ratio(CEL, BERTH)):.2f}", "at least 0.8", kept >= 0.8),

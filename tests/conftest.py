@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -10,6 +12,10 @@ settings.register_profile("seeded", derandomize=True, max_examples=300, **_ALWAY
 settings.register_profile("quick", derandomize=True, max_examples=100, **_ALWAYS)
 settings.register_profile("fuzz", max_examples=10_000, **_ALWAYS)
 settings.load_profile("seeded")
+
+# The tests start thousands of short processes. These settings make each cheaper.
+os.environ.setdefault("GOGC", "400")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(scope="session")

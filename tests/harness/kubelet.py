@@ -17,7 +17,7 @@ import yaml
 from tests.harness.berth import BERTH
 from tests.harness.network import Balancer
 from tests.harness.plane import Failure
-from tests.harness.processes import Process
+from tests.harness.processes import WORKER, Process
 from tests.harness.programs import program
 
 _ENDPOINT_LAG = 0.5  # A pod gets connections for a moment after its SIGTERM, as in a cluster.
@@ -64,7 +64,7 @@ class Kubelet(ExitStack):
         self.commands = {}  # By image. Any other image of Berth's is the checkout.
         self._base = f"/api/v1/namespaces/{namespace}"
         self._services, self._stop = {}, threading.Event()
-        self._addresses = (f"127.97.{subnet}.{n}" for subnet in [random.randrange(256)] for n in itertools.count(1))
+        self._addresses = map(f"127.{160 + WORKER}.{random.randrange(256)}.{{}}".format, itertools.count(1))
         self._thread = threading.Thread(target=self._run, daemon=True)
 
     def __enter__(self):

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from tests.harness import objects
 from tests.harness.berth import read_metrics
-from tests.harness.processes import Process, environment, free_port, until
+from tests.harness.processes import WORKER, Process, environment, free_port, until
 from tests.harness.programs import program
 
 _CLUSTER_SCOPED = {"Node", "Namespace", "CustomResourceDefinition", "CustomNodeResource", "PriorityClass"}
@@ -100,7 +100,7 @@ class ControlPlane:
             "--advertise-address=127.0.0.1",
             f"--secure-port={self.url.rpartition(':')[2]}",
             "--endpoint-reconciler-type=none",
-            "--service-cluster-ip-range=127.96.0.0/16",  # So that a local process can be a Service.
+            f"--service-cluster-ip-range=127.{96 + WORKER}.0.0/16",  # So that a local process can be a Service.
             f"--token-auth-file={folder}/tokens.csv",
             "--authorization-mode=RBAC",
             f"--service-account-issuer={self.url}",

@@ -9,8 +9,11 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+# Tests run in several processes. Each has ports and loopback addresses of its own.
+WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
 # Below the range of outgoing connections, so that a port is still free when its server restarts.
-_ports = itertools.cycle(random.sample(range(15000, 32000), 17000))
+_OWN_PORTS = range(15000 + WORKER, 32000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
+_ports = itertools.cycle(random.sample(_OWN_PORTS, len(_OWN_PORTS)))
 
 
 def free_port():

@@ -1,4 +1,4 @@
-"""The last release, installed from git history with its own locked dependencies."""
+"""Past releases, each installed from git history with its own locked dependencies."""
 
 import fcntl
 import shutil
@@ -12,19 +12,24 @@ import pytest
 from tests.harness.processes import ROOT
 from tests.harness.programs import CACHE
 
-COMMIT = "7812d25"
+COMMITS = ("7812d25", "54b3b3c")  # The oldest comes first.
 
 
 class Release(NamedTuple):
+    commit: str
     source: Path
     command: tuple
 
 
 def last_release():
-    archive = shutil.which("git") and subprocess.run(["git", "archive", COMMIT], cwd=ROOT, capture_output=True)
+    return release_at(COMMITS[-1])
+
+
+def release_at(commit):
+    archive = shutil.which("git") and subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
     if not archive or archive.returncode:
-        pytest.skip(f"this checkout's history lacks the last release, commit {COMMIT}")
-    folder = CACHE / f"release-{COMMIT}-{sys.implementation.cache_tag}"
+        pytest.skip(f"this checkout's history lacks the release at commit {commit}")
+    folder = CACHE / f"release-{commit}-{sys.implementation.cache_tag}"
     source, programs = folder / "source", folder / "venv" / "bin"
     source.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("w") as lock:
@@ -37,4 +42,4 @@ def last_release():
             subprocess.run([*install, "--require-hashes", *locks], check=True)
             subprocess.run([*install, "--no-deps", "--no-build-isolation", source], check=True)
             (folder / "complete").touch()
-    return Release(source, (str(programs / "berth"),))
+    return Release(commit, source, (str(programs / "berth"),))

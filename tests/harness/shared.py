@@ -1,4 +1,4 @@
-"""Cases and CRDs taken from running Fluid and Katalyst. They lie beside the checkout, where it has them."""
+"""Recorded cases. Most are in tests/cases; upstream CRDs and recorded reviews lie beside the checkout, if at all."""
 
 import json
 
@@ -7,23 +7,22 @@ import yaml
 
 from tests.harness.processes import ROOT
 
-_FOLDER = ROOT.parent / "shared"
-_ABSENT = "../shared, with the upstream cases and CRDs, is absent"
-
-
-def shared_path(name):
-    if not (_FOLDER / name).exists():
-        pytest.skip(_ABSENT)
-    return _FOLDER / name
+CASES = ROOT / "tests" / "cases"
 
 
 def shared(name):
-    return yaml.safe_load(shared_path(name).read_text())
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip("../shared, with the upstream CRDs and recorded reviews, is absent")
+    return yaml.safe_load(path.read_text())
+
+
+def fault(name):
+    """The objects of a List in tests/cases/faults."""
+    return yaml.safe_load((CASES / "faults" / name).read_text())["items"]
 
 
 def cases(name, *topics):
-    path = _FOLDER / "cases" / name
-    if not path.exists():
-        return [pytest.param(None, marks=pytest.mark.skip(reason=_ABSENT))]
-    found = [case for case in json.loads(path.read_text()) if not topics or case["topic"] in topics]
+    found = [case for case in json.loads((CASES / name).read_text()) if not topics or case["topic"] in topics]
+    assert found, (name, topics)
     return [pytest.param(case, id=case["name"]) for case in found]

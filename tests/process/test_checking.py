@@ -10,7 +10,7 @@ from tests.harness import objects as o
 from tests.harness.berth import berth
 from tests.harness.offline import admit, mutated
 from tests.harness.processes import ROOT
-from tests.harness.shared import shared_path
+from tests.harness.shared import CASES
 from tests.process.test_commands import run
 
 BAD = {o.LEVEL: "reclaimed-cores"}
@@ -59,7 +59,7 @@ def test_a_workload_gets_its_pods_refusal_as_a_warning_and_no_patch(kind):
 
 
 def test_the_recorded_bad_workloads_are_caught():
-    path = shared_path("cases/faults/bad-workloads.yaml")
+    path = CASES / "faults" / "bad-workloads.yaml"
     assert faults(path, status=1) == [(path.name, 8, "refusal"), (path.name, 16, "refusal")]
     assert run("mutate", path).stderr.count("its pods will be refused") == 2
 

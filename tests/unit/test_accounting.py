@@ -4,7 +4,7 @@ import pytest
 
 from tests.harness import objects as o
 from tests.harness.offline import admit, annotations, cache_of, mutated
-from tests.harness.shared import shared
+from tests.harness.shared import fault
 from webhook.agent.interfaces import one_for_each_link
 from webhook.agent.links import Link
 from webhook.domain.fit import NO_ROOM, check_demand
@@ -50,8 +50,8 @@ def test_the_audit_finds_requests_that_no_assignment_to_nics_can_hold(requests, 
 
 
 def test_the_recorded_snapshots():
-    assert "oversold_nic" in kinds_found(*shared("cases/faults/oversold-two-nics.yaml")["items"])
-    assert "shared_node" not in kinds_found(*shared("cases/faults/shared-vineyard.yaml")["items"])
+    assert "oversold_nic" in kinds_found(*fault("oversold-two-nics.yaml"))
+    assert "shared_node" not in kinds_found(*fault("shared-vineyard.yaml"))
 
 
 def test_a_declared_quantity_is_free_only_on_katalysts_nodes():

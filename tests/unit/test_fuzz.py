@@ -3,7 +3,8 @@
 import base64
 import itertools
 import json
-from contextlib import suppress
+from collections import Counter
+from contextlib import contextmanager
 
 import jsonpatch
 import orjson
@@ -31,107 +32,164 @@ from webhook.files.documents import parse, to_json, to_yaml
 ENTRIES = [Occupant("u", "1", "ns", "p", Placement.SHARED, 5, "eth0"), Occupant("v", "2", "ns", "q", None, 0, "")]
 
 
-@given(st.text("0123456789.+-eEkKiMmun \u0663", max_size=12))
+class Refused(Exception):
+    """The parser did not take the input, and said so in its proper way."""
+
+
+@contextmanager
+def may_refuse(error):
+    try:
+        yield
+    except error as refusal:
+        raise Refused from refusal
+
+
+def fuzz(*, sound, any_input):
+    """Make a test of a check: it refuses no sound input, and of the other input it takes some and refuses some."""
+
+    def decorate(check):
+        def test():
+            outcomes = Counter(taken=0, refused=0)
+
+            @given(sound)
+            def with_sound_input(value):
+                check(value)
+
+            @given(any_input)
+            def with_any_input(value):
+                try:
+                    check(value)
+                    outcomes["taken"] += 1
+                except Refused:
+                    outcomes["refused"] += 1
+
+            with_sound_input()
+            with_any_input()
+            assert min(outcomes.values()) >= outcomes.total() / 50, outcomes
+
+        return test
+
+    return decorate
+
+
+def fuzz_by_damaging(sound):
+    return fuzz(sound=sound, any_input=damaged(sound))
+
+
+@fuzz(
+    sound=st.builds("{}{}".format, st.integers(0, 9999), st.sampled_from(["", ".5", "k", "Mi", "m", "e3"])),
+    any_input=st.text("0123456789.+-eEkKiMmun \u0663", max_size=12) | st.text("019.eKim", max_size=5),
+)
 def test_quantities(text):
-    with suppress(ValueError):
-        assert 0 <= parse_quantity(text) < 2**63
-        assert parse_quantity(str(parse_quantity(text))) == parse_quantity(text)
+    with may_refuse(ValueError):
+        value = parse_quantity(text)
+    assert 0 <= value < 2**63 and parse_quantity(str(value)) == value
 
 
-@given(damaged(st.just(json.loads(to_lease("n", ENTRIES, None)["metadata"]["annotations"]["berth.dev/claims"]))))
+@fuzz_by_damaging(st.just(json.loads(to_lease("n", ENTRIES, None)["metadata"]["annotations"]["berth.dev/claims"])))
 def test_claims(stored):
     claim = read_claim("n", {"metadata": {"annotations": {"berth.dev/claims": json.dumps(stored)}}})
-    assert claim.fault or len(claim.entries) == len(stored["pods"]), "no entry is dropped in silence"
     assert read_claim("n", to_lease("n", claim.entries, None)).entries == claim.entries
+    if claim.fault:
+        raise Refused
+    assert len(claim.entries) == len(stored["pods"]), "no entry is dropped in silence"
 
 
-@given(damaged(st.just([o.nic(), FAR])), damaged(st.just(report(("u", "1k"))["status"])), st.booleans())
-def test_inventories(nics, status, reported):
+NICS, STATUS = st.just([o.nic(), FAR]), st.just(report(("u", "1k"))["status"])
+
+
+@fuzz(sound=st.tuples(NICS, STATUS, st.booleans()), any_input=st.tuples(damaged(NICS), damaged(STATUS), st.booleans()))
+def test_inventories(sources):
+    nics, status, reported = sources
     node = cache_of([o.node("n", nics), *[{**report(), "status": status}] * reported]).node_info("n", ENTRIES)
     answer, usage = check_demand(node, Demand(mbps=1)), node.usage()
     with_room = {nic.id for nic in node.inventory.nics if sum(usage[nic.id].values()) < nic.allocatable}
     assert with_room == (set() if isinstance(answer, Unschedulable) else {nic.id for nic in answer})
     assert not (node.inventory.fault and with_room), "an inventory that cannot be read offers no room"
+    if not with_room:
+        raise Refused
 
 
 def check_reply(cache, review):
     """The reply either refuses with a message, or has a patch that gives the verdict's result."""
-    uid, request = read_review(review)
-    verdict = decide(Chain(cache.config), request, ClusterReader(cache))
+    with may_refuse(BadInput):
+        uid, request = read_review(review)
+        verdict = decide(Chain(cache.config), request, ClusterReader(cache))
     response = json.loads(orjson.dumps(reply(uid, verdict)))["response"]
     assert response["allowed"] != bool(response.get("status", {}).get("message"))
     patch = json.loads(base64.b64decode(response.get("patch", "W10=")))
     assert jsonpatch.apply_patch(json.loads(json.dumps(request.obj)), patch) == verdict.result
 
 
-@given(damaged(st.just(CLUSTER)), pods)
-def test_snapshots(cluster, pod):
-    with suppress(BadInput):
-        cache = cache_of(
-            [
-                obj
-                for obj in cluster
-                if isinstance(obj, dict) and isinstance(obj.get("kind"), str) and isinstance(obj.get("apiVersion"), str)
-            ]
-        )
-        check_reply(cache, o.review(pod))
+@fuzz(sound=st.tuples(st.just(CLUSTER), pods), any_input=st.tuples(damaged(st.just(CLUSTER)), pods))
+def test_snapshots(inputs):
+    cluster, pod = inputs
+    typed = [
+        obj
+        for obj in cluster
+        if isinstance(obj, dict) and all(isinstance(obj.get(key), str) for key in ("kind", "apiVersion"))
+    ]
+    with may_refuse(BadInput):
+        cache = cache_of(typed)
+    check_reply(cache, o.review(pod))
 
 
-@given(
-    damaged(st.builds(o.review, pods, st.none() | pods) | st.builds(o.review, workloads, st.none() | workloads)),
-    configs,
+REVIEWS = st.builds(o.review, pods, st.none() | pods) | st.builds(o.review, workloads, st.none() | workloads)
+
+
+@fuzz(sound=st.tuples(REVIEWS, configs), any_input=st.tuples(damaged(REVIEWS), configs))
+def test_reviews(inputs):
+    review, config = inputs
+    check_reply(cache_of(CLUSTER, config), review)
+
+
+CALLS = pods.map(
+    lambda pod: {
+        "Pod": pod,
+        "NodeNames": ["n", "n"],
+        "Nodes": {"items": [o.node("n")]},
+        "NodeNameToMetaVictims": {"n": {"Pods": [{"UID": "u"}]}},
+    }
 )
-def test_reviews(review, config):
-    cache = cache_of(CLUSTER, config)
-    with suppress(BadInput):
-        check_reply(cache, review)
 
 
-@given(
-    damaged(
-        pods.map(
-            lambda pod: {
-                "Pod": pod,
-                "NodeNames": ["n", "n"],
-                "Nodes": {"items": [o.node("n")]},
-                "NodeNameToMetaVictims": {"n": {"Pods": [{"UID": "u"}]}},
-            }
-        )
-    )
-)
-def test_extender_calls(arguments):
-    extender = extender_of(cache_of([o.node("n", [o.nic()])]))
-
-    def ask(verb):
-        return json.loads(orjson.dumps(finish(verb(arguments))[0]))
-
-    with suppress(BadInput):
-        filtered, scores = ask(extender.filter), ask(extender.prioritize)
-        passed = filtered.get("NodeNames") or [
-            n["metadata"]["name"] for n in filtered.get("Nodes", {}).get("items", ())
-        ]
-        answered = {*passed, *filtered["FailedNodes"], *filtered["FailedAndUnresolvableNodes"]}
-        assert answered == {score["Host"] for score in scores}, "every node that was offered gets an answer"
-    with suppress(BadInput):
-        assert (
-            ask(extender.preempt)["NodeNameToMetaVictims"].keys()
-            <= (arguments.get("NodeNameToMetaVictims") or {}).keys()
-        )
+def ask(verb, arguments):
+    with may_refuse(BadInput):
+        answer, _ = finish(getattr(extender_of(cache_of([o.node("n", [o.nic()])])), verb)(arguments))
+    return json.loads(orjson.dumps(answer))
 
 
-@given(damaged(configs))
+@fuzz_by_damaging(CALLS)
+def test_filter_and_prioritize_calls(arguments):
+    filtered, scores = ask("filter", arguments), ask("prioritize", arguments)
+    passed = filtered.get("NodeNames") or [n["metadata"]["name"] for n in filtered.get("Nodes", {}).get("items", ())]
+    answered = {*passed, *filtered["FailedNodes"], *filtered["FailedAndUnresolvableNodes"]}
+    assert answered == {score["Host"] for score in scores}, "every node that was offered gets an answer"
+
+
+@fuzz_by_damaging(CALLS)
+def test_preempt_calls(arguments):
+    kept = ask("preempt", arguments)["NodeNameToMetaVictims"]
+    assert kept.keys() <= (arguments.get("NodeNameToMetaVictims") or {}).keys()
+
+
+@fuzz_by_damaging(configs)
 def test_configs(config):
-    with suppress(BadInput):
+    with may_refuse(BadInput):
         loaded = Chain(config_of(config)).config
-        assert config_of(loaded.model_dump(by_alias=True, mode="json")).model_dump() == loaded.model_dump()
+    assert config_of(loaded.model_dump(by_alias=True, mode="json")).model_dump() == loaded.model_dump()
 
 
-@given(st.text("a1: -[]{},\n&*!|>'\"#?<%\t\\u.", max_size=20).map(str.encode) | st.binary(max_size=12))
+@fuzz(
+    sound=pods.map(orjson.dumps) | pods.map(lambda pod: to_yaml(pod).encode()),
+    any_input=st.text("a1: -[]{},\n&*!|>'\"#?<%\t\\u.", max_size=20).map(str.encode) | st.binary(max_size=12),
+)
 def test_files(data):
-    with suppress(BadInput):
-        for document in parse(data, "file"):
-            for text in (to_json([document.value]), to_yaml([document.value])):
-                assert [again.value for again in parse(text.encode(), "written")] == [[document.value]]
+    with may_refuse(BadInput):
+        documents = list(parse(data, "file"))
+    for document in documents:
+        for text in (to_json([document.value]), to_yaml([document.value])):
+            assert [again.value for again in parse(text.encode(), "written")] == [[document.value]]
 
 
 def framed(chunks):
@@ -158,10 +216,12 @@ def test_watch_events_survive_any_chunking(cuts):
     assert framed([STREAM[a:b] for a, b in itertools.pairwise(edges)]) == EVENTS
 
 
-@given(damaged(st.just(EVENTS)), st.binary(max_size=4))
-def test_damaged_watch_events_are_an_error_and_never_skipped(events, tail):
-    with suppress(ApiError):
-        assert framed([b"".join(orjson.dumps(event) + b"\n" for event in events) + tail]) == events
+@fuzz(sound=st.just((EVENTS, b"")), any_input=st.tuples(damaged(st.just(EVENTS)), st.just(b"") | st.binary(max_size=4)))
+def test_damaged_watch_events_are_an_error_and_never_skipped(inputs):
+    events, tail = inputs
+    with may_refuse(ApiError):
+        found = framed([b"".join(orjson.dumps(event) + b"\n" for event in events) + tail])
+    assert found == events
 
 
 @pytest.mark.parametrize(

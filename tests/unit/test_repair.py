@@ -9,7 +9,7 @@ import pytest
 
 from tests.harness import objects as o
 from tests.harness.offline import report_of
-from tests.harness.shared import shared
+from tests.harness.shared import fault
 from webhook.planning import search
 from webhook.planning.repair import plan_repair
 from webhook.reports.capacity import full_audit
@@ -189,6 +189,6 @@ def test_a_large_cluster_is_consolidated_without_the_search():
 
 
 def test_the_audit_counts_only_nodes_that_a_worker_could_use():
-    cluster = shared("cases/faults/pools.yaml")["items"]
+    cluster = fault("pools.yaml")
     result = full_audit(report_of(cluster))
     assert (result["freeNodes"], result["moreNodesNeeded"], result["like"][0]["node"]) == (0, 1, "cache-0")

@@ -1,4 +1,4 @@
-"""What was written against the last release still works, and the two run side by side."""
+"""What was written against a past release still works, and it runs side by side with the current code."""
 
 import json
 import random
@@ -13,14 +13,14 @@ from tests.harness import objects as o
 from tests.harness.berth import Server, berth
 from tests.harness.checker import Checker, Layout, node_of
 from tests.harness.processes import ROOT, until
-from tests.harness.release import last_release
+from tests.harness.release import COMMITS, release_at
 from tests.harness.site import CHART
 from tests.process.test_packaging import pip
 
 
-@pytest.fixture(scope="module")
-def release():
-    return last_release()
+@pytest.fixture(params=COMMITS)
+def release(request):
+    return release_at(request.param)
 
 
 def test_mixed_replicas_share_no_node_and_oversell_no_nic_in_a_burst(bare_site, release):
@@ -85,9 +85,9 @@ def test_every_command_and_flag_is_still_there(release):
         assert done.returncode == 0, command
         return set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", done.stdout))
 
-    listing = berth("--help", command=release.command, env={"COLUMNS": "300"}).stdout.partition("Commands")[2]
+    listing = re.split("Commands|commands:", berth("--help", command=release.command, env={"COLUMNS": "300"}).stdout)[1]
     commands = re.findall(r"(?m)^[│ ] +([a-z-]+)  ", listing)
-    assert len(commands) == 8
+    assert len(commands) == {"7812d25": 8, "54b3b3c": 12}[release.commit]
     for command in [[], *([name] for name in commands if name != "certs"), ["certs", "generate"]]:
         assert flags(*command, command=release.command) <= flags(*command), command
 
