@@ -5,7 +5,7 @@ JOBS ?= 5
 PYTEST := $(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal
 LOCK := uv pip compile -q --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
-.PHONY: demo unit test test-oldest lint sandbox fuzz bench soak docs lock setup
+.PHONY: demo unit test test-oldest test-node lint sandbox fuzz bench soak docs lock setup
 
 demo: setup
 	@$(BIN)/python examples/demo.py
@@ -18,6 +18,9 @@ test: setup
 
 test-oldest: setup
 	K8S_VERSION=1.30 K8S_BIN= KUBEBUILDER_ASSETS= $(PYTEST) $(ARGS)
+
+test-node: setup
+	$(BIN)/python -m tests.node $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -38,7 +38,8 @@ priorityClassName: ""
 nodeSelector: {}
 tolerations: []
 affinity: {}
-# Empty spreads them over nodes and zones where it can. A constraint with no labelSelector gets the pod's own.
+# Empty spreads them over nodes where it can, and over zones too if `affinity` is empty.
+# A constraint with no labelSelector gets the pod's own, for its revision.
 topologySpreadConstraints: []
 podAnnotations: {}
 podLabels: {}

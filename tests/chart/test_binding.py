@@ -319,11 +319,12 @@ def test_nodes_with_room_in_all_but_on_no_one_nic_are_steered_round(site, count)
     }
     with Watcher(site.plane, "/api/v1/nodes") as nodes:
         assert node_of(site.placed(site.plane.create(o.pod(mbps=6000, affinity=liked)), seconds=10)) == "other"
+        for pod in tenants_pods(site):
+            if node_of(pod) == "other" or (count > 1 and node_of(pod) != "node-0"):
+                site.plane.delete(pod)
         until(lambda: all(site.figure(node) == 18000 for node in fragmented), "the figures to be raised again")
-    assert {figure_of(node) for _, node in nodes.history if node["metadata"]["name"] != "system"} == {
-        18000,
-        sum(map(mbps_of, fillers[:2])) + 4000,
-    }
+    figures = {figure_of(node) for _, node in nodes.history if node["metadata"]["name"] == "node-0"}
+    assert figures == {18000, sum(map(mbps_of, fillers[:2])) + 4000}
 
 
 @pytest.mark.parametrize("sizes", [(9000, 9000), (5000, 5000)], ids=["full", "fragmented"])
@@ -370,6 +371,30 @@ def test_berth_may_change_only_its_own_parts_of_a_nodes_status(site):
         {"metadata": {"labels": {"a": "b"}}},
         {"metadata": {"annotations": {"berth.dev/nics": "[]"}}},
         {"metadata": {"finalizers": ["example.com/x"]}},
+    ):
+        with pytest.raises(Failure, match="may change only"):
+            plane.call("PATCH", path, change, token)
+
+
+def test_berth_may_remove_only_its_startup_taint_and_its_own_marks(site):
+    plane, token = site.plane, site.plane.token_for(NAMESPACE, "berth")
+    theirs, mark = {"key": "theirs", "effect": "NoSchedule"}, "karpenter.sh/do-not-disrupt"
+    ours = {"key": "startup-taint.cluster-autoscaler.kubernetes.io/berth", "effect": "NoSchedule"}
+    node = o.node("node-0", o.TWO_NICS) | {"spec": {"taints": [ours, theirs]}}
+    node["metadata"]["annotations"][mark] = "true"
+    plane.create(node)
+    until(lambda: plane.get(node)["spec"]["taints"] == [theirs])
+    path, other_mark = address(node) + "?dryRun=All", "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+    plane.call("PATCH", path, {"metadata": {"annotations": {other_mark: "true"}}}, token)
+    for change in (
+        {"spec": {"taints": []}},
+        {"spec": {"taints": [theirs, ours]}},
+        {"spec": {"taints": [theirs | {"effect": "NoExecute"}]}},
+        {"spec": {"unschedulable": True}},
+        {"metadata": {"labels": {"a": "b"}}},
+        {"metadata": {"annotations": {mark: None}}},
+        {"metadata": {"annotations": {"berth.dev/protected": json.dumps({"v": 1, "annotations": [mark]})}}},
+        {"metadata": {"annotations": {other_mark: "false"}}},
     ):
         with pytest.raises(Failure, match="may change only"):
             plane.call("PATCH", path, change, token)

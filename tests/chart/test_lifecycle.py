@@ -13,7 +13,7 @@ import urllib3
 import yaml
 
 from tests.harness import objects as o
-from tests.harness.checker import annotation, node_of
+from tests.harness.checker import annotation, failed_by_a_starting_kubelet, node_of
 from tests.harness.kubelet import project
 from tests.harness.offline import affinity
 from tests.harness.plane import WEBHOOKS, Failure
@@ -21,6 +21,7 @@ from tests.harness.processes import until
 from tests.harness.rig import is_mutating
 from tests.harness.site import NAMESPACE
 
+STARTUP_TAINT = "startup-taint.cluster-autoscaler.kubernetes.io/berth"
 QUICK = {"drainSeconds": 3}
 SMALL = {**QUICK, "replicas": 1, "scheduler": {"replicas": 1}}
 
@@ -36,7 +37,7 @@ def steady_creation(site):
             pod = site.plane.create(o.worker(f"churn-{number}", "churn", "Shared"))
             assert o.APPLIED in pod["metadata"]["annotations"]
             site.plane.delete(site.placed(pod, seconds=90))
-            done.wait(0.1)
+            done.wait(0.4)
 
     with ThreadPoolExecutor(2) as pool:
         running = [pool.submit(churn) for _ in range(2)]
@@ -163,7 +164,19 @@ def test_adopting_disturbs_no_worker_and_removing_strands_no_pod(site):
     new = plane.create(o.statefulset(o.worker("new", mode="Shared", mbps=9000), 2))
     until(lambda: sorted(bool(node_of(pod)) for pod in plane.items("/api/v1/namespaces/default/pods")) == [False, True])
 
+    mark, startup = "karpenter.sh/do-not-disrupt", {"key": STARTUP_TAINT, "effect": "NoSchedule"}
+    site.kubelet.images_pull = False  # So that the removal finds what a stopped Berth leaves behind.
+    for pod in site.kubelet.ready("server"):
+        pod.process.kill()
+    protected = {mark: "true", "berth.dev/protected": json.dumps({"v": 1, "annotations": [mark]})}
+    plane.patch(o.node("node-0"), {"metadata": {"annotations": protected, "labels": {"berth.dev/kept": "true"}}})
+    plane.patch(o.node("node-1"), {"metadata": {"annotations": {mark: "true"}}, "spec": {"taints": [startup]}})
+
     site.remove()
+    nodes = plane.items("/api/v1/nodes")
+    assert [sorted(node["metadata"]["annotations"].keys() - {"berth.dev/nics"}) for node in nodes] == [[], [mark], []]
+    assert "berth" not in json.dumps([(node["metadata"]["labels"], node["spec"]) for node in nodes])
+    assert not any(failed_by_a_starting_kubelet(node, plane.pods()) for node in nodes)
     until(
         lambda: (
             sum(

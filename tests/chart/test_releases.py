@@ -50,7 +50,9 @@ def test_mixed_replicas_share_no_node_and_oversell_no_nic_in_a_burst(bare_site, 
     assert all(server.metrics()["berth_requests_total", "bound", "bind"] >= 5 for server in servers.values())
 
 
-@pytest.mark.parametrize("helm", ["helm", "helm3"])
+@pytest.mark.parametrize(
+    ("release", "helm"), [*((commit, "helm") for commit in COMMITS), (COMMITS[0], "helm3")], indirect=["release"]
+)
 def test_an_upgrade_and_a_rollback_fail_no_call_and_start_no_rollout(site, release, helm):
     plane = site.plane
     site.kubelet.commands["berth:release"] = release.command

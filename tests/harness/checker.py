@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 
 import urllib3
 
-from tests.harness.objects import BANDWIDTH, DATASET, PLACEMENT, K, Q
+from tests.harness.objects import BANDWIDTH, DATASET, PLACEMENT, REQUIRED, K, Q
 from tests.harness.plane import Failure
 
 
@@ -46,7 +46,7 @@ class Layout:
         self.nics = nics or {}
         self.modes, self.used, self.waiting = defaultdict(list), Counter(), []
         for pod in pods:
-            if pod.get("status", {}).get("phase") in ("Succeeded", "Failed"):
+            if is_finished(pod):
                 continue
             if node := node_of(pod):
                 self.modes[node] += filter(None, [mode_of(pod)])
@@ -161,3 +161,41 @@ class Checker(Watcher):
                 self.binds += not (before and node_of(before))
                 here = [other for other in list(self.pods.values()) if node_of(other) == node]
                 self.violations.update(Layout(here, self._nics).violations())
+
+
+def matches(expression, labels):
+    value, values = labels.get(expression["key"]), expression.get("values", ())
+    return {
+        "In": lambda: value in values,
+        "NotIn": lambda: value not in values,
+        "Exists": lambda: value is not None,
+        "DoesNotExist": lambda: value is None,
+        "Gt": lambda: value is not None and int(value) > int(values[0]),
+    }[expression["operator"]]()
+
+
+def node_affinity(pod, kind):
+    return pod["spec"].get("affinity", {}).get("nodeAffinity", {}).get(kind)
+
+
+def required_terms(pod):
+    return (node_affinity(pod, REQUIRED) or {}).get("nodeSelectorTerms", [{}])
+
+
+def passes_affinity(pod, node):
+    labels = node["metadata"]["labels"]
+    return any(all(matches(each, labels) for each in term.get("matchExpressions", ())) for term in required_terms(pod))
+
+
+def failed_by_a_starting_kubelet(node, pods):
+    """Why it would kill a running pod, or None. It ignores an extended resource that the node lacks."""
+    here = [pod for pod in pods if node_of(pod) == node["metadata"]["name"] and not is_finished(pod)]
+    if not all(passes_affinity(pod, node) for pod in here):
+        return "NodeAffinity"
+    if (figure := figure_of(node)) is not None and figure < sum(map(mbps_of, here)):
+        return "OutOfBandwidth"
+    return None
+
+
+def is_finished(pod):
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")

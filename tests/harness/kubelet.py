@@ -43,6 +43,7 @@ class Running:
         (self.container,) = pod["spec"]["containers"]
         self.component = pod["metadata"]["labels"]["app.kubernetes.io/component"]
         self.process, self.ready, self.stopping, self.volumes = None, False, None, {}
+        self.next_look = 0
 
     def port(self, name):
         return next(port["containerPort"] for port in self.container["ports"] if port["name"] == name)
@@ -132,6 +133,9 @@ class Kubelet(ExitStack):
                 del self.pods[pod["metadata"]["uid"]]
                 self.plane.call("DELETE", f"{path}?gracePeriodSeconds=0")
             return
+        if running.ready and process.alive and time.monotonic() < running.next_look:
+            return
+        running.next_look = time.monotonic() + 1
         if not self._mount(running):
             return
         if self.images_pull and not (process and process.alive):

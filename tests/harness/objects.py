@@ -189,4 +189,10 @@ def bound_claim(name, namespace, terms):
     ]
 
 
+def affinity_of_54b3b3c(mbps, key="berth.dev/largest-nic"):
+    """What that release gave every bandwidth pod on the route `binding`."""
+    expressions = [{"key": key, "operator": "Gt", "values": [str(mbps - 1)]}, {"key": key, "operator": "DoesNotExist"}]
+    return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [each]} for each in expressions]}}}
+
+
 TWO_NICS = [nic("eth0"), nic("eth1", address="198.51.100.1")]  # 9,000 Mbps each, at the default rates.

@@ -44,10 +44,11 @@ def address(obj):
 
 
 class ControlPlane:
-    def __init__(self, directory, audit=False, api_flags=()):
-        self._api_flags = api_flags
+    def __init__(self, directory, audit=False, api_flags=(), address=None):
+        """`address` is for a real kubelet, and only in a network namespace that was made for it."""
+        self._api_flags, self._has_kubelet = api_flags, bool(address)
         self.dir = directory
-        self.url = f"https://127.0.0.1:{free_port()}"
+        self.url = f"https://{address}:443" if address else f"https://127.0.0.1:{free_port()}"
         self.ca = directory / "pki" / "apiserver.crt"
         self.token = secrets.token_hex(16)
         self.kubeconfig = self.write_kubeconfig("admin", {"token": self.token})
@@ -90,7 +91,7 @@ class ControlPlane:
             f"--advertise-client-urls={etcd}",
             f"--listen-peer-urls=http://127.0.0.1:{free_port()}",
             # etcd 3.4 cannot report progress on demand, which a watch that names no version waits for.
-            "--experimental-watch-progress-notify-interval=500ms",
+            "--experimental-watch-progress-notify-interval=2s",
         )
         self.api_server = self.run(
             "kube-apiserver",
@@ -106,7 +107,7 @@ class ControlPlane:
             f"--service-account-issuer={self.url}",
             f"--service-account-key-file={folder}/accounts.key",
             f"--service-account-signing-key-file={folder}/accounts.key",
-            "--disable-admission-plugins=TaintNodesByCondition",
+            *(() if self._has_kubelet else ["--disable-admission-plugins=TaintNodesByCondition"]),
             *(audit if self._audit else ()),
             *self._api_flags,
         )
@@ -116,8 +117,9 @@ class ControlPlane:
             f"--kubeconfig={self.kubeconfig}",
             "--secure-port=0",
             "--leader-elect=false",
-            # With no kubelets, these two would taint every node and evict its pods.
-            "--controllers=*,-node-lifecycle-controller,-taint-eviction-controller",
+            # With no kubelets, the first two would taint every node and evict its pods. The third writes to each.
+            "--controllers=*"
+            + ",-node-lifecycle-controller,-taint-eviction-controller,-ttl-controller" * (not self._has_kubelet),
             f"--service-account-private-key-file={folder}/accounts.key",
             f"--root-ca-file={self.ca}",
             "--kube-api-qps=500",

@@ -26,13 +26,16 @@ def free_port():
                 continue
 
 
-def until(condition, what="a condition", seconds=60):
+def until(condition, what="a condition", seconds=60, every=0.05):
     """The first true value of `condition`. `what` may be a function, to describe a failure."""
-    deadline = time.monotonic() + seconds
+    started = asked = time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        now = time.monotonic()
+        if now > started + seconds:
             raise AssertionError(f"not within {seconds} s: {what() if callable(what) else what}")
-        time.sleep(0.05)
+        # A long wait, or a costly question, is asked less often: other tests need the cores.
+        time.sleep(min(max(every, (now - started) / 10, 3 * (now - asked)), 0.5))
+        asked = time.monotonic()
     return value
 
 

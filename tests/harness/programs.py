@@ -18,6 +18,7 @@ _PACKAGES = {
     "kube-apiserver": _SERVER,
     "kube-controller-manager": _SERVER,
     "kube-scheduler": _SERVER,
+    "kubelet": _SERVER,
     "kubectl": f"kubernetes-client {KUBERNETES}.*",
     "helm": "kubernetes-helm 4.*",
     "helm3": "kubernetes-helm 3.*",

@@ -10,7 +10,7 @@ from tests.simulation.world import NICS, NODES, Broken, Replica, World, attempt,
 from webhook.admission.binding import BindingRequest, BindingWebhook
 from webhook.apiserver import kinds
 from webhook.claims.store import DoesNotFit
-from webhook.domain.claims import lease_name
+from webhook.domain.claims import lease_name, read_claim
 from webhook.domain.fit import Occupant
 from webhook.returning.tracker import ReturnTracker
 from webhook.scheduling.advertiser import Advertiser
@@ -71,7 +71,7 @@ class Advertising(BothCallers):
 
     def advertise(self, replica=None, node=None):
         replica = replica or self.random.choice(self.replicas)
-        finish(replica.advertiser.review_pending_pods())
+        finish(replica.advertiser.review_requests())
         replica.begin(replica.advertiser.reconcile(node or self.random.choice("aaab")))
 
     def figure(self, node):
@@ -110,7 +110,9 @@ class Advertising(BothCallers):
                 self.advertise(self.replicas[0], node)
         self._quiet()
         for node, nics in NICS.items():
-            if self.figure(node) != sum(nics.values()) or "ceiling" in str(self.client.leases.get(lease_name(node))):
+            lease = self.client.leases.get(lease_name(node))
+            ceiling = lease and read_claim(node, lease).ceiling
+            if {self.figure(node), ceiling.mbps if ceiling else self.figure(node)} != {sum(nics.values())}:
                 raise Broken(f"{node} is stranded with a low figure")
 
 
@@ -126,7 +128,6 @@ class PausedWhileLowering(Advertising):
             self._quiet()
         for kind in replica.feeds:
             replica.hear(kind)
-        replica.advertiser.note_denied(replica.cache.pods["default/denied"], "a")
         self.advertise(replica, "a")
         (task,) = replica.tasks
         for _ in range(2):  # Through the write of the ceiling, and its response.

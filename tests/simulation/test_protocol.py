@@ -7,15 +7,18 @@ import pytest
 from tests.harness.objects import BANDWIDTH
 from tests.simulation.bindings import Advertising, BothCallers, PausedWhileLowering
 from tests.simulation.holds import Holding
+from tests.simulation.kubelets import ChangingNics
 from tests.simulation.world import Broken, NeverWell, Retiring, UnlockedStore, World
 from webhook.admission import binding
 from webhook.claims import collector, release
 from webhook.claims.store import ClaimStore
 from webhook.cluster.cache import ClusterCache
-from webhook.domain.claims import write_mbps
+from webhook.domain import nic_labels
+from webhook.domain.claims import Ceiling, write_mbps
 from webhook.domain.fit import NodeInfo
 from webhook.returning import holds
 from webhook.scheduling.advertiser import Advertiser
+from webhook.scheduling.offers import Offers
 
 SEEDS = int(os.environ.get("SIMULATION_SEEDS", "3000"))
 RARE_SEEDS = [16430]
@@ -41,6 +44,17 @@ def test_no_run_shares_a_node_oversells_a_nic_or_strands_a_node(world, seeds):
         except Broken as broken:
             pytest.fail(f"seed {seed}: {broken}")
     assert binds > seeds, "the runs must bind pods, or they show nothing"
+
+
+def test_no_history_of_inventories_binds_and_configs_lets_a_kubelet_fail_a_pod():
+    binds = kept_labels = 0
+    for seed in range(SEEDS // 6):
+        try:
+            world = ChangingNics(seed).run()
+        except Broken as broken:
+            pytest.fail(f"seed {seed}: {broken}")
+        binds, kept_labels = binds + world.binds, kept_labels + world.saw_a_kept_label
+    assert binds > SEEDS // 12 and kept_labels > SEEDS // 60
 
 
 def test_holds_come_up_in_the_simulation():
@@ -135,8 +149,13 @@ def without_a_version(given, label, annotations=None, version="", uid="", origin
     return original(given, label, annotations, "", uid)
 
 
-async def publish_without_a_ceiling(self, name, node, figure, lower, labels):
-    await self._patch(name, node, {BANDWIDTH: str(figure)}, write_mbps(figure, ""), labels)
+async def publish_without_a_ceiling(self, name, node, offer, takes_away):
+    await self._patch(name, node, {BANDWIDTH: str(offer.mbps)}, write_mbps(offer.mbps, ""), offer.labels)
+
+
+def with_no_limit_for_one_pod(self, *arguments, original=Offers.of):
+    offer = original(self, *arguments)
+    return offer._replace(ceiling=Ceiling(offer.ceiling.mbps))
 
 
 SAFETY, LIVENESS = "shared|oversold", "stranded|takes no pod"
@@ -156,6 +175,18 @@ RULES = {
             PausedWhileLowering,
         ),
         "advertises less",
+    ),
+    "a label keeps the value that its node's pods need": (
+        patching(nic_labels, "label_value", lambda key, largest, pods: str(largest), ChangingNics),
+        "NodeAffinity",
+    ),
+    "a label is lowered only under a ceiling": (
+        patching(Offers, "of", with_no_limit_for_one_pod, ChangingNics),
+        "NodeAffinity",
+    ),
+    "a smaller inventory is published only under a ceiling": (
+        patching(Advertiser, "_publish", publish_without_a_ceiling, ChangingNics),
+        "OutOfBandwidth",
     ),
     "a bind claims first": (with_store(NoClaims), SAFETY),
     "a claim is written by compare-and-swap": (

@@ -74,10 +74,21 @@ class UnlockedStore(ClaimStore):
         return nullcontext()
 
 
+class SimulatedCache(ClusterCache):
+    """Replicas share their readings of pods, which would otherwise take a third of the run."""
+
+    def read_pod(self, obj):
+        version = obj["metadata"]["resourceVersion"]
+        if version not in self.readings:
+            self.readings[version] = super().read_pod(obj)
+        return self.readings[version]
+
+
 class Replica:
     def __init__(self, world):
         self.clock = ManualClock()
-        self.cache = with_holds(ClusterCache(world.config, self.clock))
+        self.cache = with_holds(SimulatedCache(world.config, self.clock))
+        self.cache.readings = world.readings
         self.cache.mark_synced(*kinds.WATCHED)
         self.store = world.store_class(self.cache, Wire(world, self.cache))
         self.collector = ClaimCollector(self.store)
@@ -131,6 +142,7 @@ class World:
         self.replicas, self.in_transit, self.nodes = [], [], dict(NODES)
         self.client = InMemoryClient(self._announce)
         self.births = self.binds = 0
+        self.readings = {}
         self.replicas = [self.replica_class(self) for _ in range(self.random.choice([2, 3]))]
         # Each run has a character of its own: some have no crashes, some hardly any news.
         actions = {

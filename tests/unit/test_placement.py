@@ -222,7 +222,7 @@ def test_the_route_binding_keeps_the_scheduler_and_labels_only_pods():
         schedulerName="volcano",
         annotations={o.K + "network_enhancement": '{"namespace_type": "host_ns"}'},
     )
-    verdict = admit(given, [o.dataset(mode="Shared")], config)
+    verdict = admit(given, [o.dataset(mode="Shared"), o.node("n", [o.nic(netns="other")])], config)
     pod = verdict.result
     assert (pod["spec"]["schedulerName"], pod["metadata"]["labels"]["berth.dev/claim"], verdict.warnings) == (
         "volcano",
@@ -231,7 +231,6 @@ def test_the_route_binding_keeps_the_scheduler_and_labels_only_pods():
     )
     assert "sHared" in affinity(pod)["podAntiAffinity"][o.REQUIRED][1]["labelSelector"]["matchExpressions"][1]["values"]
     assert [term["matchExpressions"] for term in node_terms(pod)] == [
-        [{"key": "berth.dev/largest-host-nic", "operator": "Gt", "values": ["4999"]}],
-        [{"key": "berth.dev/largest-host-nic", "operator": "DoesNotExist"}],
+        [{"key": "berth.dev/largest-host-nic", "operator": "NotIn", "values": ["0"]}]
     ]
     assert mutated(o.statefulset(given), config=config) == mutated(o.statefulset(given))

@@ -7,6 +7,7 @@ from asyncio import run
 import pytest
 
 from tests.harness import objects as o
+from tests.harness.autoscalers import is_ignored_by_karpenter
 from tests.harness.offline import ManualClock, affinity, cache_of, mutated
 from tests.simulation.world import finish
 from webhook.admission.binding import BindingRequest, BindingWebhook
@@ -68,13 +69,16 @@ def test_the_release_records_the_departure_with_no_extra_write_and_the_replaceme
     assert json.loads(node.lease()["metadata"]["annotations"]["berth.dev/claims"]) == {"v": 1, "pods": []}
     lease = node.lease()
     lease["metadata"]["annotations"]["berth.dev/departed"] = DEPARTED.replace("5.0", str(time.time()))
-    (term,) = [
-        t
-        for t in affinity(mutated(owned(*owner), [lease]))["nodeAffinity"][o.PREFERRED]
-        if "matchFields" in t["preference"]
-    ]
-    assert term["preference"]["matchFields"] == [o.is_in("metadata.name", "n")]
-    assert "matchFields" not in json.dumps(mutated(o.statefulset(owned(*owner)), [lease]))
+    cluster, prefers = (
+        [lease, o.node("n", labels={"kubernetes.io/hostname": "host"})],
+        o.is_in("kubernetes.io/hostname", "host"),
+    )
+    preferred = affinity(mutated(owned(*owner), cluster))["nodeAffinity"][o.PREFERRED]
+    assert {"weight": 100, "preference": {"matchExpressions": [prefers]}} in preferred
+    assert '"host"' not in json.dumps(mutated(o.statefulset(owned(*owner)), cluster))
+    beside_karpenter = [*cluster, o.node("other", labels={"karpenter.sh/nodepool": "pool"})]
+    assert not is_ignored_by_karpenter(mutated(owned(*owner), beside_karpenter))
+    assert is_ignored_by_karpenter(mutated(owned(*owner), cluster))
 
 
 @pytest.mark.parametrize(("bound", "previous"), [(True, "n"), (False, "")])

@@ -40,7 +40,9 @@ class ClusterClient(Protocol):
 
     async def read_statefulset(self, api_version: str, namespace: str, name: str) -> Json | None: ...
 
-    async def node_exists(self, name: str) -> bool: ...
+    async def read_node(self, name: str) -> Json | None: ...
+
+    async def patch_node(self, name: str, patch: Json) -> None: ...
 
     async def patch_node_status(self, name: str, patch: Json) -> None: ...
 
@@ -116,8 +118,11 @@ class LiveClient:
             return None
         return await self._api.find(Kind(kind, api_version, plural).path(namespace, name))
 
-    async def node_exists(self, name: str) -> bool:
-        return await self._api.find(NODE.path(name=name)) is not None
+    async def read_node(self, name: str) -> Json | None:
+        return await self._api.find(NODE.path(name=name))
+
+    async def patch_node(self, name: str, patch: Json) -> None:
+        await self._api.call("PATCH", NODE.path(name=name), patch)
 
     async def patch_node_status(self, name: str, patch: Json) -> None:
         await self._api.call("PATCH", NODE.path(name=name) + "/status", patch)

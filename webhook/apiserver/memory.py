@@ -87,8 +87,11 @@ class InMemoryClient:
     async def read_statefulset(self, api_version: str, namespace: str, name: str) -> Json | None:
         return self.statefulsets.get((namespace, name))
 
-    async def node_exists(self, name: str) -> bool:
-        return name in self.nodes
+    async def read_node(self, name: str) -> Json | None:
+        return self.nodes.get(name)
+
+    async def patch_node(self, name: str, patch: Json) -> None:
+        await self.patch_node_status(name, patch)
 
     async def patch_node_status(self, name: str, patch: Json) -> None:
         stored = _expect(self.nodes.get(name), None, patch["metadata"]["resourceVersion"])

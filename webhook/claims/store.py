@@ -12,8 +12,8 @@ from webhook.apiserver.errors import ApiError, retry
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.fit import check_fit
 from webhook.cluster.pods import Pod
-from webhook.domain import fit, schemas
-from webhook.domain.claims import Claim, lease_name, read_claim, to_lease
+from webhook.domain import fit, nic_labels, schemas
+from webhook.domain.claims import Ceiling, Claim, lease_name, read_claim, to_lease
 from webhook.domain.departures import Departure
 from webhook.domain.fit import Occupant, Unschedulable
 from webhook.domain.objects import Json
@@ -23,7 +23,7 @@ MAX_ENTRIES = 512
 _ERROR_SECONDS = 360  # Longer than a scheduler waits before it retries a pod.
 
 Entries = tuple[Occupant, ...]
-Edit = Callable[[Entries, int | None], Entries]  # Takes a claim's entries and its ceiling.
+Edit = Callable[[Entries, Ceiling | None], Entries]  # Takes a claim's entries and its ceiling.
 
 
 class DoesNotFit(Exception):
@@ -58,7 +58,7 @@ class ClaimStore:
         """Add this version of the pod to the node's claim, or raise DoesNotFit."""
         entry = pod.occupant()
 
-        def with_entry(entries: Entries, ceiling: int | None) -> Entries:
+        def with_entry(entries: Entries, ceiling: Ceiling | None) -> Entries:
             nonlocal entry
             info = self.cache.node_info(node, entries)
             # The config may have been reloaded since the caller saw that the pod is enforced.
@@ -75,8 +75,7 @@ class ClaimStore:
                     return entries
             if len(entries) >= MAX_ENTRIES:
                 raise DoesNotFit(fit.CROWDED)
-            requested = info.without([pod.uid]).requested() + entry.mbps
-            if entry.mbps and ceiling is not None and requested > ceiling:
+            if entry.mbps and self._exceeds_what_is_advertised(pod, node, info.without([pod.uid]).requested(), ceiling):
                 raise DoesNotFit(fit.ABOVE_FIGURE)
             reusable = [other.nic for other in own if other.nic in fitting]
             entry = entry._replace(nic=next(iter(reusable + fitting), ""))
@@ -86,6 +85,19 @@ class ClaimStore:
             # The entry was in the cache already, so no write confirmed it. Its Lease may have been deleted since.
             await self._change(node, with_entry, read_first=True)
         return entry
+
+    def _exceeds_what_is_advertised(self, pod: Pod, name: str, requested: int, ceiling: Ceiling | None) -> bool:
+        """Whether the kubelet might fail the pod. With no ceiling, the node has at least what the cache shows."""
+        node, mbps, rule = self.cache.nodes.get(name), pod.demand.mbps, pod.nic_rule
+        if node is None:
+            return ceiling is not None and requested + mbps > ceiling.mbps
+        most = ceiling.mbps if ceiling else None if node.advertised is None else node.allocatable
+        if most is not None and requested + mbps > most:
+            return True
+        if rule and ceiling and ceiling.largest:
+            return mbps > ceiling.largest[nic_labels.KEYS.index(rule.key)]
+        label = node.labels.get(rule.key) if rule else None
+        return label is not None and mbps > nic_labels.read_value(label)
 
     async def remove_entries(self, node: str, obsolete: Iterable[Occupant], departed: Iterable[Departure] = ()) -> None:
         """The caller must have seen `is_obsolete` hold for each entry in a live read. Once true, that stays true.
@@ -104,7 +116,7 @@ class ClaimStore:
         """Write the claim from the node's bound pods, if it is missing, or unreadable and `may_rebuild` allows it."""
         await self._change(node, lambda entries, _: entries)
 
-    async def set_ceiling(self, claim: Claim, ceiling: int | None, node_version: str) -> Claim:
+    async def set_ceiling(self, claim: Claim, ceiling: Ceiling | None, node_version: str) -> Claim:
         """Change the ceiling of exactly this version of the claim, or raise ApiError."""
         cached = self.cache.claims.get(claim.node)
         lease = to_lease(claim.node, claim.entries, claim._replace(ceiling=ceiling), node_version)

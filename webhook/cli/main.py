@@ -22,12 +22,13 @@ _COMMANDS = {
     "impact": "Say which running pods a config would change or refuse.",
     "agent": "Report this node's NICs in its annotation berth.dev/nics.",
     "scheduler-config": "Print a KubeSchedulerConfiguration that calls Berth.",
+    "autoscaler-config": "Print what an autoscaler needs to scale a node pool from zero.",
     "certs": "Generate certificates for development.",
 }
 
 
 def _run() -> int:
-    listing = "".join(f"  {name:<18}{summary}\n" for name, summary in _COMMANDS.items())
+    listing = "".join(f"  {name:<19}{summary}\n" for name, summary in _COMMANDS.items())
     top = argparse.ArgumentParser(
         prog="berth",
         description="Keeps exclusive datasets apart and NICs within their bandwidth.",

@@ -10,6 +10,7 @@ from webhook.clock import Clock
 from webhook.cluster.indexes import ClaimIndex, PodIndex
 from webhook.cluster.nodes import Node, inventory_of, read_node
 from webhook.cluster.pods import Pod, may_be_tracked, read_pod
+from webhook.cluster.shapes import NodeShapes
 from webhook.config.model import Config
 from webhook.domain import schemas
 from webhook.domain.bounded import drop_oldest
@@ -19,6 +20,7 @@ from webhook.domain.departures import Departure
 from webhook.domain.errors import BadInput
 from webhook.domain.fit import NodeInfo, Occupant
 from webhook.domain.inventories import read_report
+from webhook.domain.nic_labels import NicRule
 from webhook.domain.nics import Inventory
 from webhook.domain.objects import Json, dig, labels_of, pod_uid
 
@@ -109,6 +111,9 @@ class ClusterCache:
         self.claims_pending: Mapping[str, int] = index.claims_pending  # By namespace: pods with `claim_pending`.
         self.unreadable: Mapping[tuple[Kind, Hashable], Unreadable] = self._unreadable
         self.removed_workers: Mapping[str, Pod] = self._removed_workers  # By UID: the last StatefulSet workers to go.
+        self.shapes = NodeShapes(self.nodes, self.inventory)
+        # How many pods, bound or pending, have each request in Mbps and each rule.
+        self.requests: Mapping[tuple[int, NicRule | None], int] = index.requests
         self.holds: Mapping[str, tuple[Departure, ...]] = self._holds  # By node. See returning/holds.py.
 
     # Reading
@@ -253,6 +258,7 @@ class ClusterCache:
     def reconfigure(self, config: Config) -> None:
         self._config = config
         for node in self.nodes:
+            self.shapes.note_change(node)
             self._node_changed(node)
 
     def _set(self, kind: Kind, key: Any, record: Any) -> None:
@@ -273,6 +279,7 @@ class ClusterCache:
         elif kind is kinds.NODE and old and record and old._replace(version=record.version) == record:
             return  # Only a heartbeat, or a field that Berth does not read.
         elif kind in (kinds.NODE, kinds.NIC_REPORT):
+            self.shapes.note_change(key)
             self._node_changed(key)
 
     def _index_pod(self, old: Pod | None, new: Pod | None) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from webhook.cluster.pods import Pod
 from webhook.domain.claims import Claim
+from webhook.domain.nic_labels import NicRule
 
 
 def _discard(index: dict[str, dict[str, Any]], outer: str, inner: str) -> None:
@@ -12,6 +13,12 @@ def _discard(index: dict[str, dict[str, Any]], outer: str, inner: str) -> None:
     members.pop(inner, None)
     if not members:
         index.pop(outer, None)
+
+
+def _decrement(counts: Counter[Any], key: object) -> None:
+    counts[key] -= 1
+    if not counts[key]:
+        del counts[key]
 
 
 class PodIndex:
@@ -22,6 +29,7 @@ class PodIndex:
         self.pending: dict[str, Pod] = {}
         self.nominated: dict[str, dict[str, Pod]] = {}
         self.claims_pending: Counter[str] = Counter()
+        self.requests: Counter[tuple[int, NicRule | None]] = Counter()
         self.unlabelled: dict[str, dict[str, None]] = {}  # Workers with no placement label, by namespace.
 
     def add(self, pod: Pod) -> None:
@@ -29,6 +37,8 @@ class PodIndex:
             (self.bound.setdefault(pod.node, {}) if pod.node else self.pending)[pod.uid] = pod
             if pod.nominated and not pod.node and not pod.terminating:
                 self.nominated.setdefault(pod.nominated, {})[pod.uid] = pod
+        if pod.demand.mbps:
+            self.requests[pod.demand.mbps, pod.nic_rule] += 1
         if pod.unlabelled:
             self.unlabelled.setdefault(pod.namespace, {})[pod.uid] = None
         if pod.claim_pending:
@@ -40,9 +50,9 @@ class PodIndex:
         _discard(self.nominated, pod.nominated, pod.uid)
         _discard(self.unlabelled, pod.namespace, pod.uid)
         if pod.claim_pending:
-            self.claims_pending[pod.namespace] -= 1
-            if not self.claims_pending[pod.namespace]:
-                del self.claims_pending[pod.namespace]
+            _decrement(self.claims_pending, pod.namespace)
+        if pod.demand.mbps:
+            _decrement(self.requests, (pod.demand.mbps, pod.nic_rule))
 
 
 def _workers_named(claim: Claim | None) -> set[str]:

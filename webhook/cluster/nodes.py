@@ -25,6 +25,11 @@ class Node(NamedTuple):
     advertised: int | None = None  # The figure that Berth last wrote there, if it wrote one.
     taints: tuple[Taint, ...] = ()
     version: str = ""
+    marks: tuple[tuple[str, str], ...] = ()  # Its annotations that concern scale-down.
+
+    @property
+    def nic_labels(self) -> dict[str, str | None]:
+        return {key: self.labels.get(key) for key in keys.LARGEST_NIC.values()}
 
 
 def read_node(obj: Json) -> Node:
@@ -36,6 +41,7 @@ def read_node(obj: Json) -> Node:
         advertised=read_mbps(annotations[keys.ADVERTISED] or "") if keys.ADVERTISED in annotations else None,
         taints=read_taints(obj),
         version=obj["metadata"].get("resourceVersion") or "",
+        marks=tuple((key, annotations[key]) for key in (keys.PROTECTED, *keys.NO_SCALE_DOWN) if key in annotations),
     )
     text = annotations.get(keys.NICS)
     try:

@@ -18,6 +18,7 @@ from webhook.domain.datasets import worker_placement
 from webhook.domain.departures import statefulset_version
 from webhook.domain.errors import Refusal
 from webhook.domain.fit import REASON_PREFIX, SENT_BACK_CODE, Demand, Occupant
+from webhook.domain.nic_labels import NicRule, read_rule
 from webhook.domain.node_selection import NodeSelection, read_selection
 from webhook.domain.objects import (
     ReadOnlyJson,
@@ -59,6 +60,7 @@ class Pod(NamedTuple):
     waiting_since: float = 0  # When it was created. 0 while it has scheduling gates.
     # For a pod that requests bandwidth:
     nic: str = ""
+    nic_rule: NicRule | None = None
     main_mbps: int = 0  # The main container's part of the request.
     class_id: int = 0
     attributes: tuple[tuple[str, str], ...] = ()
@@ -174,6 +176,7 @@ def _with_network(pod: Pod, obj: schemas.Pod, config: Config) -> Pod:
             declared=annotations.get(keys.QRM_DECLARATION) == "true",
         ),
         nic=sys.intern(nic or ""),
+        nic_rule=read_rule(obj.get("spec") or {}),
         main_mbps=bandwidth(main_container(obj, config.services.sidecars)),
         class_id=class_id,
         attributes=tuple((key, annotations[key]) for key in network.net_attributes_keys if key in annotations),

@@ -77,6 +77,9 @@ class Network(KatalystFlags):
         description="Publish each node's bandwidth as an extended resource. Unset means on for the route `binding`, "
         "and also where the chart runs the scheduler.",
     )
+    inventory_wait_seconds: int = Field(
+        60, ge=0, le=3600, description="How long a ready node with no inventory keeps Berth's startup taint."
+    )
     shape: bool = Field(False, description="Also write the annotations by which a CNI plug-in limits traffic.")
 
     @model_validator(mode="after")

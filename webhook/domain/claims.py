@@ -23,6 +23,21 @@ _HASHED_PREFIX = "berth-hash-"
 _MAX_NAME = 253
 
 
+class Ceiling(NamedTuple):
+    """Limits on new entries, from when the node first advertised less than before. No replica may exceed them."""
+
+    mbps: int  # Of all occupants together.
+    largest: tuple[int, ...] = ()  # Of one pod with affinity on a label, in the order of nic_labels.KEYS.
+
+    def lower(self, other: "Ceiling | None") -> "Ceiling":
+        """The lower of each limit."""
+        if other is None:
+            return self
+        both = self.largest and other.largest
+        largest = tuple(map(min, self.largest, other.largest)) if both else self.largest or other.largest
+        return Ceiling(min(self.mbps, other.mbps), largest)
+
+
 class Claim(NamedTuple):
     """If `fault` is set, the Lease could not be read: its entries are unknown, so no pod is bound to the node."""
 
@@ -32,8 +47,7 @@ class Claim(NamedTuple):
     entries: tuple[Occupant, ...] = ()
     fault: str = ""
     newer: bool = False  # The fault is that a newer Berth wrote it.
-    # Set while the node may advertise less than its full bandwidth. The occupants' requests must stay within it.
-    ceiling: int | None = None
+    ceiling: Ceiling | None = None
     departures: tuple[Departure, ...] = ()
 
 
@@ -74,7 +88,7 @@ def read_claim(node: str, lease: Json) -> Claim:
     meta = lease["metadata"]
     claim = Claim(node, meta.get("uid") or "", meta.get("resourceVersion") or "")
     if (ceiling := annotations_of(lease).get(keys.CEILING)) is not None:
-        claim = claim._replace(ceiling=read_mbps(ceiling))
+        claim = claim._replace(ceiling=_read_ceiling(ceiling))
     try:
         stored = orjson.loads(annotations_of(lease).get(keys.CLAIMS) or "")
         version = dig(stored, "v")
@@ -96,9 +110,17 @@ def read_mbps(text: str) -> int:
     return 0
 
 
-def write_mbps(mbps: int, seen: str) -> str:
+def _read_ceiling(text: str) -> Ceiling:
+    with suppress(orjson.JSONDecodeError):
+        match orjson.loads(text):
+            case {"v": 1, "mbps": int(mbps), "largest": [int(), int(), int()] as largest}:
+                return Ceiling(mbps, tuple(largest))
+    return Ceiling(read_mbps(text))
+
+
+def write_mbps(mbps: int, seen: str, largest: tuple[int, ...] = ()) -> str:
     """`seen` is a resourceVersion. It makes the text differ from before, so that the write is not a no-op."""
-    return orjson.dumps({"v": 1, "mbps": mbps, "seen": seen}).decode()
+    return orjson.dumps({"v": 1, "mbps": mbps, "seen": seen} | ({"largest": largest} if largest else {})).decode()
 
 
 def _read_entry(item: _Entry) -> Occupant:
@@ -133,7 +155,8 @@ def to_lease(node: str, entries: Iterable[Occupant], previous: Claim | None, nod
         "annotations": {keys.CLAIMS: orjson.dumps({"v": FORMAT, "pods": pods}).decode()},
     }
     if previous and previous.ceiling is not None:
-        metadata["annotations"][keys.CEILING] = write_mbps(previous.ceiling, node_version or previous.version)
+        mbps, largest = previous.ceiling
+        metadata["annotations"][keys.CEILING] = write_mbps(mbps, node_version or previous.version, largest)
     if previous and previous.departures:
         metadata["annotations"][keys.DEPARTED] = write_departures(previous.departures)
     if previous:

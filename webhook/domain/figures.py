@@ -1,35 +1,52 @@
-"""A node's *figure*: the bandwidth that it advertises to schedulers, as an extended resource."""
+"""The bandwidth that a node advertises to schedulers and autoscalers, as an extended resource.
 
+They see one number for a node, but each request must fit on one NIC.
+"""
+
+import math
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from webhook.domain import keys
 from webhook.domain.fit import NodeInfo
-from webhook.domain.nics import RESTRICTIONS, Inventory
 
 
 class Figures(NamedTuple):
-    """A scheduler sees one number for a node, but a request must fit on one NIC. So there are two to choose from."""
-
     requested: int
-    lowered: int  # What the pods request, plus the most that one NIC has free.
+    free: tuple[int, ...]  # By NIC.
     full: int  # Normally the sum of the NICs. No pods that Berth binds can exceed it.
 
-    def misleads(self, mbps: int) -> bool:
-        """Whether, by the full figure, a request seems to fit although no NIC has room for it."""
-        return self.lowered < self.requested + mbps <= self.full
+    @property
+    def can_mislead(self) -> bool:
+        """Whether the full figure shows more room than any one NIC has."""
+        return self.full - self.requested > max(self.free, default=0)
+
+    def safe_for(self, requests: Mapping[int, int]) -> int:
+        """The full figure, or a lower one if that would mislead about these requests, given as counts by size."""
+        return self.requested + safe_room(self.free, self.full - self.requested, requests)
 
 
 def figures_of(node: NodeInfo) -> Figures:
-    requested, free = node.requested(), node.free().values()
+    requested, free = node.requested(), tuple(node.free().values())
     total = sum(nic.allocatable for nic in node.inventory.nics)
     # The full figure is never less than the pods request, even on an oversold node: a kubelet would fail one of them.
-    return Figures(requested, requested + max(free, default=0), max(total, requested + sum(free)))
+    return Figures(requested, free, max(total, requested + sum(free)))
 
 
-def largest_nic_labels(inventory: Inventory) -> dict[str, str]:
-    return {
-        keys.LARGEST_NIC[restriction]: str(
-            max((n.allocatable for n in inventory.nics if n.suits(restriction)), default=0)
-        )
-        for restriction in RESTRICTIONS
-    }
+def safe_room(free: Collection[int], most: int, requests: Mapping[int, int]) -> int:
+    """Mbps, up to `most`, such that any of the requests that add up to no more can be placed, largest first.
+
+    A request fails only once every NIC has less than its size left. What it takes to fill them that far is a
+    multiple of the greatest common divisor of the sizes so far.
+    """
+    best, room = max(free, default=0), most
+    step = available = 0
+    for size, count in sorted(requests.items(), reverse=True):
+        if size > most or count <= 0:
+            continue
+        if size > best:
+            return best
+        step, available = math.gcd(step, size), available + size * count
+        failing = size + sum(max(size, (mbps - size) // step * step + step) for mbps in free if mbps >= size)
+        if available >= failing:
+            room = min(room, failing - 1)
+    return room

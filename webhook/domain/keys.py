@@ -14,6 +14,8 @@ CLAIM_PENDING, CLAIM_GRANTED, CLAIM_NOT_NEEDED = "pending", "granted", "not-need
 DEPARTED = "berth.dev/departed"
 CEILING = "berth.dev/ceiling"  # On a node's Lease.
 ADVERTISED = "berth.dev/advertised"  # On a node.
+PROTECTED = "berth.dev/protected"  # On a kept node: which of NO_SCALE_DOWN Berth has set.
+KEPT = "berth.dev/kept"  # A label on a node whose room is kept for a returning worker.
 REPAIR = "berth.dev/repair"  # A taint that `berth repair --apply` sets while it empties a node.
 # Node labels with the allocatable Mbps of the largest NIC, by the `namespace_type` that restricts the choice.
 LARGEST_NIC = {
@@ -21,6 +23,11 @@ LARGEST_NIC = {
     "host_ns": "berth.dev/largest-host-nic",
     "anti_host_ns": "berth.dev/largest-non-host-nic",
 }
+
+# Cluster Autoscaler knows a startup taint by this prefix. Karpenter is told the key.
+STARTUP_TAINT = "startup-taint.cluster-autoscaler.kubernetes.io/berth"
+NO_SCALE_DOWN = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt")
+KARPENTER_POOL = "karpenter.sh/nodepool"
 
 DATASET = "fluid.io/dataset"
 PLACEMENT = "fluid.io/dataset-placement"

@@ -10,6 +10,7 @@ from webhook.expanders.enhancement import EnhancementStage
 from webhook.expanders.level import LevelStage
 from webhook.expanders.locality import LocalityStage
 from webhook.expanders.mutation import PodMutation, Subject
+from webhook.expanders.neighbours import NeighboursStage
 from webhook.expanders.network import NetworkStage
 from webhook.expanders.placement import PlacementStage
 from webhook.expanders.plugins import load_plugins
@@ -40,6 +41,7 @@ class Chain:
             NetworkStage(config),
             RouteStage(config),
             ReturningStage(),
+            NeighboursStage(config),
         )
 
     def run(self, subject: Subject, reader: ClusterReader) -> PodMutation:

@@ -1,21 +1,15 @@
 """Stage: a recreated worker prefers its previous node, where its cache is. Templates are not touched."""
 
-from itertools import islice
-
 from webhook.cluster.reader import ClusterReader
-from webhook.domain import keys
+from webhook.domain import affinity, keys
 from webhook.domain.departures import statefulset_version
-from webhook.domain.objects import Json, dig
+from webhook.domain.objects import dig
 from webhook.expanders.fields import WritableField
 from webhook.expanders.mutation import PodMutation
+from webhook.expanders.neighbours import in_plain_pod_group
 from webhook.returning.departures import previous_node
 
-_MAX_AVOIDED = 64
-
-
-def _by_name(operator: str, nodes: list[str]) -> Json:
-    fields = [{"key": "metadata.name", "operator": operator, "values": [node]} for node in nodes]
-    return {"weight": 100, "preference": {"matchFields": fields}}
+_NOT_KEPT = affinity.node_preference(100, {"key": keys.KEPT, "operator": "DoesNotExist"})
 
 
 class ReturningStage:
@@ -24,14 +18,16 @@ class ReturningStage:
     def __call__(self, mutation: PodMutation, reader: ClusterReader) -> None:
         if mutation.is_template or not (mutation.placement or mutation.mbps) or mutation.spec.get("nodeName"):
             return
-        holds, previous = reader.cache.holds, ""
+        cache, previous = reader.cache, ""
         if mutation.placement and statefulset_version(mutation.subject.owners):
             title = f"{mutation.namespace}/{dig(mutation.pod, 'metadata', 'name')}"
-            previous = previous_node(reader.cache, title, dig(mutation.pod, "metadata", "uid") or "")
+            previous = previous_node(cache, title, dig(mutation.pod, "metadata", "uid") or "")
         if previous:
-            why = "the worker's previous node has its cache"
-            mutation.add_once(WritableField.NODE_PREFERRED, _by_name("In", [previous]), why)
-        elif holds and mutation.labels.get(keys.CLAIM) == keys.CLAIM_PENDING:
+            node = cache.nodes.get(previous)
+            # Karpenter up to 1.4 ignores a pod that names a node, even as a preference. Sending back still works.
+            if node and keys.HOSTNAME in node.labels and not cache.shapes.has_karpenter:
+                preference = affinity.node_preference(100, affinity.is_in(keys.HOSTNAME, node.labels[keys.HOSTNAME]))
+                mutation.add_once(WritableField.NODE_PREFERRED, preference, "the worker's previous node has its cache")
+        elif mutation.labels.get(keys.CLAIM) == keys.CLAIM_PENDING and (cache.holds or in_plain_pod_group(mutation)):
             # To a scheduler that does not ask Berth, a kept node looks empty, and so it would be picked each time.
-            kept = sorted(islice(holds, _MAX_AVOIDED))
-            mutation.add_once(WritableField.NODE_PREFERRED, _by_name("NotIn", kept), "these nodes are kept for others")
+            mutation.add_once(WritableField.NODE_PREFERRED, _NOT_KEPT, "away from nodes that are kept for others")

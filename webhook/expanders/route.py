@@ -6,14 +6,14 @@ Templates are not routed, so they work without Berth, and a change of route star
 from webhook.cluster.enforcement import Route, route_for, scheduler_of
 from webhook.cluster.reader import ClusterReader
 from webhook.config.model import Config
-from webhook.domain import affinity, enhancements, keys
+from webhook.domain import affinity, enhancements, keys, nic_labels
 from webhook.domain.containers import containers_of
 from webhook.domain.datasets import Placement
 from webhook.domain.errors import quoted
 from webhook.domain.nics import restriction_of
-from webhook.domain.objects import Json
 from webhook.expanders.fields import WritableField
 from webhook.expanders.mutation import PodMutation
+from webhook.expanders.neighbours import in_plain_pod_group
 from webhook.expanders.terms import require_any
 
 
@@ -35,7 +35,7 @@ class RouteStage:
         if route is None or mutation.is_template:
             return
         if route is Route.BINDING_WEBHOOK:
-            self._to_binding_webhook(mutation)
+            self._to_binding_webhook(mutation, reader)
         else:
             self._to_extender(mutation, scheduler)
 
@@ -51,7 +51,7 @@ class RouteStage:
             for field in (WritableField.LIMITS, WritableField.REQUESTS):
                 mutation.set(field, keys.ROUTE_RESOURCE, "1", why, name)
 
-    def _to_binding_webhook(self, mutation: PodMutation) -> None:
+    def _to_binding_webhook(self, mutation: PodMutation, reader: ClusterReader) -> None:
         """The scheduler does not ask Berth before it picks a node, so affinity must keep it from bad picks."""
         mutation.set(WritableField.LABEL, keys.CLAIM, keys.CLAIM_PENDING, "so that it is not bound while Berth is down")
         if mutation.placement is Placement.SHARED and self._placement.cross_namespace:
@@ -60,10 +60,8 @@ class RouteStage:
         if mutation.mbps and self._config.advertises:
             wanted = enhancements.namespace_type(mutation.annotations, self._config.qos.aliases)
             key = keys.LARGEST_NIC[restriction_of(wanted)]
-            # The scheduler never preempts on a node that affinity rules out. The second term keeps the pod
-            # schedulable if Berth is removed, and its node labels with it.
-            terms: list[Json] = [
-                {"matchExpressions": [{"key": key, "operator": "Gt", "values": [str(mutation.mbps - 1)]}]},
-                {"matchExpressions": [{"key": key, "operator": "DoesNotExist"}]},
-            ]
-            require_any(mutation, terms, "only nodes with a NIC that is large enough")
+            why = "only nodes with a NIC that is large enough"
+            if in_plain_pod_group(mutation):
+                require_any(mutation, nic_labels.terms_at_least(key, mutation.mbps), why)
+            elif values := reader.cache.shapes.misleading_values(key, mutation.mbps):
+                require_any(mutation, nic_labels.terms_excluding(key, values), why)

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from webhook.admission.record import StoredEdit, digest_of, undo_edits
-from webhook.domain import schemas
+from webhook.domain import keys, nic_labels, schemas
 from webhook.domain.objects import Json, dig
 from webhook.expanders.fields import MapField, stored_name
 from webhook.expanders.mutation import Action, Edit
-from webhook.expanders.returning import ReturningStage
 
 RECORDED = "recorded"
 
@@ -38,13 +37,22 @@ def recorded_edits(pod: schemas.Pod, why: str) -> list[Edit]:
     return [edit for stored in undo_edits(pod).edits for edit in _still_in_place(pod, stored, why)]
 
 
+def _depends_on_the_nodes(edit: Edit) -> bool:
+    """Whether the edit follows from the holds and NICs of the moment, and not from the config."""
+    preference = dig(edit.value, "preference") or {}
+    if preference.get("matchFields") or dig(preference, "matchExpressions", 0, "key") in (keys.HOSTNAME, keys.KEPT):
+        return True
+    expressions = dig(edit.value, "matchExpressions") or [edit.value]
+    return any(dig(each, "key") in nic_labels.KEYS for each in expressions)
+
+
 def new_edits(pod: schemas.Pod, edits: Sequence[Edit]) -> list[Edit]:
-    """Those of `edits` that the pod did not get. A preference for a previous node is different each time."""
+    """Those of `edits` that the pod did not get."""
     had = {(each.field, each.target, each.key, each.digest) for each in undo_edits(pod).edits}
     return [
         edit
         for edit in edits
-        if edit.stage != ReturningStage.name and (edit.field, edit.target, edit.key, digest_of(edit.value)) not in had
+        if not _depends_on_the_nodes(edit) and (edit.field, edit.target, edit.key, digest_of(edit.value)) not in had
     ]
 
 
@@ -53,8 +61,4 @@ def edits_no_longer_made(pod: schemas.Pod, edits: Sequence[Edit], why: str) -> l
         return edit.field, edit.target, edit.key if edit.action in (Action.SET, Action.UNSET) else digest_of(edit.value)
 
     made = set(map(place, edits))
-    return [
-        edit
-        for edit in recorded_edits(pod, why)
-        if place(edit) not in made and not dig(edit.value, "preference", "matchFields")
-    ]
+    return [edit for edit in recorded_edits(pod, why) if place(edit) not in made and not _depends_on_the_nodes(edit)]

@@ -16,6 +16,8 @@ from webhook.apiserver.client import LiveClient
 from webhook.apiserver.events import EventRecorder
 from webhook.apiserver.memory import InMemoryClient
 from webhook.apiserver.queue import WorkQueue
+from webhook.autoscaling.kept_nodes import KeptNodes
+from webhook.autoscaling.startup import StartupTaints
 from webhook.claims.collector import ClaimCollector
 from webhook.claims.labeler import ClaimLabeler
 from webhook.claims.store import ClaimStore
@@ -71,6 +73,8 @@ class ServerState:
             self._labeler.queue,
             self.advertiser.queue,
             self.extender.requeuer.queue,
+            StartupTaints(cache, client).queue,
+            KeptNodes(cache, client).queue,
         ]
 
     def _load_snapshot(self, paths: list[str]) -> InMemoryClient:
@@ -92,7 +96,7 @@ class ServerState:
             repeat(queue.name, partial(self._once_synced, queue.run))
         repeat("requeuer", partial(self._once_synced, self.extender.requeuer.choose_in_rounds))
         repeat("finished pods", partial(self._once_synced, self._labeler.queue_finished_pods))
-        repeat("pending pods", partial(self._once_synced, self.advertiser.review_pending_pods), 0.2)
+        repeat("requests", partial(self._once_synced, self.advertiser.review_requests), 0.2)
         repeat("holds", self.returns.end_holds, 1)
         repeat("departures", self.returns.forget_old_departures, 3600)
         repeat("nominations", self.returns.nominate_due_pods, 0.1)

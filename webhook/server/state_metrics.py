@@ -47,7 +47,7 @@ class StateCollector(Collector):
         yield recreated
         yield _gauge("nodes_kept", "Nodes with room that is kept for a returning worker.", len(cache.holds))
         yield _counter("node_writes", "Writes to the bandwidth that nodes advertise.", server.advertiser.writes)
-        lowered = sum(claim.ceiling is not None for claim in cache.claims.values())
+        lowered = len(server.advertiser.offers.lowered)
         yield _gauge("nodes_lowered", "Nodes that advertise less than their full bandwidth.", lowered)
         yield _counter("task_crashes", "Background tasks that failed unexpectedly.", server.tasks.crashes.total())
         yield _counter("relists", "Complete listings made for the cache.", sum(w.lists for w in server.watches))

@@ -46,17 +46,23 @@ app.kubernetes.io/component: {{ last . }}
 priorityClassName: {{ $values.priorityClassName | default (include "berth.name" (first .)) }}
 imagePullSecrets: {{ toJson $values.imagePullSecrets }}
 nodeSelector: {{ toJson $values.nodeSelector }}
-tolerations: {{ toJson $values.tolerations }}
-{{- with $values.affinity }}
-affinity: {{ toJson . }}
-{{- end }}
+{{- /* Only Berth removes the startup taint, so it must be able to start on a node that has it. */}}
+{{- $startup := dict "key" (include "berth.settings" (first .) | fromJson).keys.STARTUP_TAINT "operator" "Exists" }}
+tolerations: {{ append ($values.tolerations | default list) $startup | toJson }}
 enableServiceLinks: false
 securityContext: {{ include "berth.podSecurity" (first .) }}
-{{- $usual := list }}
-{{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
-{{- $usual = append $usual (dict "topologyKey" . "maxSkew" 1 "whenUnsatisfiable" "ScheduleAnyway") }}
+{{- /* Without matchLabelKeys, a rollout counts the old pods too, and can leave the new ones on one node. */}}
+{{- $own := dict "labelSelector" (dict "matchLabels" (include "berth.selector" . | fromYaml)) "matchLabelKeys" (list "pod-template-hash") }}
+{{- if $values.affinity }}
+affinity: {{ toJson $values.affinity }}
+{{- else if not $values.topologySpreadConstraints }}
+{{- /* Not a second constraint: the scheduler would then not spread at all over nodes that have no zone. */}}
+affinity:
+  podAntiAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+    - {weight: 100, podAffinityTerm: {{ merge (dict "topologyKey" "topology.kubernetes.io/zone") $own | toJson }}}
 {{- end }}
-{{- $own := dict "labelSelector" (dict "matchLabels" (include "berth.selector" . | fromYaml)) }}
+{{- $usual := list (dict "topologyKey" "kubernetes.io/hostname" "maxSkew" 1 "whenUnsatisfiable" "ScheduleAnyway") }}
 topologySpreadConstraints:
 {{- range $values.topologySpreadConstraints | default $usual }}
 - {{ ternary . (merge (deepCopy .) $own) (hasKey . "labelSelector") | toJson }}

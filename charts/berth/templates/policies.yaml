@@ -44,7 +44,7 @@ spec:
 {{- end }}
 {{- if or $settings.usesExtender $settings.decidesBindings }}
 ---
-# RBAC cannot limit the right to patch nodes/status to one resource. This policy does.
+# RBAC cannot limit the right to patch nodes to a few fields. This policy does.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -54,7 +54,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-    - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [nodes/status]}
+    - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [nodes, nodes/status]}
   matchConditions:
   - name: is-berth
     expression: request.userInfo.username == {{ include "berth.serverUser" . | toJson }}
@@ -65,14 +65,29 @@ spec:
       [
         [dyn(oldObject.metadata), dyn(object.metadata), dyn(["labels", "annotations", "managedFields"])],
         [dyn(oldObject).?status.orValue({}), dyn(object).?status.orValue({}), dyn(["capacity", "allocatable"])],
-        {{- range $path, $allowed := dict "metadata.?labels" (values $keys.LARGEST_NIC | sortAlpha) "metadata.?annotations" (list $keys.ADVERTISED) "?status.?capacity" (list $keys.BANDWIDTH) "?status.?allocatable" (list $keys.BANDWIDTH) }}
+        [dyn(oldObject).?spec.orValue({}), dyn(object).?spec.orValue({}), dyn(["taints"])],
+        {{- range $path, $allowed := dict "metadata.?labels" (append (values $keys.LARGEST_NIC | sortAlpha) $keys.KEPT) "metadata.?annotations" (concat (list $keys.ADVERTISED $keys.PROTECTED) $keys.NO_SCALE_DOWN) "?status.?capacity" (list $keys.BANDWIDTH) "?status.?allocatable" (list $keys.BANDWIDTH) }}
         [dyn(oldObject).{{ $path }}.orValue({}), dyn(object).{{ $path }}.orValue({}), dyn({{ toJson $allowed }})],
         {{- end }}
       ]
+  - {name: oldTaints, expression: "dyn(oldObject).?spec.?taints.orValue([])"}
+  - {name: oldNotes, expression: "oldObject.metadata.?annotations.orValue({})"}
+  - {name: notes, expression: "object.metadata.?annotations.orValue({})"}
   validations:
   - expression: >-
       variables.maps.all(m, [m[0], m[1]].all(side, side.all(key, key in m[2] || m[0][?key] == m[1][?key])))
-    message: Berth may change only the resource {{ $keys.BANDWIDTH }}, and its own labels and annotation
+    message: Berth may change only the resource {{ $keys.BANDWIDTH }}, and its own labels and annotations
+  - expression: >-
+      dyn(object).?spec.?taints.orValue([]) in
+      [variables.oldTaints, variables.oldTaints.filter(taint, taint.key != {{ toJson $keys.STARTUP_TAINT }})]
+    message: Berth may change only one taint, by removing {{ $keys.STARTUP_TAINT }}
+  # A mark may be added, or removed if Berth's record names it. The record gains a name only with the mark.
+  - expression: >-
+      {{ toJson $keys.NO_SCALE_DOWN }}.all(key, key in variables.oldNotes
+      ? (variables.oldNotes[?{{ toJson $keys.PROTECTED }}].orValue("").contains(key)
+        || (variables.notes[?key] == variables.oldNotes[?key] && !variables.notes[?{{ toJson $keys.PROTECTED }}].orValue("").contains(key)))
+      : variables.notes[?key].orValue("true") == "true")
+    message: Berth may change only those marks against scale-down that it has made
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

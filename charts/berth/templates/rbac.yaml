@@ -39,6 +39,8 @@ rules:
 - {apiGroups: [""], resources: [events], verbs: [create]}
 # nodes/status also with network.advertise off, so that Berth can remove its figures. A policy narrows this right.
 - {apiGroups: [""], resources: [pods/status, nodes/status], verbs: [patch]}
+# To remove the startup taint. The same policy narrows this right.
+- {apiGroups: [""], resources: [nodes], verbs: [patch]}
 {{- end }}
 ---
 {{ include "berth.binding" (list . "ClusterRole" $name $name $name) }}

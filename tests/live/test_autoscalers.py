@@ -1,0 +1,99 @@
+"""Models of the two autoscalers settle beside Berth, the real API server and the real scheduler. Release 54b3b3c fails."""
+
+import json
+
+import pytest
+
+from tests.harness import objects as o
+from tests.harness.autoscalers import POOL, ClusterAutoscaler, Karpenter
+from tests.harness.berth import BERTH
+from tests.harness.checker import node_of
+from tests.harness.plane import address
+from tests.harness.processes import until
+from tests.harness.release import release_at
+
+BINDING = {"placement": {"route": "binding"}}
+LARGE = [o.nic(speed=25000)]
+
+
+@pytest.fixture(params=["current", "54b3b3c"])
+def fixed(request):
+    return request.param == "current"
+
+
+def start(rig, fixed, model, nics, nodes=1, requests=(), lag=0):
+    """A pool, and an autoscaler that has what `berth autoscaler-config` prints. The release removes no startup taint."""
+    names = rig.nodes(nodes, nics=nics, labels=POOL)
+    described = {"inventories": [{"nodeLabels": POOL, "nics": [{"name": "eth0", "speed": 10000}]}]}
+    config = BINDING | ({} if nodes else {"network": described})
+    server = rig.berth(config=config, command=BERTH if fixed else release_at("54b3b3c").command)
+    rig.enforce(server, "binding")
+    until(lambda: all(map(rig.figure, names)))
+    flags = f"--kubeconfig={rig.plane.kubeconfig}", f"--config={server.config}", *(f"--request={n}" for n in requests)
+    settings = json.loads(rig.run("autoscaler-config", "-l", "pool=cache", "-o", "json", *flags).stdout)
+    return model(rig.plane, nics, settings, use_taint=fixed, lag=lag)
+
+
+def deploy(rig, pod, replicas):
+    rig.plane.create(o.workload("Deployment", pod, replicas))
+    until(lambda: len(rig.plane.pods()) >= replicas)
+
+
+def nodes_in_use(rig):
+    """How many the pool has, once all pods are bound."""
+    assert all(map(node_of, rig.plane.pods()))
+    return len(rig.plane.items("/api/v1/nodes?labelSelector=pool"))
+
+
+@pytest.mark.parametrize("model", [ClusterAutoscaler, Karpenter])
+def test_three_pods_on_nodes_with_two_nics_take_two_nodes_and_none_is_evicted(rig, fixed, model):
+    autoscaler = start(rig, fixed, model, o.TWO_NICS, requests=[5000])
+    deploy(rig, o.pod(mbps=5000), 3)
+    settled = autoscaler.settle(most_actions=4)
+    if fixed:
+        assert settled and (nodes_in_use(rig), autoscaler.added, autoscaler.evictions) == (2, 1, 0)
+    else:
+        assert not settled and autoscaler.evictions
+
+
+def test_a_node_whose_nics_come_late_is_not_added_twice(rig, fixed):
+    autoscaler = start(rig, fixed, ClusterAutoscaler, [o.nic()], lag=4)
+    deploy(rig, o.pod(mbps=5000), 4)
+    settled = autoscaler.settle(most_actions=2)
+    if fixed:
+        assert settled and (nodes_in_use(rig), autoscaler.added, autoscaler.evictions) == (4, 3, 0)
+    else:
+        assert autoscaler.added == 6
+
+
+@pytest.mark.parametrize("model", [ClusterAutoscaler, Karpenter])
+def test_a_pool_is_scaled_from_zero_only_with_the_printed_settings(rig, model):
+    autoscaler = start(rig, True, model, [o.nic()], nodes=0)
+    deploy(rig, o.worker(mode="Shared", mbps=5000), 2)
+    printed, autoscaler.mbps = autoscaler.mbps, 0
+    assert autoscaler.settle() and autoscaler.added == 0
+    autoscaler.mbps = printed
+    assert autoscaler.settle() and (nodes_in_use(rig), autoscaler.added, autoscaler.evictions) == (2, 2, 0)
+
+
+def test_karpenter_adds_a_node_for_a_worker_that_must_avoid_small_nics(rig, fixed):
+    rig.plane.create(o.node("two-nics", o.TWO_NICS))
+    autoscaler = start(rig, fixed, Karpenter, LARGE)
+    deploy(rig, o.worker(mode="Shared", mbps=12000), 2)
+    assert autoscaler.settle() and "berth.dev/largest-nic" in json.dumps(rig.plane.pods()[0]["spec"])
+    assert (autoscaler.added, autoscaler.evictions, all(map(node_of, rig.plane.pods()))) == (fixed, 0, fixed)
+
+
+@pytest.mark.parametrize("model", [ClusterAutoscaler, Karpenter])
+def test_a_kept_node_stays_until_its_hold_ends_and_no_longer(rig, fixed, model):
+    plane, autoscaler = rig.plane, start(rig, fixed, model, [o.nic()])
+    workers = plane.create(o.statefulset(o.worker("w", terminationGracePeriodSeconds=0)))
+    rig.placed(until(plane.pods)[0])
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": o.meta("none", "default")}
+    quota = plane.create({**quota, "spec": {"hard": {"pods": "0"}}})
+    rig.callback(plane.open, "DELETE", address(quota))
+    until(lambda: plane.get(quota)["status"].get("used"))
+    plane.delete(o.pod("w-0"))
+    assert autoscaler.settle() and nodes_in_use(rig) == fixed
+    plane.patch(workers, {"spec": {"replicas": 0}})
+    until(lambda: autoscaler.settle() and nodes_in_use(rig) == 0)

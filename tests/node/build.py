@@ -1,0 +1,99 @@
+"""Builds what the machine needs: Debian's kernel, a root file system with containerd, and container images."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from tests.harness.processes import ROOT
+from tests.harness.programs import CACHE
+from tests.harness.release import release_at
+
+FOLDER = CACHE / "node"
+POD_IMAGE, BERTH_IMAGE = "example.test/tools:1", "example.test/berth:test"
+# By program: the Debian package that has it.
+NEEDS = {
+    "debootstrap": "debootstrap",
+    "qemu-system-x86_64": "qemu-system-x86",
+    "mke2fs": "e2fsprogs",
+    "buildah": "buildah",
+    "tc": "iproute2",
+    "iperf3": "iperf3",
+    "unshare": "util-linux",
+}
+_NODE_PACKAGES = (
+    "linux-image-cloud-amd64 containerd runc containernetworking-plugins "
+    "iproute2 iptables nftables kmod procps busybox-static iperf3"
+)
+_CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
+
+
+def source():
+    """The checkout, or the release that NODE_RELEASE names."""
+    return release_at(commit).source if (commit := os.environ.get("NODE_RELEASE")) else ROOT
+
+
+def _run(*command):
+    env = os.environ | {"STORAGE_DRIVER": "vfs", "BUILDAH_ISOLATION": "chroot", "DEBIAN_FRONTEND": "noninteractive"}
+    done = subprocess.run(list(map(str, command)), env=env, capture_output=True, text=True)
+    assert done.returncode == 0, f"{command} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}"
+    return done.stdout.strip()
+
+
+def _buildah(*arguments):
+    return _run("buildah", f"--root={FOLDER}/images", *arguments)
+
+
+def _image_from(folder, name, *settings):
+    container = _buildah("from", "scratch")
+    _buildah("add", container, folder, "/")
+    _buildah("config", *settings, container)
+    _buildah("commit", "--rm", container, name)
+
+
+def _export(name, archive):
+    archive.unlink(missing_ok=True)
+    _buildah("push", name, f"docker-archive:{archive}:{name}")
+
+
+def build_root():
+    """Takes a few minutes, once. It pulls from no image registry: the Dockerfile's base is made from Debian too."""
+    root, tools = FOLDER / "root", FOLDER / "tools"
+    if (FOLDER / "complete").exists():
+        return
+    shutil.rmtree(FOLDER, ignore_errors=True)
+    FOLDER.mkdir(parents=True)
+    _run("debootstrap", "--variant=minbase", "--include=python3,python3-venv,ca-certificates", "bookworm", root)
+    for unneeded in ("var/cache/apt", "usr/share/doc", "usr/share/locale"):
+        shutil.rmtree(root / unneeded)
+    for file in (_CERTIFICATES, "/etc/hosts"):  # So that packages are reached as this machine reaches them.
+        shutil.copy(file, f"{root}{file}")
+    _image_from(root, "berth-base", f"--env=PIP_CERT={_CERTIFICATES}")
+
+    (root / "usr/sbin/policy-rc.d").write_text("#!/bin/sh\nexit 101\n")  # No service starts on this machine.
+    (root / "usr/sbin/policy-rc.d").chmod(0o755)
+    _run("chroot", root, "apt-get", "update")
+    _run("chroot", root, "apt-get", "install", "-y", "--no-install-recommends", *_NODE_PACKAGES.split())
+    _run("chroot", root, "apt-get", "clean")
+
+    (tools / "tmp").mkdir(parents=True)
+    for file in (
+        "/bin/busybox",
+        "/usr/bin/iperf3",
+        *re.findall(r"/\S+", _run("chroot", root, "ldd", "/usr/bin/iperf3")),
+    ):
+        (target := Path(f"{tools}{file}")).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(f"{root}{_run('chroot', root, 'realpath', file)}", target)
+    for name in ("sh", "sleep", "cat"):
+        (tools / "bin" / name).symlink_to("busybox")
+    _image_from(tools, POD_IMAGE, "--cmd=sleep 99999999", "--env=PATH=/bin:/usr/bin")
+    _export(POD_IMAGE, root / "tools.tar")
+    (FOLDER / "complete").touch()
+
+
+def build_berth(source):
+    """The image of this checkout, put where the machine imports it at boot."""
+    _buildah("build", "--layers", "--build-arg=BASE=localhost/berth-base", f"--tag={BERTH_IMAGE}", source)
+    _export(BERTH_IMAGE, FOLDER / "root" / "berth.tar")
+    _buildah("rmi", "--prune")

@@ -1,0 +1,81 @@
+import pytest
+
+from tests.harness import objects as o
+from tests.harness.plane import ControlPlane, address
+from tests.harness.processes import until
+from tests.harness.rig import is_mutating
+from tests.harness.site import NAMESPACE, Site
+from tests.node.build import BERTH_IMAGE, POD_IMAGE, source
+from tests.node.machine import LINKS, NAME, SERVICES, Machine, lay_the_links
+
+SLOW = 600  # Seconds. Under emulation, Python takes most of a minute to start.
+_API_FLAGS = [
+    "--bind-address=0.0.0.0",
+    f"--advertise-address={LINKS[0].peer}",
+    f"--service-cluster-ip-range={SERVICES}",
+    "--enable-aggregator-routing",  # With no kube-proxy, webhooks are called at their pods.
+    "--kubelet-preferred-address-types=InternalIP",
+]
+
+
+def is_ready(obj):
+    return any(each["type"] == "Ready" and each["status"] == "True" for each in obj["status"].get("conditions", ()))
+
+
+class RealSite(Site):
+    def node(self):
+        return self.plane.get(o.node(NAME))
+
+    def own_pods(self, component):
+        return self.plane.items(
+            f"/api/v1/namespaces/{NAMESPACE}/pods?labelSelector=app.kubernetes.io/component={component}"
+        )
+
+    def logs(self, pod):
+        return self.plane.open("GET", f"{address(pod)}/log").data.decode()
+
+    def upgrade(self, **agent):
+        repository, _, tag = BERTH_IMAGE.partition(":")
+        values = {
+            "image": {"repository": repository, "tag": tag},
+            "replicas": 1,
+            "drainSeconds": 0,
+            "webhook": {"timeoutSeconds": 30},
+            "config": {"placement": {"route": "binding"}},
+            "agent": {"enabled": True, **agent},
+        }
+        self.helm("upgrade", "--install", "berth", source() / "charts" / "berth", values=values)
+        for workload in ("deployment/berth", "daemonset/berth-agent"):
+            self.plane.tool("kubectl", "-n", NAMESPACE, "rollout", "status", workload, f"--timeout={SLOW}s")
+        until(lambda: is_mutating(self.plane), "the webhook", SLOW)
+
+    def start(self, pod, script="sleep 99999999", **container):
+        pod["spec"]["containers"][0] |= {"image": POD_IMAGE, "command": ["sh", "-c", script], **container}
+        pod["spec"] |= {"terminationGracePeriodSeconds": 1, "automountServiceAccountToken": False}
+        self.plane.create(pod)
+        until(lambda: is_ready(self.plane.get(pod)), lambda: self.plane.get(pod)["status"], SLOW)
+        return self.plane.get(pod)
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory, certs):
+    folder = tmp_path_factory.mktemp("node")
+    lay_the_links()
+    with (
+        ControlPlane(folder, api_flags=_API_FLAGS, address=LINKS[0].peer) as plane,
+        RealSite(plane, folder, certs) as site,
+    ):
+        plane.scheduler()
+        site.machine = Machine(folder, plane.tool("kubectl", "config", "view", "--flatten"))
+        site.callback(site.machine.kill)
+        site.machine.wait_for(lambda: site.node() and is_ready(site.node()) and site.machine.is_up(), "the node", SLOW)
+        plane.namespace(NAMESPACE)
+        site.upgrade()
+        yield site
+
+
+@pytest.fixture
+def site(installed):
+    yield installed
+    installed.plane.call("DELETE", "/api/v1/namespaces/default/pods")
+    until(lambda: not installed.plane.items("/api/v1/namespaces/default/pods"), "the pods to go", SLOW)

@@ -1,0 +1,1 @@
+"""What Berth does for Karpenter and Cluster Autoscaler. See docs/neighbours.md."""

@@ -1,0 +1,61 @@
+"""Print what Karpenter or Cluster Autoscaler needs to know of a node pool, so that it can scale it from zero."""
+
+from typing import Any
+
+from webhook.autoscaling.pools import PROVIDERS
+from webhook.cli.options import Parser, in_range, one_of, write
+from webhook.cli.reports import add_report_options, open_session
+from webhook.domain.errors import BadInput
+from webhook.domain.inventories import MAX_SPEED
+from webhook.domain.objects import Json
+from webhook.files.documents import to_json, to_yaml
+from webhook.planning.selectors import parse_selector
+from webhook.reports.autoscaler_config import autoscaler_config
+
+_KARPENTER, _CLUSTER_AUTOSCALER = "karpenter", "cluster-autoscaler"
+_WHERE = {
+    "aws": "tags of the Auto Scaling group",
+    "azure": "scale set's tags. Up to 1.36 it misreads the _ in the resource's name, so also keep one node",
+    "gce": "kube-env of the instance template",
+}
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("-l", "--selector", required=True, help="The pool's labels, such as pool=cache.")
+    parser.add_argument("--autoscaler", help="Print for this one only.", **one_of(_KARPENTER, _CLUSTER_AUTOSCALER))
+    parser.add_argument("--provider", help="For Cluster Autoscaler: print for this one only.", **one_of(*PROVIDERS))
+    help_text = "A size of request to allow for, besides those of today's pods. Repeatable."
+    size = in_range(int, 1, MAX_SPEED)
+    parser.add_argument("--request", help=help_text, action="append", default=[], type=size, metavar="MBPS")
+    add_report_options(parser)
+
+
+def run(selector: str, autoscaler: str | None, provider: str | None, request: list[int], **options: Any) -> int:
+    if not (wanted := parse_selector(selector)).requirements:
+        raise BadInput("--selector is empty; name the pool by a label, such as pool=cache")
+    if provider and autoscaler == _KARPENTER:
+        raise BadInput("--provider is for Cluster Autoscaler; Karpenter's settings are the same everywhere")
+    with open_session(**options) as session:
+        session.cluster.read(session.report, session.berth_namespace)
+    result = autoscaler_config(session.report.cache, wanted, request)
+    if provider or autoscaler == _CLUSTER_AUTOSCALER:
+        del result["karpenter"]
+    if autoscaler == _KARPENTER:
+        del result["clusterAutoscaler"]
+    write(to_json(session.labelled(result)) if session.prints_json else _as_yaml(result, provider))
+    return 0
+
+
+def _as_yaml(result: Json, provider: str | None) -> str:
+    parts: list[tuple[str, Json]] = []
+    if karpenter := result.get("karpenter"):
+        parts.append(("Karpenter: merge this into the NodePool.", karpenter["nodePool"]))
+        needs = "Karpenter: apply this. It needs version 1.7 or later, with the feature gate NodeOverlay."
+        parts += [(needs, overlay) for overlay in karpenter["nodeOverlays"]]
+    if settings := result.get("clusterAutoscaler"):
+        taint = {"register-with-taints": settings["startupTaint"]}
+        parts.append(("Cluster Autoscaler: give the group's kubelets this flag.", taint))
+        for name in [provider] if provider else PROVIDERS:
+            parts.append((f"Cluster Autoscaler on {name}: add this to the {_WHERE[name]}.", settings[name]))
+    notes = "".join(f"# {note}\n" for note in result["notes"])
+    return notes + "---\n".join(f"# {comment}\n{to_yaml(document)}" for comment, document in parts)
