@@ -4,11 +4,23 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import bindings, command, filtering, planning, reviews, scale, scheduling, snapshot, unrelated
+from benchmarks import (
+    bandwidth,
+    bindings,
+    command,
+    filtering,
+    planning,
+    reviews,
+    scale,
+    scheduling,
+    snapshot,
+    unrelated,
+)
 from benchmarks.publish import publish, table
 from tests.harness.berth import generate_certs
 
 PARTS = {
+    "bandwidth": bandwidth.measure,
     "reviews": reviews.measure,
     "filter": filtering.measure,
     "scheduling": scheduling.measure,
@@ -28,4 +40,4 @@ for name in sys.argv[1:] or PARTS:
         rows += (part := PARTS[name](Path(folder), generate_certs(Path(folder) / "certs")))
     print(table(part), flush=True)
 if not sys.argv[1:]:
-    publish(rows, reviews.rates)
+    publish(rows, reviews.rates, bandwidth.delivered)

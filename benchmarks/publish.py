@@ -1,11 +1,12 @@
-"""Writes a whole run into docs/performance.md, draws its chart, and gives the README its headline figures."""
+"""Writes a whole run into docs/performance.md, draws its charts, and gives the README its headline figures."""
 
 import os
 import platform
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from benchmarks.bandwidth import LINK, REQUEST
 from benchmarks.common import HERE, Row
 
 _DOCS = HERE.parent / "docs"
@@ -25,22 +26,22 @@ def table(rows: Sequence[Row]) -> str:
     return "| Work | Measured | Target | |\n|---|---|---|---|\n" + "".join(lines)
 
 
-def _chart(rates: Mapping[str, float]) -> str:
-    parts = ['<text x="12" y="24" font-weight="bold">Reviews a second on one core, over HTTPS</text>']
-    for index, (name, rate) in enumerate(rates.items()):
-        y, width = 40 + 28 * index, 380 * rate / max(rates.values())
-        colour = "#1f6feb" if name.startswith("Berth") else "#9aa4af"
+def _chart(title: str, bars: Mapping[str, float], is_ours: Callable[[str], bool]) -> str:
+    parts = [f'<text x="12" y="24" font-weight="bold">{title}</text>']
+    for index, (name, rate) in enumerate(bars.items()):
+        y, width = 40 + 28 * index, 380 * rate / max(bars.values())
+        colour = "#1f6feb" if is_ours(name) else "#9aa4af"
         parts += [
             f'<text x="220" y="{y + 15}" text-anchor="end">{name}</text>',
             f'<rect x="228" y="{y}" width="{width:.0f}" height="20" fill="{colour}"/>',
             f'<text x="{234 + width:.0f}" y="{y + 15}">{rate:,.0f}</text>',
         ]
-    size = f'width="680" height="{48 + 28 * len(rates)}"'
+    size = f'width="680" height="{48 + 28 * len(bars)}"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
     return "\n".join([head, f'<rect {size} fill="white"/>', *parts, "</svg>\n"])
 
 
-def publish(rows: Sequence[Row], rates: Mapping[str, float]) -> None:
+def publish(rows: Sequence[Row], rates: Mapping[str, float], delivered: Mapping[str, tuple[float, float]]) -> None:
     found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     machine = (
         f"{os.cpu_count()} cores of {found[1] if found else platform.machine()}, Python {platform.python_version()}"
@@ -49,4 +50,12 @@ def publish(rows: Sequence[Row], rates: Mapping[str, float]) -> None:
     page.write_text(_BETWEEN.sub(lambda old: f"{old[1]}\nOn {machine}.\n\n{table(rows)}\n{old[2]}", page.read_text()))
     readme, values = _DOCS.parent / "README.md", {key: value for row in rows for key, value in row.values.items()}
     readme.write_text(_BETWEEN.sub(lambda old: f"{old[1]}{_HEADLINE.format(**values)}{old[2]}", readme.read_text()))
-    (_DOCS / "performance.svg").write_text(_chart(rates))
+    title = "Reviews a second on one core, over HTTPS"
+    (_DOCS / "performance.svg").write_text(_chart(title, rates, lambda name: name.startswith("Berth")))
+    bars = {
+        f"{sort}, {how}": mbps
+        for sort, pair in delivered.items()
+        for how, mbps in zip(("before", "enforced"), pair, strict=True)
+    }
+    title = f"Mbps of a pod that requests {REQUEST} of {LINK}, beside 16 streams from a pod that requests nothing"
+    (_DOCS / "bandwidth.svg").write_text(_chart(title, bars, lambda name: name.endswith("enforced")))

@@ -115,6 +115,11 @@ scheduler:
 # A DaemonSet that reports each node's NICs. It uses the host's network, which the restricted profile forbids.
 agent:
   enabled: false
+  # Also deliver the bandwidth that pods request (docs/enforcing.md). This runs the agent, as root and with NET_ADMIN.
+  enforce: false
+  # When enforcing: a port of the host's, or 0 for no metrics; and the agent's requests, which are its limits too.
+  metricsPort: 9717
+  enforcingResources: {cpu: 200m, memory: 160Mi}
   # Also read named network namespaces. This runs the agent as root, with CAP_SYS_ADMIN.
   namedNamespaces: false
   # Mbps of a NIC that reports no speed.

@@ -6,15 +6,18 @@ import subprocess
 
 import pytest
 import yaml
+from prometheus_client import CollectorRegistry, generate_latest
 
 from tests.harness.berth import Server, scheduler_config
 from tests.harness.processes import ROOT, environment
 from tests.harness.programs import program, promtool
 from tests.harness.site import CHART
 from webhook import __version__
+from webhook.agent.enforcer import Reading
+from webhook.agent.metrics import AgentMetrics
 
 EVERYTHING = {
-    "agent": {"enabled": True},
+    "agent": {"enabled": True, "enforce": True},
     "flowSchema": {"enabled": True},
     "networkPolicy": {"enabled": True},
     "certificates": {"mode": "certManager"},
@@ -131,6 +134,9 @@ def test_alerts_and_the_dashboard_name_only_real_metrics_and_sections(tmp_path, 
     queries = [rule["expr"] for rule in rules] + [t["expr"] for panel in dashboard["panels"] for t in panel["targets"]]
     with Server(tmp_path, certs, "--objects=examples/cluster.yaml") as server:
         text = server.probe("/metrics").data.decode()
+    agents = CollectorRegistry()
+    agents.register(AgentMetrics("node", lambda: Reading({"v": 1})))
+    text += generate_latest(agents).decode()
     exported = set(re.findall(r"^(?:# TYPE )?(berth_\w+)", text, re.M))
     assert set(re.findall(r"berth_\w+", " ".join(queries))) <= exported
     for values in re.findall(r'=~"([^"]+)"', " ".join(queries)):
@@ -189,6 +195,15 @@ ALERTS = {
         {"part": "claims"},
         {'berth_errors{part="claims"}': "1x90"},
         {'berth_errors{part="claims"}': "0x77 1x13"},
+    ),
+    "BerthBandwidthNotDelivered": (
+        {"node": "n"},
+        {'berth_pod_guaranteed_mbps{node="n"}': "0x90", 'berth_pod_requested_mbps{node="n"}': "9x90"},
+        {
+            'berth_pod_guaranteed_mbps{node="n"}': "9x90",
+            'berth_pod_requested_mbps{node="n"}': "9x90",
+            'berth_agent_enforced{node="n"}': "1x90",
+        },
     ),
     "BerthSwitchedOff": ({}, {"berth_switched_off": "1x90"}, {"berth_switched_off": "0x90"}),
     "BerthObserving": ({}, {"berth_observing": "1x90"}, {"berth_observing": "0x90"}),

@@ -73,3 +73,20 @@ def test_a_dollar_sign_in_the_config_is_safe_from_the_kubelets_expansion():
     config = {"qos": {"rules": [{"when": "object.metadata.name == '$(HOME)$$'", "level": "shared_cores"}]}}
     (variable,) = pods(render({"config": config}))["server"]["spec"]["containers"][0]["env"]
     assert "$" not in variable["value"] and json.loads(variable["value"])["qos"] == config["qos"]
+
+
+def test_the_agent_has_more_rights_only_when_enforcing():
+    def rights(**agent):
+        rendered = render({"agent": agent})
+        spec = rendered["DaemonSet", "berth-agent"]["spec"]["template"]["spec"]
+        (container,) = spec["containers"]
+        assert not container["securityContext"].get("privileged") and not spec.get("hostPID")
+        assert all(mount["readOnly"] for mount in container.get("volumeMounts", ()))
+        return (
+            container["securityContext"]["capabilities"],
+            [volume["hostPath"]["path"] for volume in spec.get("volumes", ()) if "hostPath" in volume],
+            [name for rule in rendered["ClusterRole", "berth-agent"]["rules"] for name in rule["resources"]],
+        )
+
+    assert rights(enabled=True) == ({"drop": ["ALL"]}, [], ["nodes"])
+    assert rights(enforce=True) == ({"drop": ["ALL"], "add": ["NET_ADMIN"]}, ["/sys/fs/cgroup"], ["nodes", "pods"])

@@ -89,7 +89,8 @@ async def _pump(reader, writer):
 class ApiProxy(Background):
     """Passes calls on to the real API server, and mistreats them on request."""
 
-    def __init__(self, plane, delay=0):
+    def __init__(self, plane, delay=0, listener=None):
+        """`listener` is a bound socket, for a client in another network namespace."""
         self.delay = delay  # Of watch events, in seconds.
         self.latency = 0  # Of each call, in seconds.
         self.silent = False  # Watches stay open, and say nothing more.
@@ -97,7 +98,11 @@ class ApiProxy(Background):
         self.lose_reply = lambda method, path: False
         self.hold = lambda method, path: False  # While true, the call waits.
         self.calls = []
-        self._plane, self._port = plane, free_port()
+        self._plane, self._port, self._listener = (
+            plane,
+            listener.getsockname()[1] if listener else free_port(),
+            listener,
+        )
         self.kubeconfig = plane.write_kubeconfig(
             f"proxy-{self._port}", {"token": plane.token}, f"http://127.0.0.1:{self._port}"
         )
@@ -113,7 +118,9 @@ class ApiProxy(Background):
         self._session = aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout())
         runner = web.ServerRunner(web.Server(self._handle, handler_cancellation=True), shutdown_timeout=0.1)
         await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", self._port).start()
+        await (
+            web.SockSite(runner, self._listener) if self._listener else web.TCPSite(runner, "127.0.0.1", self._port)
+        ).start()
 
         async def close():
             await runner.cleanup()

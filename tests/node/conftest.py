@@ -1,6 +1,10 @@
+from contextlib import suppress
+
 import pytest
+import urllib3
 
 from tests.harness import objects as o
+from tests.harness.berth import read_metrics
 from tests.harness.plane import ControlPlane, address
 from tests.harness.processes import until
 from tests.harness.rig import is_mutating
@@ -55,6 +59,31 @@ class RealSite(Site):
         self.plane.create(pod)
         until(lambda: is_ready(self.plane.get(pod)), lambda: self.plane.get(pod)["status"], SLOW)
         return self.plane.get(pod)
+
+    def metrics_of_the_agent(self):
+        with suppress(urllib3.exceptions.HTTPError):
+            return read_metrics(
+                urllib3.request(
+                    "GET", f"http://{LINKS[0].address}:9717/metrics", retries=False, timeout=30
+                ).data.decode()
+            )
+        return {}
+
+    def survives_a_restart_of_the_kubelet(self, pod):
+        def reasons(of):
+            return [
+                each["reason"]
+                for each in self.plane.items(f"/api/v1/events?fieldSelector=involvedObject.uid={of['metadata']['uid']}")
+            ]
+
+        self.machine.shell("pkill -9 -x kubelet")
+        # A kubelet admits the pods that it finds in the order of their creation, and sends its Events in order.
+        self.plane.delete(later := self.start(o.pod("later", nodeName=NAME)))
+        until(lambda: "Started" in reasons(later), "the kubelet's Events", SLOW)
+        print(reasons(pod))
+        rejected = any(each == "NodeAffinity" or each.startswith("OutOf") for each in reasons(pod))
+        before, now = (each["status"]["containerStatuses"][0] for each in (pod, self.plane.get(pod)))
+        return not rejected and (now["containerID"], now["state"]) == (before["containerID"], before["state"])
 
 
 @pytest.fixture(scope="session")

@@ -41,12 +41,7 @@ def test_no_pod_is_killed_when_its_nic_or_the_inventory_goes_and_the_kubelet_res
 
     def survives(what):
         until(lambda: site.node()["metadata"]["labels"][LABEL] != "36", f"Berth to notice {what}", SLOW)
-        site.machine.shell("pkill -9 -x kubelet")
-        # A kubelet admits the pods that it finds in the order of their creation.
-        plane.delete(site.start(o.pod("later", nodeName=NAME)))
-        status = plane.get(pod)["status"]
-        assert (status["phase"], status.get("reason")) == ("Running", None), what
-        assert status["containerStatuses"][0]["containerID"] == pod["status"]["containerStatuses"][0]["containerID"]
+        assert site.survives_a_restart_of_the_kubelet(pod), what
 
     site.machine.shell("ip link set eth1 down")
     survives("a lost link")

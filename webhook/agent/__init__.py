@@ -1,1 +1,1 @@
-"""The node agent that reports NICs."""
+"""The node agent that reports NICs, and can enforce bandwidth on them."""

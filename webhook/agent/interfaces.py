@@ -10,8 +10,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+import orjson
 import psutil
 
+from webhook.agent.commands import run
 from webhook.agent.links import Link, read_links
 from webhook.domain.errors import HostError
 from webhook.domain.inventories import global_addresses
@@ -26,6 +28,13 @@ POD_INTERFACES = (
 _POD_NAMESPACES = ("cni-*", "????????-????-????-????-????????????")
 _BRIDGES, _BONDS = ("bridge", "openvswitch"), ("bond", "team")
 _STACKED = ("vlan", "macvlan", "macvtap", "ipvlan", "ipvtap", "macsec")
+# By the name or kind of an interface that gives them away.
+_BYPASSING = {
+    "cilium_host": "Cilium",
+    "bpfin.cali": "Calico's eBPF data plane",
+    "ovs-system": "Open vSwitch",
+    "netkit": "a data plane with netkit devices",
+}
 _CLONE_NEWNET = 0x40000000
 _UNKNOWN_SPEED = 65535
 
@@ -36,6 +45,14 @@ class Selection(NamedTuple):
     include: Sequence[str] = ()
     exclude: Sequence[str] = ()
     default_speed: int = 0
+
+
+class Listing(NamedTuple):
+    """What an enforcing agent knows of the host's interfaces."""
+
+    listed: list[Interface]
+    host_nics: list[str]  # Every NIC by which traffic could leave, listed or not.
+    obstacle: str = ""  # Why nothing can be enforced.
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:
@@ -50,29 +67,30 @@ def _wanted(link: Link, selection: Selection) -> bool:
     return not _matches(link.name, POD_INTERFACES) and link.kind not in _BRIDGES
 
 
+def _bottom(index: int, links: dict[int, Link]) -> tuple[bool, int]:
+    """The link that carries an interface's traffic: whether it is in another namespace, and its index."""
+    link = links[index]
+    if link.master in links and links[link.master].kind in _BONDS:
+        return _bottom(link.master, links)
+    if link.kind not in _STACKED:
+        return False, index
+    if link.lower_is_elsewhere or link.lower not in links:
+        return True, link.lower
+    return _bottom(link.lower, links)
+
+
 def one_for_each_link(interfaces: list[Interface], links: dict[int, Link], is_host: bool) -> list[Interface]:
     """VLANs, macvlans and a bond's members share their bandwidth with another interface, so list only one of them."""
-    by_name = {link.name: (index, link) for index, link in links.items()}
-
-    def bottom(index: int, link: Link) -> tuple[bool, int]:
-        """The link that carries the interface's traffic: whether it is in another namespace, and its index."""
-        if link.master in links and links[link.master].kind in _BONDS:
-            return bottom(link.master, links[link.master])
-        if link.kind not in _STACKED:
-            return False, index
-        if link.lower_is_elsewhere or link.lower not in links:
-            return True, link.lower
-        return bottom(link.lower, links[link.lower])
-
+    indexes = {link.name: index for index, link in links.items()}
     groups: dict[tuple[bool, int], list[Interface]] = {}
     for interface in interfaces:
-        groups.setdefault(bottom(*by_name[interface.name]), []).append(interface)
+        groups.setdefault(_bottom(indexes[interface.name], links), []).append(interface)
     chosen = []
     for (elsewhere, index), group in groups.items():
         if elsewhere and not is_host:
             continue  # It is stacked on one of the host's interfaces, which is listed there.
         # The bottom interface itself, unless only one that is stacked on it has an address.
-        chosen.append(min(group, key=lambda each: (not each.usable, by_name[each.name][0] != index or elsewhere)))
+        chosen.append(min(group, key=lambda each: (not each.usable, indexes[each.name] != index or elsewhere)))
     return sorted(chosen, key=lambda interface: interface.name)
 
 
@@ -106,8 +124,8 @@ def _read_inside(selection: Selection, path: Path) -> list[Interface]:
     return _read_here(selection, path.name, str(path))
 
 
-def read_interfaces(selection: Selection, netns_dir: Path | None) -> list[Interface]:
-    found = _read_here(selection)
+def read_named_namespaces(selection: Selection, netns_dir: Path | None) -> list[Interface]:
+    found = []
     paths = sorted(netns_dir.absolute().glob("*")) if netns_dir else []
     if paths := [path for path in paths if not _matches(path.name, _POD_NAMESPACES)]:
         # Enter them in a child process, so that this one stays in its own network namespace.
@@ -120,3 +138,39 @@ def read_interfaces(selection: Selection, netns_dir: Path | None) -> list[Interf
                 except OSError as error:
                     raise HostError(f"cannot enter {path}: {error.strerror}; that needs CAP_SYS_ADMIN") from None
     return found
+
+
+def read_interfaces(selection: Selection, netns_dir: Path | None) -> list[Interface]:
+    return _read_here(selection) + read_named_namespaces(selection, netns_dir)
+
+
+def _default_route_link(links: dict[int, Link]) -> int | None:
+    indexes = {link.name: index for index, link in links.items()}
+    for family in ("-4", "-6"):
+        routes = orjson.loads(run("ip", "-json", family, "route", "show", "default") or "[]")
+        for route in sorted(routes, key=lambda route: route.get("metric", 0)):
+            if (name := route.get("dev") or (route.get("nexthops") or [{}])[0].get("dev")) in indexes:
+                return indexes[name]
+    return None
+
+
+def read_for_enforcing(selection: Selection, before: Sequence[Interface] = ()) -> Listing:
+    """Berth changes no route, so it lists only the NIC with the default route, unless `include` names the NICs.
+
+    While there is no default route, as when the link is down, the NIC that was listed `before` stays listed.
+    """
+    links, usual = read_links(), _read_here(selection._replace(include=()))
+    signs = {sign for link in links.values() for sign in (link.name, link.kind)}
+    obstacle = next(
+        (f"{name} can send pods' traffic past netfilter" for sign, name in _BYPASSING.items() if sign in signs), ""
+    )
+    if selection.include:
+        listed = _read_here(selection)
+    elif default := _default_route_link(links):
+        same = {link.name for index, link in links.items() if _bottom(index, links) == _bottom(default, links)}
+        listed = [each for each in usual if each.name in same]
+    else:
+        listed = [each for each in usual if each.name in {old.name for old in before}]
+    if not listed and not selection.include:
+        obstacle = obstacle or "no NIC has the default route; name the NICs with agent.include"
+    return Listing(listed, sorted({each.name for each in (*usual, *listed)}), obstacle)

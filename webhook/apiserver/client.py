@@ -5,7 +5,7 @@ import secrets
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Protocol, cast
 
-from webhook.apiserver.kinds import EVENT, LEASE, NODE, POD, UNFINISHED, Kind
+from webhook.apiserver.kinds import EVENT, LEASE, NODE, POD, UNFINISHED, Kind, on_node
 from webhook.domain import keys, schemas
 from webhook.domain.containers import requests_bandwidth
 from webhook.domain.departures import STATEFULSETS
@@ -71,11 +71,8 @@ class LiveClient:
         return await self._api.find(POD.path(namespace, name))
 
     async def pods_on(self, node: str) -> list[Json]:
-        value = node.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
         async with self._listing:  # One at a time: an older API server reads every pod from etcd for this.
-            return await self._api.items(
-                POD.path(), {"fieldSelector": f"spec.nodeName={value},{UNFINISHED}"}, _takes_room
-            )
+            return await self._api.items(POD.path(), {"fieldSelector": f"{on_node(node)},{UNFINISHED}"}, _takes_room)
 
     async def bind(self, pod: Occupant, node: str, annotations: dict[str, str], labels: dict[str, str]) -> None:
         binding = {

@@ -50,5 +50,10 @@ LOOKED_UP = (NAMESPACE, DATASET, PVC, PRIORITY_CLASS, *RUNTIMES.values())
 _KNOWN = {(kind.api_version, kind.name): kind for kind in (*WATCHED, *LOOKED_UP, WEBHOOK)}
 
 
+def on_node(name: str) -> str:
+    """The field selector for a node's pods."""
+    return "spec.nodeName=" + name.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
+
+
 def kind_of(obj: Json) -> Kind | None:
     return _KNOWN.get((obj["apiVersion"], obj["kind"]))

@@ -73,15 +73,24 @@ class Store(Protocol):
 
 class Watch:
     def __init__(
-        self, api: Api, kind: Kind, store: Store, clock: Clock, namespace: str | None = None, field_selector: str = ""
+        self,
+        api: Api,
+        kind: Kind,
+        store: Store,
+        clock: Clock,
+        namespace: str | None = None,
+        field_selector: str = "",
+        whole: bool = False,
     ) -> None:
+        """Of a pod, the store gets only the fields that the server reads, unless `whole` is set."""
         self.kind = kind
         self.last_contact = clock.now()
         self.error = ""
         self.lists = 0
         self._api, self._store, self._clock, self._path = api, store, clock, kind.path(namespace)
         self._query = {"fieldSelector": field_selector} if field_selector else {}
-        self._decode_page, self._decode_event = (POD_PAGE, POD_EVENT) if kind is kinds.POD else (orjson.loads,) * 2
+        trimmed = kind is kinds.POD and not whole
+        self._decode_page, self._decode_event = (POD_PAGE, POD_EVENT) if trimmed else (orjson.loads,) * 2
         self._version = ""
         self._relist = False
         self._response: aiohttp.ClientResponse | None = None
@@ -97,7 +106,7 @@ class Watch:
         while True:
             try:
                 if self._relist or not self._version:
-                    await self._list()
+                    await self.list_once()
                 began = self._clock.now()
                 await self._watch()
                 backoff = 0.1
@@ -117,7 +126,7 @@ class Watch:
                 await self._clock.sleep(max(error.retry_after, backoff * random.uniform(0.5, 1)))
                 backoff = min(backoff * 2, _MAX_BACKOFF)
 
-    async def _list(self) -> None:
+    async def list_once(self) -> None:
         # Objects are replaced in place, so a relist needs no second copy. Until it ends, deleted ones stay.
         self._relist, self._version = False, ""
         seen: set[Hashable] = set()

@@ -1,11 +1,13 @@
-"""Report this node's NICs in its annotation berth.dev/nics."""
+"""Report this node's NICs in its annotation berth.dev/nics. With --enforce, also deliver what pods request."""
 
 import asyncio
 from pathlib import Path
 from typing import Any
 
-from webhook.agent.interfaces import Selection, read_interfaces
-from webhook.agent.publish import run_agent
+from webhook.agent import enforcer
+from webhook.agent.enforcing import EnforcingAgent, Settings
+from webhook.agent.interfaces import Selection, read_for_enforcing, read_interfaces
+from webhook.agent.publish import publish, run_agent
 from webhook.apiserver.api import Api
 from webhook.cli.options import (
     Parser,
@@ -15,9 +17,11 @@ from webhook.cli.options import (
     add_option,
     config_source,
     in_range,
+    warn,
     write,
 )
-from webhook.domain.errors import BadInput
+from webhook.domain import keys
+from webhook.domain.errors import BadInput, BerthError
 from webhook.domain.inventories import MAX_SPEED, format_interfaces
 from webhook.server.logs import configure_logs
 
@@ -34,6 +38,23 @@ def add_arguments(parser: Parser) -> None:
     add_option(parser, "--interval", "Time between readings.", 60, type=in_range(float, 0.1), metavar="SECONDS")
     parser.add_argument("--once", action="store_true", help="Read once, and stop.")
     parser.add_argument("--dry-run", action="store_true", help="Print the annotation's value, and stop.")
+    action = parser.add_mutually_exclusive_group()
+    action.add_argument("--enforce", action="store_true", help="Keep traffic classes on the NICs. Needs NET_ADMIN.")
+    action.add_argument("--clear", action="store_true", help="Remove all that --enforce has set up, and stop.")
+    group = parser.add_argument_group("With --enforce")
+    help_text = "Berth's namespace. Its pods and kube-system's send as the node itself."
+    add_option(group, "--namespace", help_text, "berth-system")
+    help_text = "The agent's DaemonSet. If that no longer enforces when the agent stops, the agent clears."
+    add_option(group, "--daemonset", help_text, metavar="NAME")
+    add_option(
+        group,
+        "--metrics-port",
+        "Serve /metrics on this port. 0 serves none.",
+        0,
+        type=in_range(int, 0, 65535),
+        metavar="PORT",
+    )
+    add_option(group, "--address", "The address for that port.", "0.0.0.0")
     add_kubeconfig_options(parser)
     add_config_options(parser)
 
@@ -47,21 +68,59 @@ def run(
     interval: float,
     once: bool,
     dry_run: bool,
+    enforce: bool,
+    clear: bool,
+    namespace: str,
+    daemonset: str | None,
+    metrics_port: int,
+    address: str,
     kubeconfig: str | None,
     context: str | None,
     **config: Any,
 ) -> int:
-    configured = config_source(**config).load().network.default_speed
+    if clear:
+        if dry_run:
+            raise BadInput("give --clear or --dry-run, not both")
+        return _clear(node, kubeconfig, context)
+    source = config_source(**config)
+    data = source.read()
+    configured = source.load(data).network.default_speed
     selection = Selection(include, exclude, configured if default_speed is None else default_speed)
 
     def read() -> str:
         return format_interfaces(read_interfaces(selection, netns_dir))
 
     if dry_run:
-        write(read() + "\n")
+        write((format_interfaces(read_for_enforcing(selection).listed) if enforce and not include else read()) + "\n")
         return 0
     if not node:
         raise BadInput("--node is needed, unless with --dry-run")
     configure_logs("info")
-    asyncio.run(run_agent(Api(kubeconfig, context), node, read, None if once else interval))
+    api = Api(kubeconfig, context)
+    if not enforce:
+        asyncio.run(run_agent(api, node, read, None if once else interval))
+        return 0
+    agent = EnforcingAgent(api, Settings(node, selection, netns_dir, interval, namespace, daemonset), source, data)
+    if once:
+        return int(bool(asyncio.run(agent.run_once())))
+    if metrics_port:
+        agent.serve_metrics(address, metrics_port)
+    asyncio.run(agent.run())
+    return 0
+
+
+def _clear(node: str | None, kubeconfig: str | None, context: str | None) -> int:
+    """The kernel comes first, since that needs no API server."""
+
+    async def remove_report(node: str) -> None:
+        async with Api(kubeconfig, context) as api:
+            await publish(api, node, {keys.ENFORCEMENT: None})
+
+    enforcer.clear()
+    if node:
+        configure_logs("warning")
+        try:
+            asyncio.run(remove_report(node))
+        except BerthError as error:
+            warn(f"the classes are removed, but node {node} may still have the annotation {keys.ENFORCEMENT}: {error}")
     return 0

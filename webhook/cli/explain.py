@@ -10,7 +10,7 @@ from webhook.cli.manifests import Manifests
 from webhook.cli.options import Parser, write
 from webhook.cli.reports import Session, add_report_options, open_session
 from webhook.domain.errors import BadInput, quoted
-from webhook.domain.objects import Json
+from webhook.domain.objects import Json, annotations_of
 from webhook.files.documents import Document, one_or_list, to_json
 from webhook.reports.cluster_report import NotAllowedToList
 from webhook.reports.explain import explain
@@ -65,4 +65,8 @@ def _explain_existing(session: Session, namespace: str, name: str) -> Json:
         raise BadInput(f"no pod {quoted(name)} in namespace {quoted(namespace)}")
     cluster.prepare_admission(report, [Document("", found[-1])], namespace)
     (admitted,) = cluster.run(report, [partial(admit_existing, session.chain, found[-1])])
-    return explain(admitted, report.model)
+    result, pod = explain(admitted, report.model), report.cache.read_pod(admitted.final)
+    if pod.node:
+        level = session.config.qos.levels.effective(annotations_of(admitted.final))
+        result["bandwidth"] = report.delivery.of_pod(pod, level)
+    return result

@@ -20,7 +20,7 @@ _COMMANDS = {
     "repair": "Find, or make, the fewest moves that leave no node shared or oversold.",
     "check": "Check a config and manifests, with no cluster.",
     "impact": "Say which running pods a config would change or refuse.",
-    "agent": "Report this node's NICs in its annotation berth.dev/nics.",
+    "agent": "Report this node's NICs, and enforce its pods' bandwidth.",
     "scheduler-config": "Print a KubeSchedulerConfiguration that calls Berth.",
     "autoscaler-config": "Print what an autoscaler needs to scale a node pool from zero.",
     "certs": "Generate certificates for development.",

@@ -8,6 +8,7 @@ from typing import Any
 
 from rich.text import Text
 
+from webhook.cli import render_delivery
 from webhook.cli.page import Page
 from webhook.cli.render_planning import like
 from webhook.domain.errors import printable
@@ -61,6 +62,8 @@ def explanations(page: Page, results: list[Json]) -> None:
             page.heading("Network allocation")
             for key, value in result["allocation"].items():
                 page.line(f"  {key}: {'unknown until bind' if value is None else value or '-'}")
+        if "bandwidth" in result:
+            render_delivery.of_pod(page, result["bandwidth"])
         _nodes(page, result)
         page.not_checked(result["notChecked"], "  ")
         page.heading(result["conclusion"])
@@ -136,6 +139,7 @@ def status(page: Page, result: Json) -> None:
         _summary(page, nodes)
     elif nodes:
         _node_rows(page, nodes)
+    render_delivery.of_nodes(page, nodes)
     if kept := [(node["name"], hold) for node in nodes for hold in node["keptFor"]]:
         page.heading(f"Kept for returning workers: {len(kept)}")
         for name, hold in page.few(kept):

@@ -5,6 +5,7 @@ APPLIED = "berth.dev/applied"
 ALLOCATION = "berth.dev/allocation"
 CLAIMS = "berth.dev/claims"
 NICS = "berth.dev/nics"
+ENFORCEMENT = "berth.dev/enforcement"  # On a node: what its agent has read back from the kernel.
 TOUCHED = "berth.dev/touched"
 ROUTE_RESOURCE = "berth.dev/placement"
 

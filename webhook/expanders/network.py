@@ -82,7 +82,8 @@ class NetworkStage:
     def _shape(self, mutation: PodMutation) -> None:
         if mutation.spec.get("hostNetwork"):
             mutation.warn(
-                "network.shape has no effect on a hostNetwork pod, because no CNI plug-in handles its traffic"
+                "network.shape has no effect on a hostNetwork pod unless agent.enforce is on, because no CNI plug-in "
+                "handles its traffic"
             )
         for key in keys.SHAPING:
             with suppress(ValueError):

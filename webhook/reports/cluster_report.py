@@ -16,6 +16,7 @@ from webhook.domain.objects import Json, dig, includes, is_finished, is_ready, l
 from webhook.files.documents import Document
 from webhook.planning.model import ClusterModel
 from webhook.planning.objects import ClusterObjects
+from webhook.reports.delivery import Delivery
 from webhook.reports.installation import SERVER_LABELS
 from webhook.returning.holds import with_holds
 
@@ -41,8 +42,11 @@ class ClusterReport:
         self.unrelated: dict[str, str] = {}  # By UID: the node of each pod that has a claim entry but is not cached.
         self.servers: list[bool] = []  # Whether each of Berth's own pods is ready.
         self.switched_off = False
+        self.delivery = Delivery()
         self._stored: dict[tuple[Kind, object], Json] = {}  # From a snapshot, for `apply_manifests`.
         self._hooks: dict[Kind, list[Hook]] = {kinds.POD: [self._note_pod], kinds.ROLE_BINDING: [self._note_switch]}
+        self.on_read(kinds.NODE, self.delivery.note_node)
+        self.on_read(kinds.POD, self.delivery.note_pod)
 
     def on_read(self, kind: Kind, hook: Hook) -> None:
         """Call `hook` with each whole object of this kind, as it is read."""

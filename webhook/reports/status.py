@@ -105,6 +105,9 @@ def status(report: ClusterReport, namespace: str | None, selector: LabelSelector
         **state(
             conditions, not all(report.servers) or any(finding.kind == "stale_claim" for finding in findings), notices
         ),
-        "nodes": [_node(cache, name) for name in names],
+        "nodes": [
+            _node(cache, name) | {"enforcement": report.delivery.of_node(name, cache.bound.get(name, {}))}
+            for name in names
+        ],
         "waiting": waiting,
     }

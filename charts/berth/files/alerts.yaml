@@ -99,3 +99,12 @@ groups:
     annotations:
       summary: Berth is in observe mode, so it enforces nothing.
       runbook_url: RUNBOOK#berthobserving
+  - alert: BerthBandwidthNotDelivered
+    expr: >-
+      min by (node) (berth_agent_enforced) == 0
+      or count by (node) (berth_pod_guaranteed_mbps < berth_pod_requested_mbps) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: A node's agent cannot guarantee the bandwidth that pods request there.
+      runbook_url: RUNBOOK#berthbandwidthnotdelivered

@@ -1,8 +1,10 @@
 {{- if include "berth.enabled" . }}
-{{- if .Values.agent.enabled }}
+{{- if or .Values.agent.enabled .Values.agent.enforce }}
 {{- $name := print (include "berth.name" .) "-agent" }}
 {{- $agent := .Values.agent }}
-{{- $nics := (include "berth.settings" . | fromJson).keys.NICS }}
+{{- $keys := (include "berth.settings" . | fromJson).keys }}
+{{- $asRoot := or $agent.namedNamespaces $agent.enforce }}
+{{- $metricsPort := ternary $agent.metricsPort 9717 (hasKey $agent "metricsPort") | int }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {{- include "berth.metadata" (list . "agent" $name) | nindent 2 }}
@@ -21,7 +23,7 @@ spec:
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson $agent.nodeSelector }}
       tolerations: {{ toJson $agent.tolerations }}
-      {{- if $agent.namedNamespaces }}
+      {{- if $asRoot }}
       securityContext: {runAsUser: 0, runAsNonRoot: false, seccompProfile: {type: RuntimeDefault}}
       {{- else }}
       securityContext: {{ include "berth.podSecurity" . }}
@@ -41,19 +43,54 @@ spec:
         {{- if $agent.namedNamespaces }}
         - --netns-dir=/var/run/netns
         {{- end }}
+        {{- if $agent.enforce }}
+        - --enforce
+        - --config=/etc/berth/config/config.yaml
+        - --namespace={{ .Release.Namespace }}
+        - --daemonset={{ $name }}
+        - --metrics-port={{ $metricsPort }}
+        {{- if $metricsPort }}
+        ports:
+        - {name: metrics, containerPort: {{ $metricsPort }}}
+        {{- end }}
+        {{- end }}
         env:
         - {name: BERTH_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+        {{- if $agent.enforce }}
+        - {name: BERTH_ADDRESS, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+        {{- /* Equal requests and limits put its cgroup as high as any other pod's containers, which it must match. */}}
+        {{- $amounts := $agent.enforcingResources | default (dict "cpu" "200m" "memory" "160Mi") }}
+        resources: {{ dict "requests" $amounts "limits" $amounts | toJson }}
+        {{- else }}
         resources: {{ toJson $agent.resources }}
-        {{- if not $agent.namedNamespaces }}
+        {{- end }}
+        {{- if not $asRoot }}
         securityContext: {{- include "berth.containerSecurity" . | nindent 10 }}
         {{- else }}
         securityContext:
           readOnlyRootFilesystem: true
-          capabilities: {drop: [ALL], add: [SYS_ADMIN]}
+          {{- if not $agent.namedNamespaces }}
+          allowPrivilegeEscalation: false
+          {{- end }}
+          capabilities:
+            drop: [ALL]
+            add: {{ compact (list (ternary "NET_ADMIN" "" (not (not $agent.enforce))) (ternary "SYS_ADMIN" "" $agent.namedNamespaces)) | toJson }}
         volumeMounts:
+        {{- if $agent.namedNamespaces }}
         - {name: netns, mountPath: /var/run/netns, readOnly: true, mountPropagation: HostToContainer}
+        {{- end }}
+        {{- if $agent.enforce }}
+        - {name: config, mountPath: /etc/berth/config, readOnly: true}
+        - {name: cgroup, mountPath: /sys/fs/cgroup, readOnly: true}
+        {{- end }}
       volumes:
+      {{- if $agent.namedNamespaces }}
       - {name: netns, hostPath: {path: /var/run/netns, type: DirectoryOrCreate}}
+      {{- end }}
+      {{- if $agent.enforce }}
+      - {name: config, configMap: {name: {{ include "berth.name" . }}}}
+      - {name: cgroup, hostPath: {path: /sys/fs/cgroup, type: Directory}}
+      {{- end }}
         {{- end }}
 ---
 apiVersion: v1
@@ -67,10 +104,22 @@ metadata:
   labels: {{- include "berth.labels" (list . "agent") | nindent 4 }}
 rules:
 - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+{{- if $agent.enforce }}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+{{- end }}
+---
+# Also when not enforcing: the agent that is stopping reads here whether enforcement has just been turned off.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "berth.metadata" (list . "agent" $name) | nindent 2 }}
+rules:
+- {apiGroups: [apps], resources: [daemonsets], resourceNames: [{{ $name }}], verbs: [get]}
+---
+{{ include "berth.binding" (list . "Role" $name $name $name) }}
 ---
 {{ include "berth.binding" (list . "ClusterRole" $name $name $name) }}
 ---
-# RBAC cannot limit the agent to its own node, or to one annotation. This policy does.
+# RBAC cannot limit the agent to its own node, or to its annotations. This policy does.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -96,8 +145,8 @@ spec:
       && object.metadata.?finalizers == oldObject.metadata.?finalizers
       && dyn(object.metadata).?ownerReferences == dyn(oldObject.metadata).?ownerReferences
       && [variables.now, variables.before].all(notes, notes.all(key,
-        key == {{ toJson $nics }} || variables.now[?key] == variables.before[?key]))
-    message: Berth's agent may change only the annotation {{ $nics }}
+        key in {{ list $keys.NICS $keys.ENFORCEMENT | toJson }} || variables.now[?key] == variables.before[?key]))
+    message: Berth's agent may change only the annotations {{ $keys.NICS }} and {{ $keys.ENFORCEMENT }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -10,6 +10,17 @@ spec:
   selector:
     matchLabels: {{- include "berth.selector" (list . "server") | nindent 6 }}
   endpoints: [{port: metrics, interval: 30s}]
+{{- if .Values.agent.enforce }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata: {{- include "berth.metadata" (list . "agent" (print $name "-agent") $monitoring.labels) | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "berth.selector" (list . "agent") | nindent 6 }}
+  # The labels namespace and pod name the pod that sends, not the agent.
+  podMetricsEndpoints: [{port: metrics, interval: 30s, honorLabels: true}]
+{{- end }}
 {{- end }}
 {{- if $monitoring.alerts }}
 ---

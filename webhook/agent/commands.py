@@ -1,0 +1,27 @@
+"""Runs `ip`, `tc` and `nft`."""
+
+import subprocess
+
+from webhook.domain.errors import HostError
+
+_SECONDS = 60
+# What the programs say when the kernel lacks a feature, or the agent a right.
+_CAUSES = {
+    "Operation not permitted": "the agent needs the capability NET_ADMIN",
+    "kind is unknown": "the kernel lacks a module; sch_htb is needed",
+    "Protocol not supported": "the kernel lacks the module nf_tables",
+}
+
+
+def run(*command: str, script: str = "") -> str:
+    try:
+        done = subprocess.run(command, input=script, capture_output=True, text=True, errors="replace", timeout=_SECONDS)
+    except FileNotFoundError:
+        raise HostError(f"{command[0]} is not installed; enforcing needs iproute2 and nftables") from None
+    except subprocess.TimeoutExpired:
+        raise HostError(f"{command[0]} did not end within {_SECONDS} s") from None
+    if done.returncode:
+        said = " ".join(done.stderr.strip().splitlines()[:2])[:300]
+        cause = next((f"{cause}; " for sign, cause in _CAUSES.items() if sign in done.stderr), "")
+        raise HostError(f"{cause}{command[0]} said: {said}")
+    return done.stdout
