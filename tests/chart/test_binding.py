@@ -398,3 +398,38 @@ def test_berth_may_remove_only_its_startup_taint_and_its_own_marks(site):
     ):
         with pytest.raises(Failure, match="may change only"):
             plane.call("PATCH", path, change, token)
+
+
+def test_berth_may_remove_only_its_own_scheduling_gate(site):
+    plane, token = site.plane, site.plane.token_for(NAMESPACE, "berth")
+    ours, theirs = {"name": "berth.dev/wait-for-node"}, {"name": "example.com/theirs"}
+    pod = plane.create(o.worker(schedulingGates=[ours, theirs]))
+    until(lambda: plane.get(pod)["spec"]["schedulingGates"] == [theirs])
+    for change in (
+        {"spec": {"schedulingGates": []}},
+        {"spec": {"containers": [o.container(image="other")]}},
+        {"spec": {"nodeSelector": {"a": "b"}}},
+        {"metadata": {"labels": {"a": "b"}}},
+        {"metadata": {"finalizers": ["example.com/x"]}},
+    ):
+        with pytest.raises(Failure, match="may change only"):
+            plane.call("PATCH", address(pod) + "?dryRun=All", change, token)
+
+
+def test_volumes_are_bound_for_berths_pods_and_with_berth_down_for_others(site):
+    plane = site.plane
+    add_nodes(site, "node-0")
+    storage = plane.create_all([o.LOCAL_CLASS, *o.local_volumes(["node-0"])])
+
+    def place(pod):
+        workload = plane.create(o.with_local_volume(o.statefulset(pod)))
+        storage.extend([workload, o.pvc(f"data-{pod['metadata']['name']}-0")])
+        return site.placed(until(lambda: plane.get(o.pod(f"{pod['metadata']['name']}-0"))))
+
+    calls = site.webhook_calls().get("volume", 0)
+    place(o.worker("cache"))
+    assert site.webhook_calls()["volume"] > calls and not site.forbidden()
+    stop_berth(site)
+    place(o.pod("plain"))
+    for obj in reversed(storage):
+        plane.delete(obj)

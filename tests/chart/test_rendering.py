@@ -17,7 +17,7 @@ from webhook.agent.enforcer import Reading
 from webhook.agent.metrics import AgentMetrics
 
 EVERYTHING = {
-    "agent": {"enabled": True, "enforce": True},
+    "agent": {"enabled": True},
     "flowSchema": {"enabled": True},
     "networkPolicy": {"enabled": True},
     "certificates": {"mode": "certManager"},

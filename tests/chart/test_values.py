@@ -90,3 +90,4 @@ def test_the_agent_has_more_rights_only_when_enforcing():
 
     assert rights(enabled=True) == ({"drop": ["ALL"]}, [], ["nodes"])
     assert rights(enforce=True) == ({"drop": ["ALL"], "add": ["NET_ADMIN"]}, ["/sys/fs/cgroup"], ["nodes", "pods"])
+    assert ("PodMonitor", "berth-agent") in render({"agent": {"enforce": True}, "monitoring": {"serviceMonitor": True}})

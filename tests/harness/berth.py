@@ -152,7 +152,9 @@ class Server(Process):
         )
 
     def url(self, path=""):
-        return f"https://127.0.0.1:{self.admission if path in ('/mutate', '/binding') else self.extender}{path}"
+        return (
+            f"https://127.0.0.1:{self.admission if path in ('/mutate', '/binding', '/volume') else self.extender}{path}"
+        )
 
     def post(self, path, body):
         return self._pool.request("POST", self.url(path), body=body if isinstance(body, bytes) else json.dumps(body))

@@ -189,6 +189,31 @@ def bound_claim(name, namespace, terms):
     ]
 
 
+LOCAL_CLASS = {
+    "apiVersion": "storage.k8s.io/v1",
+    "kind": "StorageClass",
+    "metadata": {"name": "local"},
+    "provisioner": "kubernetes.io/no-provisioner",
+    "volumeBindingMode": "WaitForFirstConsumer",
+}
+_LOCAL = {"accessModes": ["ReadWriteOnce"], "storageClassName": "local"}
+
+
+def local_volumes(nodes, each=2):
+    def volume(node, number):
+        here = {"required": {"nodeSelectorTerms": [{"matchExpressions": [is_in("kubernetes.io/hostname", node)]}]}}
+        spec = {**_LOCAL, "capacity": {"storage": "1Gi"}, "local": {"path": "/data"}, "nodeAffinity": here}
+        return {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": f"{node}-{number}"}, "spec": spec}
+
+    return [volume(node, number) for node in nodes for number in range(each)]
+
+
+def with_local_volume(workers):
+    claim = {"metadata": {"name": "data"}, "spec": {**_LOCAL, "resources": {"requests": {"storage": "1Gi"}}}}
+    workers["spec"]["volumeClaimTemplates"] = [claim]
+    return workers
+
+
 def affinity_of_54b3b3c(mbps, key="berth.dev/largest-nic"):
     """What that release gave every bandwidth pod on the route `binding`."""
     expressions = [{"key": key, "operator": "Gt", "values": [str(mbps - 1)]}, {"key": key, "operator": "DoesNotExist"}]

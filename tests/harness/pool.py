@@ -4,6 +4,7 @@ from tests.harness import objects as o
 from tests.harness.checker import node_of, reason_of
 from tests.harness.plane import address
 from tests.harness.processes import until
+from tests.harness.site import admission_of_the_chart
 
 AT_ONCE = {"terminationGracePeriodSeconds": 0}
 
@@ -14,17 +15,31 @@ class Pool:
     def __init__(self, rig, route):
         self.rig, self.plane, self.route = rig, rig.plane, route
 
-    def start(self, nodes, replicas=8, mode="Exclusive", mbps=None, ordered=False, proxy=None, **placement):
+    def start(
+        self, nodes, replicas=8, mode="Exclusive", mbps=None, ordered=False, proxy=None, local=False, **placement
+    ):
         rig, plane = self.rig, self.plane
-        rig.nodes(nodes, nics=[o.nic()] if mbps else None)
+        names = rig.nodes(nodes, nics=[o.nic()] if mbps else None, labels={"pool": "cache"})
         kubeconfig = proxy.kubeconfig if proxy else None
         self.server = rig.berth(kubeconfig=kubeconfig, config={"placement": {"route": self.route, **placement}})
         self.scheduler = rig.enforce(self.server, self.route)
         workers = o.statefulset(o.worker("w", mode=mode, mbps=mbps, **AT_ONCE), replicas)
         workers["spec"]["podManagementPolicy"] = "OrderedReady" if ordered else "Parallel"
+        if local:
+            self.add_local_volumes(names)
+            o.with_local_volume(workers)
         self.set = plane.create(workers)
         self.home = self.settled(replicas)
         return self
+
+    def add_local_volumes(self, nodes):
+        """The first call also adds the storage class, and the chart's volume webhook."""
+        if not self.plane.get(o.LOCAL_CLASS):
+            self.rig.callback(self.plane.delete, self.plane.create(o.LOCAL_CLASS))
+            (hooks,) = [obj for obj in admission_of_the_chart(self.server, {}) if "webhooks" in obj]
+            volume = [hook for hook in hooks["webhooks"] if hook["name"] == "volume.berth.dev"]
+            self.plane.create({**hooks, "metadata": {"name": "volumes"}, "webhooks": volume})
+        self.plane.create_all(o.local_volumes(nodes))
 
     def pods(self):
         return self.plane.items("/api/v1/namespaces/default/pods")
@@ -60,14 +75,21 @@ class Pool:
         self.plane.patch(self.set, {"spec": {"replicas": replicas}})
         return self.settled(replicas)
 
-    def leave_without_a_replacement(self):
-        """The controller cannot create pods while this quota exists."""
-        quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": o.meta("none", "default")}
+    def block_new_pods(self, namespace="default"):
+        """The controller cannot create pods while this quota exists. Returns it."""
+        quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": o.meta("none", namespace)}
         quota = self.plane.create({**quota, "spec": {"hard": {"pods": "0"}}})
         self.rig.callback(self.plane.open, "DELETE", address(quota))
         until(lambda: self.plane.get(quota)["status"].get("used"))
+        return quota
+
+    def leave_without_a_replacement(self):
+        self.block_new_pods()
         self.plane.delete(o.pod("w-0"))
-        until(lambda: self.server.metrics()["berth_nodes_kept",] == 1)
+        until(lambda: self.kept() == 1)
+
+    def kept(self):
+        return self.server.metrics()["berth_nodes_kept",]
 
     def count(self, result):
         return self.server.metrics()["berth_workers_recreated_total", result]

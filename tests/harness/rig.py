@@ -1,6 +1,7 @@
 """Berth and schedulers wired to a control plane, and taken down together."""
 
 import json
+import os
 from contextlib import ExitStack
 
 from tests.harness import objects
@@ -9,6 +10,7 @@ from tests.harness.checker import figure_of, node_of, reason_of
 from tests.harness.network import ApiProxy, Balancer
 from tests.harness.plane import Failure
 from tests.harness.processes import until
+from tests.harness.release import release_at
 
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/default/leases"
 
@@ -21,6 +23,8 @@ class Rig(ExitStack):
 
     def launch(self, *flags, kubeconfig=None, **settings):
         settings.setdefault("certs", self.certs)
+        if commit := os.environ.get("TEST_RELEASE"):  # To see a test fail on a past release.
+            settings.setdefault("command", release_at(commit).command)
         server = Server(
             self.dir, settings.pop("certs"), f"--kubeconfig={kubeconfig or self.plane.kubeconfig}", *flags, **settings
         )

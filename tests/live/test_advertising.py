@@ -140,31 +140,12 @@ def test_with_advertising_priority_wins_a_nic_through_the_extender(rig, sizes, w
 def test_with_advertising_local_volumes_pin_no_pod_to_a_full_node(rig):
     plane = rig.plane
     nodes = rig.nodes(5, nics=[o.nic()])
-    storage = {"provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": "WaitForFirstConsumer"}
-    rig.callback(
-        plane.delete,
-        plane.create(
-            {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "local"}, **storage}
-        ),
-    )
-    size = {"accessModes": ["ReadWriteOnce"], "storageClassName": "local"}
-    for node in nodes:
-        here = {"required": {"nodeSelectorTerms": [{"matchExpressions": [o.is_in("kubernetes.io/hostname", node)]}]}}
-        spec = {**size, "capacity": {"storage": "1Gi"}, "local": {"path": "/data"}, "nodeAffinity": here}
-        plane.create_all(
-            [
-                {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": f"{node}-{n}"}, "spec": spec}
-                for n in range(5)
-            ]
-        )
+    rig.callback(plane.delete, plane.create(o.LOCAL_CLASS))
+    plane.create_all(o.local_volumes(nodes, 5))
     server = rig.berth(config=ON)
     until(lambda: all(map(rig.figure, nodes)))
     for number in range(5):
-        workload = o.statefulset(o.pod(f"set-{number}", mbps=8000, **ROUTED))
-        workload["spec"]["volumeClaimTemplates"] = [
-            {"metadata": {"name": "data"}, "spec": {**size, "resources": {"requests": {"storage": "1Gi"}}}}
-        ]
-        plane.create(workload)
+        plane.create(o.with_local_volume(o.statefulset(o.pod(f"set-{number}", mbps=8000, **ROUTED))))
     pods = until(lambda: len(found := plane.pods()) == 5 and found)
     rig.scheduler(server)
     assert sorted(node_of(rig.placed(pod)) for pod in pods) == nodes

@@ -30,8 +30,8 @@ _CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 
 
 def source():
-    """The checkout, or the release that NODE_RELEASE names."""
-    return release_at(commit).source if (commit := os.environ.get("NODE_RELEASE")) else ROOT
+    """The checkout, or the release that TEST_RELEASE names."""
+    return release_at(commit).source if (commit := os.environ.get("TEST_RELEASE")) else ROOT
 
 
 def _run(*command):

@@ -8,6 +8,7 @@ from tests.harness.objects import BANDWIDTH
 from tests.simulation.bindings import Advertising, BothCallers, PausedWhileLowering
 from tests.simulation.holds import Holding
 from tests.simulation.kubelets import ChangingNics
+from tests.simulation.steering import Steering
 from tests.simulation.world import Broken, NeverWell, Retiring, UnlockedStore, World
 from webhook.admission import binding
 from webhook.claims import collector, release
@@ -19,6 +20,7 @@ from webhook.domain.fit import NodeInfo
 from webhook.returning import holds
 from webhook.scheduling.advertiser import Advertiser
 from webhook.scheduling.offers import Offers
+from webhook.steering.steerer import Steerer
 
 SEEDS = int(os.environ.get("SIMULATION_SEEDS", "3000"))
 RARE_SEEDS = [16430]
@@ -33,8 +35,9 @@ RARE_SEEDS = [16430]
         (Advertising, SEEDS // 2),
         (PausedWhileLowering, SEEDS // 6),
         (Holding, SEEDS // 2),
+        (Steering, SEEDS // 6),
     ],
-    ids=["extender", "retiring", "both-callers", "advertising", "paused", "holds"],
+    ids=["extender", "retiring", "both-callers", "advertising", "paused", "holds", "steering"],
 )
 def test_no_run_shares_a_node_oversells_a_nic_or_strands_a_node(world, seeds):
     binds = 0
@@ -141,7 +144,7 @@ async def release_all_or_nothing(store, node, entries, overdue=()):
     await store.remove_entries(node, [entry for entry, pod in zip(entries, pods, strict=True) if pod is None])
 
 
-async def remove_nothing(*_):
+async def do_nothing(*_):
     pass
 
 
@@ -216,9 +219,10 @@ RULES = {
         patching(collector, "release", release_without_bump),
         LIVENESS,
     ),
+    "a denial says where to go": (patching(Steerer, "reconcile", do_nothing, Steering), LIVENESS),
     "a hold ends": (patching(holds, "_is_held", lambda *_: True, Holding), LIVENESS),
     "a release keeps its progress": (patching(collector, "release", release_all_or_nothing, NeverWell), LIVENESS),
-    "entries are released": (patching(ClaimStore, "remove_entries", remove_nothing), LIVENESS),
+    "entries are released": (patching(ClaimStore, "remove_entries", do_nothing), LIVENESS),
 }
 
 

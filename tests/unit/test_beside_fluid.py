@@ -93,3 +93,18 @@ def test_an_unlabelled_worker_has_its_datasets_placement():
 @pytest.mark.parametrize("name", ["fluid-fuse-0", "fluid-fuse-1", "fluid-fuse-12", "fluid-file-prefetcher"])
 def test_fluids_injected_containers_are_sidecars(name):
     assert annotations(mutated(o.pod(containers=[o.container(name), o.container(mbps=5)])))[o.MAIN] == "main"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [(zone("a"), zone("b")), (None, zone("b")), (zone("a"), None), (zone("a"), zone("a") + zone("b"))],
+)
+def test_affinity_that_berth_copied_in_fluids_place_stays_for_pods_and_through_an_update(before, after):
+    workers = o.statefulset(o.worker())
+    workers["metadata"]["ownerReferences"] = [{"apiVersion": "data.fluid.io/v1alpha1", "kind": "AlluxioRuntime"}]
+    stored, cluster = mutated(workers, [o.dataset(terms=before)]), [o.dataset(terms=after)]
+    pod = mutated({"apiVersion": "v1", "kind": "Pod", **template(stored)}, cluster)
+    assert affinity(pod) == affinity(stored) and not admit(pod, cluster).patch
+    update = copy.deepcopy(stored)
+    template(update)["spec"]["containers"][0]["image"] = "example.com/app:2"
+    assert affinity(mutated(update, cluster, stored=stored)) == affinity(stored)

@@ -127,7 +127,9 @@ def test_a_scale_down_is_remembered_with_no_hold_and_not_for_ever():
 
 def test_departures_format_1():
     (departure,) = read_departures(DEPARTED)
-    assert departure == ("default", "w-0", "u", "apps/v1", 0, "Shared", 0, "", 5.0, 0)
+    assert departure == ("default", "w-0", "u", "apps/v1", 0, "Shared", 0, "", 5.0, 0, 0, False)
+    (later,) = read_departures(DEPARTED.replace("5.0", '5.0,"turn":3,"tied":true'))
+    assert (later.turn, later.tied) == (3, True)
     assert len(recent((departure._replace(name=str(n)) for n in range(99)), 6)) == MAX_ON_A_NODE
     for damaged in (
         "{",

@@ -50,6 +50,8 @@ departures = st.builds(
     one_of(["", "eth0"]),
     st.just(0),
     one_of([0, 60, 60]),
+    one_of([0, 1]),
+    st.booleans(),
 )
 
 

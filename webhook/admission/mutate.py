@@ -1,18 +1,21 @@
 """Mutates a new pod, or a StatefulSet's template. The server and the offline commands both use this."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
 from webhook.admission.bypass import check_node
 from webhook.admission.reapply import can_update_in_place, carry_over
-from webhook.admission.record import MAX_BYTES, undo_edits, write_record
+from webhook.admission.record import MAX_BYTES, StoredEdit, undo_edits, write_record
 from webhook.admission.verdict import Verdict
 from webhook.cluster.reader import ClusterReader
 from webhook.config.model import Config
 from webhook.domain import keys, schemas
 from webhook.domain.errors import Refusal
-from webhook.domain.objects import MAX_ANNOTATION_BYTES, annotation_bytes, dig, labels_of
+from webhook.domain.objects import MAX_ANNOTATION_BYTES, annotation_bytes, annotations_of, dig, labels_of
 from webhook.expanders.chain import Chain
-from webhook.expanders.mutation import PodMutation, Subject
+from webhook.expanders.fields import WritableField
+from webhook.expanders.mutation import Action, PodMutation, Subject
+from webhook.expanders.placement import is_fluids
 
 _ROOM_FOR_BIND = 2048
 _NOTHING_UNDONE = f"annotation {keys.APPLIED} cannot be read, so nothing was undone"
@@ -21,19 +24,35 @@ _NOTHING_UNDONE = f"annotation {keys.APPLIED} cannot be read, so nothing was und
 def run_chain(
     chain: Chain, reader: ClusterReader, pod: schemas.Pod, namespace: str, workload: schemas.Workload | None = None
 ) -> PodMutation:
-    original, first_container, added_labels, broken, _ = undo_edits(pod)
+    original, first_container, added_labels, broken, edits = undo_edits(pod)
     labels = labels_of(pod)
     if workload and keys.INJECT in added_labels and keys.INJECT in labels_of(workload):
         # Berth copied this label from the StatefulSet, so the StatefulSet's current value replaces it.
         labels = {**labels, keys.INJECT: labels_of(workload)[keys.INJECT]}
     owners = ((workload or pod).get("metadata") or {}).get("ownerReferences") or []
     subject = Subject(original, namespace, labels, owners, workload, None if workload else first_container)
+    if edits and (workload is None or is_fluids(owners)) and _has_a_templates_affinity(pod, edits):
+        subject = subject._replace(copied_terms=dig(pod, *WritableField.NODE_REQUIRED.layout.path) or [])
     mutation = chain.run(subject, reader)
+    if mutation.dataset_has_changed:
+        # Fluid tells applications where the cache is from the template, so the template's affinity must stay in force.
+        spec = {**(original.get("spec") or {}), "affinity": dig(pod, "spec", "affinity")}
+        kept = cast("schemas.Pod", {**original, "spec": spec})
+        mutation = chain.run(subject._replace(pod=kept, copied_terms=None), reader)
     if broken and mutation.in_scope:
         mutation.warn(f"annotation {keys.APPLIED} cannot be read, so Berth's earlier edits are treated as the author's")
     if mutation.edits and (size := write_record(mutation)) > MAX_BYTES:
         mutation.refusals.append(Refusal("too_large", f"{keys.APPLIED} would take {size} bytes; allowed: {MAX_BYTES}"))
     return mutation
+
+
+def _has_a_templates_affinity(pod: schemas.Pod, edits: Sequence[StoredEdit]) -> bool:
+    """Whether Berth wrote a worker's affinity into the template that this is, or that this pod was made from."""
+    return (
+        '"template":true' in annotations_of(pod)[keys.APPLIED]
+        and keys.FLUID_APPLICATION not in labels_of(pod)  # Locality adds required terms too.
+        and any((edit.action, edit.field) == (Action.ADD, WritableField.ANTI_REQUIRED) for edit in edits)
+    )
 
 
 def mutate_pod(chain: Chain, reader: ClusterReader, pod: schemas.Pod, namespace: str) -> Verdict:

@@ -22,7 +22,8 @@ def restore_pod_edits(stored: schemas.Pod, pod: schemas.Pod) -> schemas.Pod:
         in_term = edit.field.layout.parent is Parent.NODE_TERM
         field, target = (WritableField.NODE_REQUIRED, None) if in_term else (edit.field, edit.target)
         located = field.locate(cast("Json", stored), target)
-        if located is None or located != field.locate(editor.root, target):
+        # Removing a gate is meant, and the API server allows no gate to be put back.
+        if located is None or located != field.locate(editor.root, target) or field is WritableField.GATE:
             continue
         path = (*located, edit.key) if isinstance(field.layout, MapField) else located
         sent, written, kept = dig(editor.root, *path), dig(as_written.pod, *path), dig(stored, *path)

@@ -5,7 +5,7 @@ import secrets
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Protocol, cast
 
-from webhook.apiserver.kinds import EVENT, LEASE, NODE, POD, UNFINISHED, Kind, on_node
+from webhook.apiserver.kinds import EVENT, LEASE, NODE, POD, UNFINISHED, VOLUME, Kind, on_node
 from webhook.domain import keys, schemas
 from webhook.domain.containers import requests_bandwidth
 from webhook.domain.departures import STATEFULSETS
@@ -24,6 +24,16 @@ class ClusterClient(Protocol):
     async def pods_on(self, node: str) -> list[Json]:
         """The unfinished pods on a node. It may leave out those that are not workers and request no bandwidth."""
 
+    async def all_pods_on(self, node: str) -> list[Json]:
+        """The unfinished pods on a node. This read may be served from the API server's cache."""
+
+    async def read_object(self, kind: Kind, namespace: str | None, name: str) -> Json | None: ...
+
+    async def volumes(self) -> list[Json]:
+        """Every PersistentVolume. This read may be served from the API server's cache."""
+
+    async def patch_pod(self, namespace: str, name: str, patch: Json) -> None: ...
+
     async def bind(self, pod: Occupant, node: str, annotations: dict[str, str], labels: dict[str, str]) -> None:
         """Bind the pod, if it is still at this UID and version."""
 
@@ -36,7 +46,7 @@ class ClusterClient(Protocol):
         """Finished pods too. This one read may be served from the API server's cache."""
 
     async def nominate(self, pod: Occupant, node: str) -> None:
-        """Set status.nominatedNodeName, if the pod is still at this UID and version."""
+        """Set status.nominatedNodeName, or clear it with "", if the pod is still at this UID and version."""
 
     async def read_statefulset(self, api_version: str, namespace: str, name: str) -> Json | None: ...
 
@@ -73,6 +83,19 @@ class LiveClient:
     async def pods_on(self, node: str) -> list[Json]:
         async with self._listing:  # One at a time: an older API server reads every pod from etcd for this.
             return await self._api.items(POD.path(), {"fieldSelector": f"{on_node(node)},{UNFINISHED}"}, _takes_room)
+
+    async def all_pods_on(self, node: str) -> list[Json]:
+        query = {"fieldSelector": f"{on_node(node)},{UNFINISHED}", "resourceVersion": "0"}
+        return (await self._api.call("GET", POD.path(), query=query)).get("items") or []
+
+    async def read_object(self, kind: Kind, namespace: str | None, name: str) -> Json | None:
+        return await self._api.find(kind.path(namespace, name))
+
+    async def volumes(self) -> list[Json]:
+        return (await self._api.call("GET", VOLUME.path(), query={"resourceVersion": "0"})).get("items") or []
+
+    async def patch_pod(self, namespace: str, name: str, patch: Json) -> None:
+        await self._api.call("PATCH", POD.path(namespace, name), patch)
 
     async def bind(self, pod: Occupant, node: str, annotations: dict[str, str], labels: dict[str, str]) -> None:
         binding = {

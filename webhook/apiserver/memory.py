@@ -6,7 +6,7 @@ from collections.abc import Callable
 import structlog
 
 from webhook.apiserver.errors import ApiError
-from webhook.apiserver.kinds import LEASE, NODE, POD, Kind
+from webhook.apiserver.kinds import LEASE, NODE, POD, VOLUME, Kind
 from webhook.domain import keys
 from webhook.domain.fit import Occupant
 from webhook.domain.objects import Json, ReadOnlyJson, dig, is_finished, labels_of, pod_uid
@@ -22,6 +22,7 @@ class InMemoryClient:
         self.leases: dict[str, Json] = {}
         self.nodes: dict[str, Json] = {}
         self.statefulsets: dict[tuple[str, str], Json] = {}
+        self.objects: dict[tuple[Kind, str | None, str], Json] = {}  # PVCs and PersistentVolumes.
         self._announce = announce
         self._counter = itertools.count(1)
 
@@ -62,6 +63,20 @@ class InMemoryClient:
     async def pods_on(self, node: str) -> list[Json]:
         here = (pod for pod in self.pods.values() if dig(pod, "spec", "nodeName") == node)
         return [pod for pod in here if not is_finished(pod)]
+
+    async def all_pods_on(self, node: str) -> list[Json]:
+        return await self.pods_on(node)
+
+    async def read_object(self, kind: Kind, namespace: str | None, name: str) -> Json | None:
+        return self.objects.get((kind, namespace, name))
+
+    async def volumes(self) -> list[Json]:
+        return [obj for (kind, _, _), obj in self.objects.items() if kind is VOLUME]
+
+    async def patch_pod(self, namespace: str, name: str, patch: Json) -> None:
+        self.save_pod(
+            _merged(_expect(self.pods.get((namespace, name)), None, patch["metadata"]["resourceVersion"]), patch)
+        )
 
     async def bind(self, pod: Occupant, node: str, annotations: dict[str, str], labels: dict[str, str]) -> None:
         stored = _expect(self.pods.get((pod.namespace, pod.name)), pod.uid, pod.version)

@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable
 from webhook.apiserver import kinds
 from webhook.apiserver.errors import ApiError
 from webhook.claims.store import ClaimStore
+from webhook.cluster.fit import check_fit
 from webhook.cluster.pods import Pod
 from webhook.domain.departures import Departure
-from webhook.domain.fit import Occupant
+from webhook.domain.fit import Occupant, Unschedulable
 from webhook.returning.departures import entries_named, previous_node
 from webhook.returning.holds import departure_of
 
@@ -64,6 +65,21 @@ async def release_predecessor(store: ClaimStore, pod: Pod) -> None:
     for other in [each for each in cache.bound.get(node, {}).values() if each.title == pod.title]:
         if other.uid != pod.uid and await store.read_pod(other.namespace, other.name, other.uid) is None:
             cache.delete(kinds.POD, other.uid)
+
+
+async def cancel_failing_rivals(store: ClaimStore, pod: Pod, node: str) -> None:
+    """Cancel the entries of pods whose Bindings fail for a cause other than Berth, if this pod's do not.
+
+    Such a pod renews its entry with each retry, and could keep the node from this one for good.
+    """
+
+    def keeps_failing(other: Pod | None) -> bool:
+        return other is not None and other.binding_failed and not other.refused
+
+    claim, pending = store.cache.claims.get(node), store.cache.pending
+    rivals = [entry for entry in (claim.entries if claim else ()) if keeps_failing(pending.get(entry.uid))]
+    if rivals and not keeps_failing(pod) and isinstance(check_fit(store.cache, pod, node), Unschedulable):
+        await release(store, node, rivals, overdue=rivals)
 
 
 async def _read_after_cancelling(store: ClaimStore, node: str, entry: Occupant, cancel: bool) -> Pod | None:

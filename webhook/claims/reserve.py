@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import orjson
 
-from webhook.claims.release import forget_deleted_pods, release, release_predecessor
+from webhook.claims.release import cancel_failing_rivals, forget_deleted_pods, release, release_predecessor
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.enforcement import enforced_demand
@@ -52,6 +52,7 @@ async def reserve(store: ClaimStore, pod: Pod | None, node: str) -> Reservation:
     if pod.nominated == node and isinstance(check_fit(cache, pod, node), Unschedulable):
         with suppress(DoesNotFit):
             await forget_deleted_pods(store, node)
+    await cancel_failing_rivals(store, pod, node)
     entry = await store.add_entry(pod, node)
     annotations = allocation_keys(cache, pod, node, entry.nic) if entry.mbps else {}
     # The API server does not check the size when it copies them, and would then reject every update of the pod.

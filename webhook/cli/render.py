@@ -28,6 +28,8 @@ def _brief(value: Any) -> str:
             return " ".join([key, operator, ",".join(value.get("values") or ())]).strip()
         case {"weight": weight}:
             return f"{_brief(value.get('preference') or value.get('podAffinityTerm'))} (weight {weight})"
+        case {"name": str(name)}:
+            return name
         case {"labelSelector": selector}:
             return _brief(selector) + ", in any namespace" * ("namespaceSelector" in value)
         case {"matchExpressions": _} | {"matchFields": _}:
@@ -143,7 +145,7 @@ def status(page: Page, result: Json) -> None:
     if kept := [(node["name"], hold) for node in nodes for hold in node["keptFor"]]:
         page.heading(f"Kept for returning workers: {len(kept)}")
         for name, hold in page.few(kept):
-            page.line(f"  {name}: {hold['pod']}, until {hold['until']}")
+            page.line(f"  {name}: {hold['pod']}, until {hold['until'] or 'it is bound, since its volume is there'}")
         page.rest(kept)
     if waiting:
         page.heading(f"Waiting: {len(waiting)}")

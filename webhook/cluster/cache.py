@@ -102,6 +102,7 @@ class ClusterCache:
         self.datasets_by_id: Mapping[tuple[str, str], Dataset] = self._datasets_by_id  # By namespace and id.
         self.bound: Mapping[str, Mapping[str, Pod]] = index.bound  # Workers and bandwidth pods by node, then UID.
         self.pending: Mapping[str, Pod] = index.pending  # Workers and bandwidth pods with no node, by UID.
+        self.pending_workers: Mapping[str, Mapping[str, Pod]] = index.pending_workers  # Of StatefulSets, by title.
         self.reserved_nodes: Mapping[str, Mapping[str, None]] = claim_index.reserved_nodes  # A UID's entries.
         # By a worker's title: the nodes whose claims have an entry or a departure with that title.
         self.worker_nodes: Mapping[str, tuple[str, ...]] = claim_index.worker_nodes

@@ -82,6 +82,8 @@ def _check_with_holds(info: NodeInfo, demand: Demand, ignoring: Collection[str])
     kept = (Occupant(f"hold/{h.uid}", "", h.namespace, h.name, h.mode, h.mbps, h.nic) for h in info.holds)
     answer = check_demand(info._replace(occupants=(*info.occupants, *kept)), demand, ignoring)
     if isinstance(answer, Unschedulable):
+        if any(hold.tied for hold in info.holds):
+            return Unschedulable(KEPT, "node is kept for a returning worker whose volume is there")
         until = timestamp(max(hold.until for hold in info.holds))
         return Unschedulable(KEPT, f"node is kept for a returning worker until {until}")
     return answer

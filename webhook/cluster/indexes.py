@@ -27,6 +27,7 @@ class PodIndex:
     def __init__(self) -> None:
         self.bound: dict[str, dict[str, Pod]] = {}
         self.pending: dict[str, Pod] = {}
+        self.pending_workers: dict[str, dict[str, Pod]] = {}
         self.nominated: dict[str, dict[str, Pod]] = {}
         self.claims_pending: Counter[str] = Counter()
         self.requests: Counter[tuple[int, NicRule | None]] = Counter()
@@ -35,6 +36,8 @@ class PodIndex:
     def add(self, pod: Pod) -> None:
         if pod.demand:
             (self.bound.setdefault(pod.node, {}) if pod.node else self.pending)[pod.uid] = pod
+            if pod.owner and not pod.node and not pod.terminating:
+                self.pending_workers.setdefault(pod.title, {})[pod.uid] = pod
             if pod.nominated and not pod.node and not pod.terminating:
                 self.nominated.setdefault(pod.nominated, {})[pod.uid] = pod
         if pod.demand.mbps:
@@ -47,6 +50,8 @@ class PodIndex:
     def remove(self, pod: Pod) -> None:
         self.pending.pop(pod.uid, None)
         _discard(self.bound, pod.node, pod.uid)
+        if pod.owner:
+            _discard(self.pending_workers, pod.title, pod.uid)
         _discard(self.nominated, pod.nominated, pod.uid)
         _discard(self.unlabelled, pod.namespace, pod.uid)
         if pod.claim_pending:

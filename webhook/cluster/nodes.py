@@ -25,6 +25,8 @@ class Node(NamedTuple):
     advertised: int | None = None  # The figure that Berth last wrote there, if it wrote one.
     taints: tuple[Taint, ...] = ()
     version: str = ""
+    unready: bool = False
+    deleting: bool = False
     marks: tuple[tuple[str, str], ...] = ()  # Its annotations that concern scale-down.
 
     @property
@@ -41,6 +43,8 @@ def read_node(obj: Json) -> Node:
         advertised=read_mbps(annotations[keys.ADVERTISED] or "") if keys.ADVERTISED in annotations else None,
         taints=read_taints(obj),
         version=obj["metadata"].get("resourceVersion") or "",
+        unready=_is_unready(obj),
+        deleting=bool(obj["metadata"].get("deletionTimestamp")),
         marks=tuple((key, annotations[key]) for key in (keys.PROTECTED, *keys.NO_SCALE_DOWN) if key in annotations),
     )
     text = annotations.get(keys.NICS)
@@ -48,6 +52,13 @@ def read_node(obj: Json) -> Node:
         return node if text is None else node._replace(interfaces=parse_interfaces(text))
     except BadInput as error:
         return node._replace(fault=malformed(keys.NICS, error))
+
+
+def _is_unready(node: Json) -> bool:
+    """A node that states no condition, as one written by hand, counts as ready."""
+    conditions = dig(node, "status", "conditions")
+    listed = conditions if isinstance(conditions, list) else ()
+    return any(dig(each, "type") == "Ready" and dig(each, "status") != "True" for each in listed)
 
 
 def _status_mbps(node: Json, field: str) -> int | None:

@@ -24,11 +24,13 @@ from webhook.domain.objects import (
     ReadOnlyJson,
     annotation_bytes,
     annotations_of,
+    binding_has_failed,
     is_finished,
     labels_of,
     pod_uid,
     scheduler_message,
 )
+from webhook.domain.volumes import pvc_names
 
 # What a replica that predates SENT_BACK_CODE says. One may still be running during an upgrade.
 _SENT_BACK_WITHOUT_CODE = "the worker's previous node has room, so Berth nominates that node for the next attempt"
@@ -55,9 +57,13 @@ class Pod(NamedTuple):
     annotation_bytes: int = 0
     failed_before: bool = False  # A scheduler has tried it, and failed.
     refused: bool = False  # Its PodScheduled condition has one of Berth's reasons.
+    binding_failed: bool = False  # The scheduler had found a node, but its Binding, or a volume's, failed.
     sent_back: bool = False  # That reason is that Berth sent the worker back to its previous node.
     nominated: str = ""
-    waiting_since: float = 0  # When it was created. 0 while it has scheduling gates.
+    created: float = 0
+    gates: tuple[str, ...] = ()
+    let_go: bool = False  # It has the annotation berth.dev/wait=false.
+    pvcs: tuple[str, ...] = ()
     # For a pod that requests bandwidth:
     nic: str = ""
     nic_rule: NicRule | None = None
@@ -68,6 +74,11 @@ class Pod(NamedTuple):
     @property
     def title(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def waiting_since(self) -> float:
+        """When it was created. 0 while it has scheduling gates."""
+        return 0 if self.gates else self.created
 
     @property
     def tracked(self) -> bool:
@@ -134,7 +145,11 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
         return pod._replace(
             selection=read_selection(spec),
             annotation_bytes=annotation_bytes(annotations),
-            waiting_since=0 if spec.get("schedulingGates") else _created(meta),
+            binding_failed=binding_has_failed(obj),
+            created=_created(meta),
+            gates=tuple(str(gate.get("name")) for gate in spec.get("schedulingGates") or ()),
+            let_go=annotations.get(keys.WAIT) == "false",
+            pvcs=pvc_names(obj),
         )
     return pod
 

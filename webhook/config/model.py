@@ -25,6 +25,12 @@ class PlacementConfig(Section):
     hold_seconds: int = Field(
         60, ge=0, le=86400, description="How long a StatefulSet worker's room is kept for its replacement. 0 is never."
     )
+    wait_for_node_seconds: int = Field(
+        0,
+        ge=0,
+        le=86400,
+        description="How long a recreated worker waits for its cordoned, tainted or unready node. 0 is not at all.",
+    )
     namespaces: list[Namespace] | None = Field(
         None, description="Where Exclusive workers may be. Unset means everywhere."
     )

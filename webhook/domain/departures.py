@@ -37,6 +37,8 @@ class Departure(NamedTuple):
     nic: str
     left: float  # Seconds since the epoch.
     until: float  # The end of the hold. It is 0 if there is no hold.
+    turn: int = 0  # One more than in the worker's previous departure, so that their order depends on no clock.
+    tied: bool = False  # A volume ties the replacement to this node.
 
     @property
     def title(self) -> str:
@@ -59,6 +61,8 @@ class _Item(TypedDict, total=False):
     mbps: Annotated[int, Field(ge=0, lt=2**63)]
     nic: str
     until: _Time
+    turn: Annotated[int, Field(ge=0, lt=2**62)]
+    tied: bool
 
 
 class _Stored(TypedDict):
@@ -85,6 +89,8 @@ def _read_item(item: _Item) -> Departure:
         item.get("nic", ""),
         item["left"],
         item.get("until", 0),
+        item.get("turn", 0),
+        item.get("tied", False),
     )
 
 

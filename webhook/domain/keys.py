@@ -16,6 +16,8 @@ DEPARTED = "berth.dev/departed"
 CEILING = "berth.dev/ceiling"  # On a node's Lease.
 ADVERTISED = "berth.dev/advertised"  # On a node.
 PROTECTED = "berth.dev/protected"  # On a kept node: which of NO_SCALE_DOWN Berth has set.
+WAIT_GATE = "berth.dev/wait-for-node"  # A scheduling gate on a recreated worker.
+WAIT = "berth.dev/wait"  # "false" on that pod ends its wait.
 KEPT = "berth.dev/kept"  # A label on a node whose room is kept for a returning worker.
 REPAIR = "berth.dev/repair"  # A taint that `berth repair --apply` sets while it empties a node.
 # Node labels with the allocatable Mbps of the largest NIC, by the `namespace_type` that restricts the choice.
@@ -45,5 +47,6 @@ QRM_DECLARATION = "qrm.katalyst.kubewharf.io/quantity-from-qrm-declaration"
 MIRROR = "kubernetes.io/config.mirror"
 MAIN_CONTAINER = "kubernetes.io/main-container-name"
 SHAPING = ("kubernetes.io/egress-bandwidth", "kubernetes.io/ingress-bandwidth")
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
 HOSTNAME = "kubernetes.io/hostname"
 DEFAULT_SCHEDULER = "default-scheduler"

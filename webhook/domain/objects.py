@@ -46,6 +46,12 @@ def scheduler_message(obj: ReadOnlyJson) -> str:
     return next((item.get("message") or "" for item in conditions if item.get("type") == "PodScheduled"), "")
 
 
+def binding_has_failed(obj: ReadOnlyJson) -> bool:
+    """Whether the scheduler's last attempt found a node, but could not bind the pod or its volumes there."""
+    conditions = (obj.get("status") or {}).get("conditions") or ()
+    return any((item.get("type"), item.get("reason")) == ("PodScheduled", "SchedulerError") for item in conditions)
+
+
 def includes(have: ReadOnlyJson, want: ReadOnlyJson) -> bool:
     """Whether `have` contains every key of `want`, with the same value."""
     return want.items() <= have.items()

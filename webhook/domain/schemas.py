@@ -103,7 +103,9 @@ class PvcSource(TypedDict, total=False):
 
 
 class Volume(TypedDict, total=False):
+    name: str | None
     persistentVolumeClaim: PvcSource | None
+    ephemeral: Any
 
 
 class PodSpec(TypedDict, total=False):
@@ -126,6 +128,7 @@ class PodSpec(TypedDict, total=False):
 class PodCondition(TypedDict, total=False):
     type: str
     status: str | None
+    reason: str | None
     message: str | None
 
 

@@ -56,6 +56,7 @@ class WritableField(_WithLayout, StrEnum):
     REQUESTS = "requests", MapField(("resources", "requests"), (keys.ROUTE_RESOURCE,), Parent.CONTAINER, _QUANTITY)
     TOLERATION = "toleration", ListField(("spec", "tolerations"))
     PULL_SECRET = "pullSecret", ListField(("spec", "imagePullSecrets"))
+    GATE = "gate", ListField(("spec", "schedulingGates"), "scheduling gate")
     NODE_REQUIRED = "nodeRequired", ListField((*_NODE, REQUIRED, "nodeSelectorTerms"), "required node affinity")
     NODE_PREFERRED = "nodePreferred", ListField((*_NODE, PREFERRED), "preferred node affinity")
     ANTI_REQUIRED = "antiRequired", ListField((*_ANTI, REQUIRED), "required anti-affinity")

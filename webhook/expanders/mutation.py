@@ -34,6 +34,7 @@ class Subject(NamedTuple):
     owners: list[schemas.Owner]
     workload: schemas.Workload | None = None  # For a template: its StatefulSet.
     first_container: str | None = None  # The container that was first when Berth last mutated this pod.
+    copied_terms: list[Json] | None = None  # The required node terms that it had from a template that Berth mutated.
 
 
 class MatchedRule(NamedTuple):
@@ -78,6 +79,7 @@ class PodMutation:
         self.main: schemas.Container | None = None
         self.depends_on_main = False  # An edit would be wrong if another container were later taken for the main one.
         self.placement: Placement | None = None
+        self.dataset_has_changed = False  # Its node affinity no longer gives `copied_terms`.
         self.in_scope = False
         self.rules: list[MatchedRule] = []
         self.level = SHARED

@@ -1,8 +1,10 @@
 """Stage: a worker's placement, and the affinity that keeps Exclusive datasets apart."""
 
+from collections.abc import Iterable
+
 from webhook.cluster.reader import ClusterReader
 from webhook.config.model import Config
-from webhook.domain import affinity, keys
+from webhook.domain import affinity, keys, schemas
 from webhook.domain.datasets import FUSE_PREFIX, Dataset, Placement, node_label, stated_placement
 from webhook.domain.errors import quoted
 from webhook.domain.objects import dig
@@ -49,16 +51,18 @@ class PlacementStage:
                 mutation.warn(f"Dataset {quoted(dataset_id)} not found; the rules go on the pods, not the template")
                 return
             mutation.warn(f"Dataset {quoted(dataset_id)} not found; its node affinity, if any, is left out")
-        from_fluid = dataset and dataset.node_terms and _has_fluids_terms(mutation)
+        is_copied = dataset and _has_a_workers_affinity(mutation)
         self._keep_apart(mutation, placement)
         if fuse := node_label(FUSE_PREFIX, dataset_id, dataset.uid if dataset else "") if dataset_id else None:
             preference = affinity.node_preference(100, affinity.is_in(fuse, "true"))
             mutation.add_once(WritableField.NODE_PREFERRED, preference, "near the Dataset's FUSE clients")
         if dataset and dataset.node_terms:
-            if not from_fluid:
+            if not is_copied:
                 require_any(mutation, dataset.node_terms, "the Dataset's node affinity")
-            elif not satisfies_any(mutation, dataset.node_terms):
+            elif not (mutation.items(WritableField.NODE_REQUIRED) and satisfies_any(mutation, dataset.node_terms)):
                 mutation.warn("the Dataset's node affinity has changed since Fluid copied it; the old one is used")
+        if dataset and mutation.subject.copied_terms is not None:
+            mutation.dataset_has_changed = mutation.subject.copied_terms != mutation.items(WritableField.NODE_REQUIRED)
 
     def _placement(self, mutation: PodMutation, dataset: Dataset | None) -> Placement:
         arrived = mutation.subject.labels
@@ -88,17 +92,15 @@ class PlacementStage:
                 mutation.add(field, wide, why)
 
 
-def _has_fluids_terms(mutation: PodMutation) -> bool:
-    """Whether Fluid has written its affinity, with required node terms. It never updates those, and adding the
-    Dataset's current ones could leave no node that matches both."""
+def _has_a_workers_affinity(mutation: PodMutation) -> bool:
+    """Whether Fluid has written its affinity, or Berth has in its place. Fluid never updates the node terms, and adding
+    the Dataset's current ones could leave no node that matches both."""
     preferred = (
         dig(each, "preference", "matchExpressions", 0, "key") for each in mutation.items(WritableField.NODE_PREFERRED)
     )
-    return (
-        bool(mutation.items(WritableField.NODE_REQUIRED))
-        and any(term in (affinity.AVOID_WORKERS, affinity.AVOID_EXCLUSIVE) for term in mutation.items(_REQUIRED))
-        and any(str(key).startswith(FUSE_PREFIX) for key in preferred)
-    )
+    fluids = affinity.AVOID_WORKERS, affinity.AVOID_EXCLUSIVE
+    apart = any(affinity.narrowed(term) in fluids for term in mutation.items(_REQUIRED))
+    return apart and any(str(key).startswith(FUSE_PREFIX) for key in preferred)
 
 
 def _is_efc(mutation: PodMutation) -> bool:
@@ -108,9 +110,8 @@ def _is_efc(mutation: PodMutation) -> bool:
 
 def _fluid_will_add_rules(mutation: PodMutation) -> bool:
     """Fluid skips a template that has any affinity, so add none: Fluid will add all of it, the Dataset's included."""
-    owners = mutation.subject.owners
-    return (
-        mutation.is_template
-        and mutation.spec.get("affinity") is None
-        and any(owner.get("apiVersion", "").startswith(f"{keys.FLUID_GROUP}/") for owner in owners)
-    )
+    return mutation.is_template and mutation.spec.get("affinity") is None and is_fluids(mutation.subject.owners)
+
+
+def is_fluids(owners: Iterable[schemas.Owner]) -> bool:
+    return any(owner.get("apiVersion", "").startswith(f"{keys.FLUID_GROUP}/") for owner in owners)

@@ -2,7 +2,8 @@
 
 from webhook.cluster.reader import ClusterReader
 from webhook.domain import affinity, keys
-from webhook.domain.departures import statefulset_version
+from webhook.domain.datasets import Placement
+from webhook.domain.departures import Departure, statefulset_version
 from webhook.domain.objects import dig
 from webhook.expanders.fields import WritableField
 from webhook.expanders.mutation import PodMutation
@@ -10,6 +11,11 @@ from webhook.expanders.neighbours import in_plain_pod_group
 from webhook.returning.departures import previous_node
 
 _NOT_KEPT = affinity.node_preference(100, {"key": keys.KEPT, "operator": "DoesNotExist"})
+
+
+def _excludes(hold: Departure, mutation: PodMutation) -> bool:
+    outranked = hold.priority < (mutation.spec.get("priority") or 0)
+    return not outranked and Placement.EXCLUSIVE in (hold.mode, mutation.placement)
 
 
 class ReturningStage:
@@ -22,8 +28,15 @@ class ReturningStage:
         if mutation.placement and statefulset_version(mutation.subject.owners):
             title = f"{mutation.namespace}/{dig(mutation.pod, 'metadata', 'name')}"
             previous = previous_node(cache, title, dig(mutation.pod, "metadata", "uid") or "")
+            if any(hold.title != title for hold in cache.holds.get(previous, ()) if _excludes(hold, mutation)):
+                previous = ""
         if previous:
             node = cache.nodes.get(previous)
+            # Only a pod that is being created has no UID. The gate goes at once unless the node is out of service.
+            if node and cache.config.placement.wait_for_node_seconds and not dig(mutation.pod, "metadata", "uid"):
+                mutation.add_once(
+                    WritableField.GATE, {"name": keys.WAIT_GATE}, "so that it can wait for its previous node"
+                )
             # Karpenter up to 1.4 ignores a pod that names a node, even as a preference. Sending back still works.
             if node and keys.HOSTNAME in node.labels and not cache.shapes.has_karpenter:
                 preference = affinity.node_preference(100, affinity.is_in(keys.HOSTNAME, node.labels[keys.HOSTNAME]))

@@ -4,10 +4,10 @@ import sys
 from typing import NamedTuple
 
 from webhook.domain import schemas
-from webhook.domain.affinity import clean_terms, conditions
 from webhook.domain.fit import Demand, Occupant
 from webhook.domain.node_selection import NodeSelection
 from webhook.domain.objects import Json, ReadOnlyJson, dig, is_finished, labels_of, pod_uid, scheduler_message
+from webhook.domain.volumes import nodes_allowed_by
 from webhook.planning.constraints import Constraints, read_constraints
 from webhook.planning.resources import read_allocatable
 from webhook.planning.schemas import Selector
@@ -132,16 +132,13 @@ class ClusterObjects:
         self.volume_names[_name(obj)] = str(dig(obj, "spec", "volumeName") or "")
 
     def add_volume(self, obj: Json) -> None:
-        required = clean_terms(dig(obj, "spec", "nodeAffinity", "required"), "spec.nodeAffinity.required")
-        # For a volume the scheduler looks only at a node's labels, so a term with no expression allows any node.
-        terms = frozenset(conditions({"matchExpressions": term.get("matchExpressions")}) for term in required)
         applies = {
             "limits on attached volumes": dig(obj, "spec", "csi"),
             "ReadWriteOncePod": dig(obj, "spec", "accessModes") == ["ReadWriteOncePod"],
             "a volume's zone labels": any(key.endswith(("/zone", "/region")) for key in labels_of(obj)),
         }
         self.volumes[obj["metadata"]["name"]] = Volume(
-            NodeSelection(terms=terms) if terms and all(terms) else None,
+            nodes_allowed_by(obj),
             tuple(what for what, present in applies.items() if present),
         )
 

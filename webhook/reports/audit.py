@@ -9,7 +9,8 @@ from webhook.domain import keys
 from webhook.domain.fit import Demand, NodeInfo, Unschedulable, check_demand
 from webhook.domain.nics import cannot_pack
 
-OVERCOMMITTED = "overcommitted_node"  # Only the command can find this: the server keeps no ordinary pods.
+# Only the command can find these: the server keeps no ordinary pods and no volumes.
+OVERCOMMITTED, PINNED = "overcommitted_node", "pinned_volume"
 ADVICE = {
     "shared_node": "Run `berth repair`. It lists the fewest moves, each with a node that has room.",
     "oversold_nic": "Run `berth repair`. Until then Berth evicts nobody, and places no more on that NIC.",
@@ -20,6 +21,7 @@ ADVICE = {
     "stale_claim": "A running Berth frees it within 15 s. If Berth was removed, delete the Lease.",
     "unreadable_claim": "Upgrade Berth if the format is newer. Else delete the Lease, and it is rebuilt from the pods.",
     "broken_inventory": "Correct the node's inventory or the reservation. Until then it takes no bandwidth pods.",
+    PINNED: "Make room on that node. Or delete the PVC and then the pod, which gives up the data in that volume.",
     OVERCOMMITTED: "Delete a pod there, or its kubelet will fail one. To keep to one scheduler, use the route binding.",
 }
 

@@ -8,6 +8,7 @@ from webhook.planning.repair import plan_repair
 from webhook.planning.resources import CPU, MEMORY, shown
 from webhook.reports.audit import ADVICE, OVERCOMMITTED, Finding, audit
 from webhook.reports.cluster_report import ClusterReport
+from webhook.reports.pinned import pinned_volume
 from webhook.reports.plan import like_json
 
 
@@ -39,6 +40,8 @@ def _free_nodes(model: ClusterModel, moving: set[str]) -> int:
 def full_audit(report: ClusterReport) -> Json:
     model = ClusterModel(report.cache, report.objects, with_claims=False)
     findings = [*audit(report.cache, report.unrelated), *_overcommitted(model)]
+    if any(pod.claims and pod.demand for pod in model.pending):
+        findings += filter(None, (pinned_volume(report.model, pod) for pod in report.model.pending))
     repair = plan_repair(model, any_pod=True)
     leaving = [*(move.pod for move in repair.moves), *(each.pod for each in repair.stuck if each.pod)]
     moving = {pod.uid for pod in leaving if pod.demand.placement}

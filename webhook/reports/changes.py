@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from webhook.admission.record import StoredEdit, digest_of, undo_edits
 from webhook.domain import keys, nic_labels, schemas
 from webhook.domain.objects import Json, dig
-from webhook.expanders.fields import MapField, stored_name
+from webhook.expanders.fields import MapField, WritableField, stored_name
 from webhook.expanders.mutation import Action, Edit
 
 RECORDED = "recorded"
@@ -39,6 +39,8 @@ def recorded_edits(pod: schemas.Pod, why: str) -> list[Edit]:
 
 def _depends_on_the_nodes(edit: Edit) -> bool:
     """Whether the edit follows from the holds and NICs of the moment, and not from the config."""
+    if edit.field is WritableField.GATE:
+        return True
     preference = dig(edit.value, "preference") or {}
     if preference.get("matchFields") or dig(preference, "matchExpressions", 0, "key") in (keys.HOSTNAME, keys.KEPT):
         return True

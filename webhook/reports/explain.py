@@ -10,9 +10,12 @@ from webhook.planning.filters import BERTHS_TERM, OTHERS_TERM, PodFilter, Reject
 from webhook.planning.model import ClusterModel, ModelNode
 from webhook.planning.placing import place_nominated
 from webhook.planning.plan import plan
+from webhook.reports.audit import ADVICE
 from webhook.reports.changes import change_json, edits_no_longer_made
 from webhook.reports.manifests import Admitted, model_pod, workload_of
+from webhook.reports.pinned import pinned_volume
 from webhook.reports.status import dataset_name
+from webhook.returning.waiting import describe_wait
 
 
 class Refused(NamedTuple):
@@ -36,6 +39,10 @@ def explain(admitted: Admitted, model: ClusterModel) -> Json:
         )
     elif not model.nodes:
         conclusion = "No nodes are known."
+    elif exists and (wait := describe_wait(model.cache, pod)):
+        conclusion = f"The pod is not scheduled, because {wait}"
+    elif not allowed and (pinned := pinned_volume(model, model_pod(model, admitted, admitted.final))):
+        conclusion = f"{_without_room(admitted, refused)} Its {pinned.detail}. {ADVICE[pinned.kind]}"
     elif allowed:
         conclusion = _with_room(admitted, model, len(allowed), bool(not_checked))
     else:

@@ -12,6 +12,7 @@ from webhook.planning.placing import place_nominated
 from webhook.planning.selectors import LabelSelector
 from webhook.reports.audit import Finding, audit, audited_nodes
 from webhook.reports.cluster_report import ClusterReport
+from webhook.returning.waiting import describe_wait
 
 _ERRORS = ("shared_node", "oversold_nic", "unreadable_claim", "broken_inventory")
 SWITCHED_OFF = "switched_off: the emergency switch is on, so the API server does not call Berth"
@@ -59,7 +60,10 @@ def _node(cache: ClusterCache, name: str) -> Json:
             for pod in sorted(pods, key=lambda pod: pod.title)
             if pod.demand.mbps
         ],
-        "keptFor": [{"pod": hold.title, "until": timestamp(hold.until)} for hold in cache.holds.get(name, ())],
+        "keptFor": [
+            {"pod": hold.title, "until": None if hold.tied else timestamp(hold.until)}
+            for hold in cache.holds.get(name, ())
+        ],
     }
 
 
@@ -77,6 +81,8 @@ def _waiting(model: ClusterModel, namespace: str | None) -> list[Json]:
             fits = len(model.nodes) - refused.total()
             reasons[alike] = fits, f"it fits on {fits} of the nodes" if fits else describe(refused)
         fits, reason = reasons[alike]
+        if known := model.cache.pods.get(pod.uid):
+            reason = describe_wait(model.cache, known) or reason
         rows.append(
             {"pod": pod.title, "mode": pod.demand.placement, "mbps": pod.demand.mbps, "fits": fits, "reason": reason}
         )

@@ -7,10 +7,16 @@ from functools import partial
 from webhook.apiserver.client import ClusterClient
 from webhook.apiserver.errors import ApiError
 from webhook.cluster.cache import ClusterCache
+from webhook.cluster.nodes import Node
+from webhook.cluster.pods import Pod
+from webhook.config.model import PlacementConfig
+from webhook.domain import keys
 from webhook.domain.departures import Departure
 from webhook.domain.fit import Occupant
 from webhook.domain.objects import Json, dig
-from webhook.returning.departures import entries_named, last_departure
+from webhook.returning.departures import entries_named, last_departure, replacement_of
+
+_BIND_SECONDS = 15  # For a worker whose node comes back at the very end of its wait.
 
 
 async def departure_of(cache: ClusterCache, client: ClusterClient, node: str, entry: Occupant) -> Departure | None:
@@ -26,47 +32,80 @@ async def departure_of(cache: ClusterCache, client: ClusterClient, node: str, en
     never_ran_here = known is not None and known.node != node and bool(known.node or removed)
     if not owner or not entry.placement or never_ran_here:
         return None
-    now, placement = cache.clock.wall(), cache.config.placement
-    until = now + placement.hold_seconds if placement.hold_seconds and not placement.observes(entry.namespace) else 0
+    now, placement, (_, before) = cache.clock.wall(), cache.config.placement, last_departure(cache, entry.title)
+    # With OrderedReady, the replacement of a drained worker may not even be created until another node is back.
+    seconds = _longest(placement) if _is_out_of_service(cache.nodes.get(node)) else placement.hold_seconds
+    until = now + seconds if seconds and not placement.observes(entry.namespace) else 0
     departure = Departure(
         entry.namespace, entry.name, entry.uid, owner, priority, entry.placement, entry.mbps, entry.nic, now, until
-    )
+    )._replace(turn=before.turn + 1 if before else 1)
     with suppress(ApiError):  # The tracker asks again.
         if until and not wants_pod(await client.read_statefulset(*departure.statefulset), entry.name):
             return departure._replace(until=0)
     return departure
 
 
+def _longest(placement: PlacementConfig) -> int:
+    return max(placement.hold_seconds, placement.wait_for_node_seconds)
+
+
+def _is_out_of_service(node: Node | None) -> bool:
+    return node is not None and (
+        node.unready or any(each.key.startswith("node.kubernetes.io/") for each in node.taints)
+    )
+
+
 def with_holds(cache: ClusterCache) -> ClusterCache:
-    """Make an empty cache keep its table of holds up to date as claims change."""
+    """Make an empty cache keep its table of holds up to date as claims and workers change."""
+
+    def on_pod(pod: Pod) -> None:
+        if pod.owner:
+            refresh_holds(cache, cache.worker_nodes.get(pod.title, ()))
+
     cache.on_claim_change(partial(refresh_holds, cache))
+    cache.on_pod_updated(on_pod)
+    cache.on_pod_removed(on_pod)
     return cache
 
 
 def refresh_holds(cache: ClusterCache, nodes: Iterable[str]) -> None:
-    seconds = cache.config.placement.hold_seconds
     for node in nodes:
         claim = cache.claims.get(node)
-        capped = (d._replace(until=min(d.until, d.left + seconds)) for d in (claim.departures if claim else ()))
-        cache.set_holds(node, tuple(each for each in capped if _is_held(cache, node, each)))
+        holds = (_as_hold(cache, node, each) for each in (claim.departures if claim else ()))
+        cache.set_holds(node, tuple(each for each in holds if _is_held(cache, node, each)))
 
 
-def _is_held(cache: ClusterCache, node: str, departure: Departure) -> bool:
+def _as_hold(cache: ClusterCache, node: str, departure: Departure) -> Departure:
+    """The departure with the end that its hold has now. `tied` is left set only while the replacement waits."""
+    placement, longest = cache.config.placement, _longest(cache.config.placement)
+    # A wrong clock cannot make it last for long.
+    until = min(departure.until, departure.left + longest) * (departure.left - longest < cache.clock.wall())
+    pod, found = replacement_of(cache, departure), cache.nodes.get(node)
+    if pod is None or placement.observes(departure.namespace):
+        return departure._replace(until=until, tied=False)
+    if found and pod.selection.mismatch(node, found.labels):
+        return departure._replace(until=0, tied=False)
+    if placement.wait_for_node_seconds and pod.created and not pod.let_go:
+        until = max(until, pod.created + placement.wait_for_node_seconds + _BIND_SECONDS)
+    return departure._replace(until=until)
+
+
+def _is_held(cache: ClusterCache, node: str, hold: Departure) -> bool:
     """A hold also ends, with no write, once the replacement has an entry anywhere."""
-    seconds = cache.config.placement.hold_seconds
     return (
-        departure.left - seconds < cache.clock.wall() < departure.until  # A wrong clock cannot make it last for long.
-        and seconds > 0
-        and not entries_named(cache, departure.title)
-        and last_departure(cache, departure.title)[0] == node
+        (hold.tied or cache.clock.wall() < hold.until)
+        and not entries_named(cache, hold.title)
+        and last_departure(cache, hold.title)[0] == node
     )
 
 
 def wants_pod(statefulset: Json | None, name: str) -> bool:
-    """Whether the StatefulSet's controller will create a pod with this name."""
+    """Whether the StatefulSet's controller will create a worker with this name."""
     if statefulset is None or dig(statefulset, "metadata", "deletionTimestamp"):
         return False
     spec = statefulset.get("spec") or {}
+    if "template" in spec and dig(spec, "template", "metadata", "labels", keys.DATASET) is None:
+        return False
     try:
         ordinal, start = int(name.rpartition("-")[2]), int(dig(spec, "ordinals", "start") or 0)
         # An Advanced StatefulSet can skip ordinals, given as numbers or as ranges such as "3-5".

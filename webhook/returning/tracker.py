@@ -4,21 +4,25 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from webhook.apiserver.client import ClusterClient
+import structlog
+
 from webhook.apiserver.errors import ApiError, retry
 from webhook.apiserver.events import EventRecorder
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.fit import check_fit
 from webhook.cluster.pods import Pod
 from webhook.domain.bounded import drop_oldest
-from webhook.domain.claims import Claim
 from webhook.domain.departures import Departure
 from webhook.domain.fit import REASON_PREFIX, SENT_BACK_CODE, Unschedulable
 from webhook.domain.objects import Json
 from webhook.returning.departures import previous_node, recent
 from webhook.returning.holds import refresh_holds, wants_pod
+from webhook.returning.ties import Store, VolumeTies
+from webhook.returning.waiting import NodeWaits
+
+log = structlog.get_logger()
 
 # A replica that predates the code looks for this sentence.
 SENT_BACK = f"the worker's previous node has room, so Berth nominates that node for the next attempt {SENT_BACK_CODE}"
@@ -26,17 +30,6 @@ SENT_BACK = f"the worker's previous node has room, so Berth nominates that node 
 _MAX_REMEMBERED = 4096  # A pod that the watch never shows is not forgotten otherwise.
 _BACKOFF_SECONDS = 1  # After that, kube-scheduler by default tries a denied pod again.
 _MAX_DENIALS = 3  # Each doubles the scheduler's backoff, so they delay a pod by about 7 s in all.
-
-
-class Store(Protocol):
-    """The part of `ClaimStore` that the tracker uses."""
-
-    cache: ClusterCache
-    client: ClusterClient
-
-    async def read_pod(self, namespace: str, name: str, uid: str) -> Pod | None: ...
-
-    async def set_departures(self, claim: Claim, departures: tuple[Departure, ...]) -> None: ...
 
 
 class _Expected(NamedTuple):
@@ -61,6 +54,8 @@ def obstacle(cache: ClusterCache, pod: Pod, name: str) -> str | None:
         return "it is gone"
     if rejected := pod.selection.rejects(name, node.labels, node.taints):
         return rejected
+    if node.unready:
+        return "it is not ready"
     predecessors = [each.uid for each in cache.node_info(name).occupants if each.title == pod.title]
     answer = check_fit(cache, pod, name, ignoring=predecessors)
     return answer.message if isinstance(answer, Unschedulable) else None
@@ -72,6 +67,8 @@ class ReturnTracker:
         self.counts: Counter[str] = Counter(returned=0, moved=0)
         self._expected: dict[str, _Expected] = {}  # By UID: Bindings that this replica is deciding.
         self._denials: dict[str, _Denial] = {}  # By UID: the last time that this replica sent the pod back.
+        self._looked_further: dict[str, None] = {}
+        self.waits, self.ties = NodeWaits(store.cache, store.client, events), VolumeTies(store)
         self._cache.on_pod_updated(self._on_update)
         self._cache.on_pod_removed(self._forget)
 
@@ -96,15 +93,31 @@ class ReturnTracker:
             return False
         clock = self._cache.clock
         live = await retry(lambda _: self._store.read_pod(pod.namespace, pod.name, pod.uid), clock)
-        if live is None or live.node or live.nominated:
-            return False
         last = self._denials.get(pod.uid)
+        if live is None or live.node or live.nominated == previous or self.has_preempted(live):
+            return False
+        if live.nominated and last and last.recorded:  # The scheduler has replaced Berth's nomination with its own.
+            return False
         # Only a recorded denial leads to a nomination, so a scheduler that records none is not denied again.
         if last and (last.count >= _MAX_DENIALS or not (last.recorded or live.sent_back)):
             return False
         self._denials[pod.uid] = _Denial(live, previous, clock.now(), last.count + 1 if last else 1)
         drop_oldest(self._denials, _MAX_REMEMBERED)
         return True
+
+    def should_look_further(self, pod: Pod) -> bool:
+        """For the extender, when it is asked about the nominated node alone. Refusing that once makes the scheduler
+        look at all nodes, the previous one among them."""
+        previous = self.previous_node(pod)
+        if previous in ("", pod.nominated) or pod.uid in self._looked_further or self.has_preempted(pod):
+            return False
+        self._looked_further[pod.uid] = None
+        drop_oldest(self._looked_further, _MAX_REMEMBERED)
+        return not obstacle(self._cache, pod, previous)
+
+    def has_preempted(self, pod: Pod) -> bool:
+        """From Kubernetes 1.35 the scheduler also nominates the node that it has merely picked."""
+        return bool(pod.nominated) and pod.failed_before and not pod.binding_failed and self._cache.may_preempt(pod)
 
     async def nominate_due_pods(self) -> None:
         for uid, denial in list(self._denials.items()):
@@ -132,7 +145,9 @@ class ReturnTracker:
         workers = {pod.title: pod for pod in cache.pods.values() if pod.owner}
         statefulsets: dict[tuple[str, str, str], Json | None] = {}
 
-        async def is_wanted(hold: Departure) -> bool:
+        async def is_wanted(node: str, hold: Departure) -> bool:
+            if node not in cache.nodes and not await self._store.client.read_node(node):
+                return False
             if (pod := workers.get(hold.title)) and pod.uid != hold.uid:
                 return not pod.node  # It can be bound without an entry, if it names its node.
             if hold.statefulset not in statefulsets:
@@ -141,11 +156,14 @@ class ReturnTracker:
 
         for node, holds in list(cache.holds.items()):
             with suppress(ApiError):
-                ended = {hold.uid for hold in holds if not await is_wanted(hold)}
+                ended = {hold.uid for hold in holds if not await is_wanted(node, hold)}
                 if ended and node in cache.holds:
                     claim = cache.claims[node]
-                    kept = tuple(each._replace(until=0) if each.uid in ended else each for each in claim.departures)
-                    await self._store.set_departures(claim, kept)
+                    kept = tuple(
+                        each._replace(until=0, tied=False) if each.uid in ended else each for each in claim.departures
+                    )
+                    if kept != claim.departures:
+                        await self._store.set_departures(claim, kept)
 
     async def forget_old_departures(self) -> None:
         for node in list(self._cache.claims):
@@ -163,6 +181,7 @@ class ReturnTracker:
             return
         self.counts["returned" if pod.node == expected.previous else "moved"] += 1
         if pod.node != expected.previous and self._events:
+            log.info("worker moved", pod=pod.title, node=pod.node, previous=expected.previous, cause=expected.cause)
             message = (
                 f"{REASON_PREFIX}bound to {pod.node}, not to its previous node {expected.previous}: {expected.cause}"
             )
@@ -171,3 +190,4 @@ class ReturnTracker:
     def _forget(self, pod: Pod) -> None:
         self._expected.pop(pod.uid, None)
         self._denials.pop(pod.uid, None)
+        self._looked_further.pop(pod.uid, None)

@@ -1,5 +1,6 @@
 """The extender's bind: reserve room, then post a Binding that is valid only for the reserved version of the pod."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from webhook.apiserver.errors import ApiError, retry
@@ -44,6 +45,9 @@ async def bind(store: ClaimStore, request: BindRequest, cached: Pod | None) -> N
         try:
             await store.client.bind(entry, node, annotations, labels)
         except ApiError as error:
+            if error.status in (400, 403, 422):  # Another admission rule denies it, perhaps each time.
+                with suppress(ApiError):
+                    await release(store, node, [entry], overdue=[entry])
             conflicts += error.status == 409
             if conflicts == MAX_CONFLICTS:
                 raise BerthError(CHANGES_TOO_OFTEN) from None

@@ -22,21 +22,32 @@ from webhook.domain.objects import Json
 from webhook.returning.tracker import ReturnTracker
 from webhook.scheduling import wire
 from webhook.scheduling.bind import BindRequest, bind
-from webhook.scheduling.node_index import NodeIndex
+from webhook.scheduling.node_index import FilterResult, NodeIndex
 from webhook.scheduling.preemption import victims_needed
 from webhook.scheduling.requeuer import PodRequeuer
 
 _NOT_SYNCED = REASON_PREFIX + "not synced with the cluster yet"
+_LOOK_FURTHER = REASON_PREFIX + "the worker's previous node has room"
 _MAX_RECENT = 2048
 
 Answer = tuple[Any, str]  # The response body, and the outcome label for the metrics.
 
 
+def _reply(args: wire.FilterArgs, result: FilterResult) -> Answer:
+    reply: Json = {"FailedNodes": result.failed, "FailedAndUnresolvableNodes": result.unresolvable, "Error": ""}
+    if args.get("NodeNames") is None:
+        kept = set(result.passed)
+        reply["Nodes"] = {"items": [node for node in wire.nodes(args) if node["metadata"]["name"] in kept]}
+    else:
+        reply["NodeNames"] = result.passed
+    return reply, "passed" if result.passed else "refused"
+
+
 class Extender:
     def __init__(self, store: ClaimStore, events: EventRecorder, returns: ReturnTracker) -> None:
         self._store, self._cache, self._events, self._returns = store, store.cache, events, returns
-        self._index = NodeIndex(store.cache)
-        self.requeuer = PodRequeuer(store.cache, store.client, self._index)
+        self.index = NodeIndex(store.cache)
+        self.requeuer = PodRequeuer(store.cache, store.client, self.index)
         self._recent: dict[str, Pod] = {}  # Pods from filter calls that the watch has not shown yet. Saves bind a read.
         store.cache.on_pod_removed(self._forget)
 
@@ -58,12 +69,14 @@ class Extender:
         self._remember(pod, args["Pod"])
         if previous := await self._previous_node_with_room(pod, names):
             names = [previous]
-        passed, failed, unresolvable = self._index.filter(pod, names)
+        elif names == [pod.nominated] and self._returns.should_look_further(pod):
+            return _reply(args, FilterResult([], dict.fromkeys(names, _LOOK_FURTHER), {}))
+        passed, failed, unresolvable = self.index.filter(pod, names)
         if names == [pod.nominated] and not passed:
             with suppress(ApiError, DoesNotFit, TimeoutError):
                 async with asyncio.timeout(1):
                     await forget_deleted_pods(self._store, pod.nominated)
-            passed, failed, unresolvable = self._index.filter(pod, names)
+            passed, failed, unresolvable = self.index.filter(pod, names)
         if passed:
             self.requeuer.forget(pod.uid)
         else:
@@ -74,13 +87,7 @@ class Extender:
                 # The nominated node is the exception: calling it unresolvable would start a second preemption.
                 unresolvable |= {node: reason for node, reason in failed.items() if node != pod.nominated}
                 failed = {node: reason for node, reason in failed.items() if node == pod.nominated}
-        reply: Json = {"FailedNodes": failed, "FailedAndUnresolvableNodes": unresolvable, "Error": ""}
-        if args.get("NodeNames") is None:
-            kept = set(passed)
-            reply["Nodes"] = {"items": [node for node in wire.nodes(args) if node["metadata"]["name"] in kept]}
-        else:
-            reply["NodeNames"] = passed
-        return reply, "passed" if passed else "refused"
+        return _reply(args, FilterResult(passed, failed, unresolvable))
 
     async def _previous_node_with_room(self, pod: Pod, names: Sequence[str]) -> str | None:
         """A recreated worker is offered only this node, since a preference can be outweighed."""
@@ -90,12 +97,12 @@ class Extender:
         with suppress(ApiError, DoesNotFit, TimeoutError):
             async with asyncio.timeout(2):
                 await release_predecessor(self._store, pod)
-        return node if self._index.filter(pod, [node]).passed else None
+        return node if self.index.filter(pod, [node]).passed else None
 
     async def prioritize(self, body: object) -> Answer:
         args, config = schemas.parse(wire.FilterArgs, body), self._cache.config
         demand, names = enforced_demand(self._cache.read_pod(args["Pod"]), config.placement), wire.node_names(args)
-        scores = self._index.score(demand, names) if demand.mbps else [0] * len(names)
+        scores = self.index.score(demand, names) if demand.mbps else [0] * len(names)
         return [{"Host": name, "Score": score} for name, score in zip(names, scores, strict=True)], "scored"
 
     async def preempt(self, body: object) -> Answer:

@@ -6,6 +6,7 @@ BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0,
 _OUTCOMES = {
     "mutate": ("patched", "unchanged", "refused", "would_patch", "would_refuse"),
     "binding": ("patched", "unchanged", "refused", "would_refuse", "sent_back", "obsolete", "error"),
+    "volume": ("unchanged", "refused", "sent_back"),
     "filter": ("passed", "refused", "error"),
     "prioritize": ("scored",),
     "preempt": ("passed", "refused"),

@@ -79,9 +79,8 @@ async def _start(server: ServerState, options: Options, api: Api | None, stack: 
     await listen("metrics", probe_routes(server), options.metrics_port, None)
     await keep_certificates(server.identity, options, api, server.tasks)
     extender, observe, tls = server.extender, server.metrics.observe, server.identity.listening_context
-    admission = json_routes(
-        {"mutate": server.mutate, "binding": server.bindings.handle}, MAX_REVIEW_BYTES, observe, server.decode_review
-    )
+    hooks = {"mutate": server.mutate, "binding": server.bindings.handle, "volume": server.volumes.handle}
+    admission = json_routes(hooks, MAX_REVIEW_BYTES, observe, server.decode_review)
     await listen("admission", admission, options.admission_port, tls(verify_clients=False))
     verbs = {
         "filter": extender.filter,

@@ -10,6 +10,7 @@ import structlog
 from webhook.admission.binding import BindingWebhook
 from webhook.admission.decoding import decode_review
 from webhook.admission.review import PodRequest, decide, read_review, reply
+from webhook.admission.volumes import VolumeWebhook
 from webhook.apiserver import kinds
 from webhook.apiserver.api import Api
 from webhook.apiserver.client import LiveClient
@@ -39,6 +40,7 @@ from webhook.server.monitor import Monitor
 from webhook.server.options import Options
 from webhook.server.reloading import ConfigFile
 from webhook.server.tasks import Tasks, Work
+from webhook.steering.steerer import Steerer
 
 log = structlog.get_logger()
 
@@ -68,11 +70,15 @@ class ServerState:
         self.returns = ReturnTracker(self.claims, self._events)
         self.extender = Extender(self.claims, self._events, self.returns)
         self.bindings = BindingWebhook(self.claims, self._events, self.returns, self.advertiser.note_denied)
+        self.volumes = VolumeWebhook(self.claims, self._events, self.returns, self.advertiser.note_denied)
         self.queues: list[WorkQueue[Any]] = [
             self._collector.queue,
             self._labeler.queue,
             self.advertiser.queue,
             self.extender.requeuer.queue,
+            self.returns.waits.queue,
+            self.returns.ties.queue,
+            Steerer(cache, client, self.extender.index).queue,
             StartupTaints(cache, client).queue,
             KeptNodes(cache, client).queue,
         ]

@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from webhook import __version__
-from webhook.reports.audit import ADVICE, OVERCOMMITTED
+from webhook.reports.audit import ADVICE, OVERCOMMITTED, PINNED
 from webhook.server.probes import own_errors
 from webhook.server.state import ServerState
 
@@ -68,7 +68,7 @@ class StateCollector(Collector):
         expiry = {name: when.timestamp() for name, when in server.identity.expiry.items()}
         yield _gauges("certificate_expiry_timestamp_seconds", "When each certificate expires.", "certificate", expiry)
         found = Counter(finding.kind for finding in server.monitor.findings)
-        by_kind = {kind: found[kind] for kind in ADVICE if kind != OVERCOMMITTED}
+        by_kind = {kind: found[kind] for kind in ADVICE if kind not in (OVERCOMMITTED, PINNED)}
         yield _gauges("audit_findings", "Findings of the last audit.", "kind", by_kind)
         usage = server.monitor.usage
         yield _gauges("nodes", "Nodes by the placement of their workers.", "placement", usage.nodes)

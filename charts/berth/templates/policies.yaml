@@ -79,7 +79,7 @@ spec:
     message: Berth may change only the resource {{ $keys.BANDWIDTH }}, and its own labels and annotations
   - expression: >-
       dyn(object).?spec.?taints.orValue([]) in
-      [variables.oldTaints, variables.oldTaints.filter(taint, taint.key != {{ toJson $keys.STARTUP_TAINT }})]
+      [dyn(variables.oldTaints), dyn(variables.oldTaints).filter(taint, taint.key != {{ toJson $keys.STARTUP_TAINT }})]
     message: Berth may change only one taint, by removing {{ $keys.STARTUP_TAINT }}
   # A mark may be added, or removed if Berth's record names it. The record gains a name only with the mark.
   - expression: >-
@@ -96,6 +96,43 @@ metadata:
   labels: {{- include "berth.labels" (list . "server") | nindent 4 }}
 spec:
   policyName: {{ $name }}-nodes
+  validationActions: [Deny]
+---
+# RBAC cannot limit the right to patch pods to one scheduling gate. This policy does.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}-pods
+  labels: {{- include "berth.labels" (list . "server") | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+  matchConditions:
+  - name: is-berth
+    expression: request.userInfo.username == {{ include "berth.serverUser" . | toJson }}
+  variables:
+  - name: maps
+    expression: |-
+      [
+        [dyn(oldObject.metadata), dyn(object.metadata), dyn(["managedFields", "generation"])],
+        [dyn(oldObject).spec, dyn(object).spec, dyn(["schedulingGates"])],
+      ]
+  validations:
+  - expression: >-
+      variables.maps.all(m, [m[0], m[1]].all(side, side.all(key, key in m[2] || m[0][?key] == m[1][?key])))
+      && dyn(object).spec.?schedulingGates.orValue([])
+      == dyn(oldObject).spec.?schedulingGates.orValue([]).filter(gate, gate.name != {{ toJson $keys.WAIT_GATE }})
+    message: Berth may change only one thing in a pod, by removing the scheduling gate {{ $keys.WAIT_GATE }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}-pods
+  labels: {{- include "berth.labels" (list . "server") | nindent 4 }}
+spec:
+  policyName: {{ $name }}-pods
   validationActions: [Deny]
 {{- end }}
 {{- end }}

@@ -41,6 +41,10 @@ rules:
 - {apiGroups: [""], resources: [pods/status, nodes/status], verbs: [patch]}
 # To remove the startup taint. The same policy narrows this right.
 - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+# To remove its scheduling gate, also after waitForNodeSeconds is set back to 0. Another policy narrows this right.
+- {apiGroups: [""], resources: [pods], verbs: [patch]}
+# To see which nodes a pod's volumes allow.
+- {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list]}
 {{- end }}
 ---
 {{ include "berth.binding" (list . "ClusterRole" $name $name $name) }}

@@ -67,6 +67,29 @@ webhooks:
     expression: |-
       request.userInfo.username != {{ include "berth.serverUser" . | toJson }} && !{{ include "berth.cel.off" . }}
 {{- end }}
+{{- if or $settings.usesExtender $settings.decidesBindings }}
+# A scheduler binds a WaitForFirstConsumer volume before the pod. It does so by one of these two writes.
+- name: volume.berth.dev
+  admissionReviewVersions: [v1]
+  sideEffects: NoneOnDryRun
+  failurePolicy: Ignore
+  timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
+  clientConfig:
+    service: {name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}, port: 8443, path: /volume}
+  rules:
+  - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [persistentvolumes, persistentvolumeclaims]}
+  namespaceSelector: {{ include "berth.namespaceSelector" (list . list dict) }}
+  matchConditions:
+  - name: concerns-berth
+    expression: |-
+      {{- $selected := printf "metadata.?annotations[?%s]" (toJson $settings.keys.SELECTED_NODE) }}
+      (request.kind.kind == "PersistentVolume"
+      ? has(object.spec.nodeAffinity) && object.spec.?claimRef.?uid.hasValue() && !oldObject.spec.?claimRef.?uid.hasValue()
+        && !(object.spec.claimRef.?namespace.orValue("") in {{ concat (list .Release.Namespace "kube-system") .Values.webhook.excludedNamespaces | toJson }})
+      : object.{{ $selected }}.hasValue() && object.{{ $selected }} != oldObject.{{ $selected }})
+      && !(request.userInfo.username in ["system:kube-controller-manager", "system:serviceaccount:kube-system:persistent-volume-binder"])
+      && !{{ include "berth.cel.off" . }}
+{{- end }}
 ---
 # Bound to nobody. Binding it is the emergency switch.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,0 +1,93 @@
+"""The volume webhook: decides when a scheduler binds a WaitForFirstConsumer volume, just before the pod's Binding.
+
+A volume that is bound to a node stays there. If Berth then refused that node, the pod could run nowhere.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from webhook.admission.review import AdmissionReview, reply
+from webhook.admission.verdict import Verdict
+from webhook.apiserver.errors import ApiError, retry
+from webhook.apiserver.events import EventRecorder
+from webhook.claims.outcomes import BIND_SECONDS, report_failure
+from webhook.claims.reserve import SentBack, Unbindable, reserve_only_here
+from webhook.claims.store import ClaimStore, DoesNotFit
+from webhook.cluster.enforcement import enforced_demand
+from webhook.cluster.fit import check_fit
+from webhook.cluster.pods import Pod
+from webhook.cluster.volumes import nodes_within
+from webhook.domain import keys, schemas
+from webhook.domain.errors import Refusal
+from webhook.domain.fit import REASON_PREFIX, Unschedulable
+from webhook.domain.objects import Json, annotations_of, dig
+from webhook.domain.volumes import nodes_allowed_by
+from webhook.returning.tracker import SENT_BACK, ReturnTracker
+
+_WATCH_SECONDS = 0.15  # The scheduler can be quicker than Berth's watch.
+
+
+class VolumeWebhook:
+    def __init__(
+        self,
+        store: ClaimStore,
+        events: EventRecorder | None,
+        returns: ReturnTracker,
+        on_denied: Callable[[Pod, str], None],
+    ) -> None:
+        self._store, self._cache, self._events, self._returns = store, store.cache, events, returns
+        self._on_denied = on_denied
+
+    async def handle(self, review: object) -> tuple[Json, str]:
+        request = schemas.parse(AdmissionReview, review)["request"]
+        obj = dict(schemas.parse(schemas.Object, request.get("object"), "request.object"))
+        verdict, outcome = Verdict.allowed(obj), "unchanged"
+        is_pvc = request["kind"]["kind"] == "PersistentVolumeClaim"
+        pvc = dig(obj, "metadata") if is_pvc else dig(obj, "spec", "claimRef")
+        if self._cache.synced and (pod := await self._user_of(dig(pvc, "namespace"), dig(pvc, "name"))):
+            nodes = self._nodes(obj, is_pvc)
+            try:
+                async with asyncio.timeout(BIND_SECONDS):
+                    await self.decide(pod, nodes, bool(request.get("dryRun")))
+            except (DoesNotFit, SentBack, ApiError, TimeoutError) as error:
+                events = None if request.get("dryRun") else self._events
+                message, outcome = report_failure(error, pod.namespace, pod.name, pod.uid, nodes[0], events)
+                verdict = Verdict.denied(obj, [Refusal("berth", message.removeprefix(REASON_PREFIX))])
+                self._on_denied(pod, nodes[0])
+        return reply(request["uid"], verdict), outcome
+
+    async def _user_of(self, namespace: object, name: object) -> Pod | None:
+        """The one pending pod of Berth's that uses the PVC. Of several, any might be the one that is being bound."""
+        for seconds in (0, _WATCH_SECONDS):
+            await self._cache.clock.sleep(seconds)
+            pods = [pod for pod in self._cache.pending.values() if pod.namespace == namespace and name in pod.pvcs]
+            if pods := [pod for pod in pods if not pod.terminating and not pod.gates]:
+                return pods[0] if len(pods) == 1 and enforced_demand(pods[0], self._cache.config.placement) else None
+        return None
+
+    def _nodes(self, obj: Json, is_pvc: bool) -> list[str]:
+        """Where the pod could run after this write. Empty if the write does not narrow that."""
+        if is_pvc:
+            return [node] if (node := annotations_of(obj).get(keys.SELECTED_NODE)) else []
+        return nodes_within(self._cache, [allowed]) if (allowed := nodes_allowed_by(obj)) else []
+
+    async def decide(self, pod: Pod, nodes: list[str], dry_run: bool = False) -> None:
+        """Raises DoesNotFit, SentBack or ApiError."""
+        if len(nodes) != 1 or dry_run:
+            refusals = [each for node in nodes if isinstance(each := check_fit(self._cache, pod, node), Unschedulable)]
+            if nodes and len(refusals) == len(nodes):
+                raise DoesNotFit(refusals[0])
+            return
+        (node,) = nodes
+        if pod.claim_pending and len(pod.pvcs) == 1 and await self._returns.should_send_back(pod, node):
+            raise SentBack(SENT_BACK)
+
+        async def reserve_and_nominate(_is_retry: bool) -> None:
+            """The entry settles a race for the node. The nomination then keeps the room while a volume is provisioned,
+            which can take longer than an entry lasts."""
+            entry, _ = await reserve_only_here(self._store, pod, node, read_first=True)
+            await self._store.client.nominate(entry, node)
+
+        with suppress(Unbindable):
+            await retry(reserve_and_nominate, self._cache.clock)

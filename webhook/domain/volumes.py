@@ -1,0 +1,25 @@
+"""Which PersistentVolumeClaims a pod uses, and which nodes a PersistentVolume allows."""
+
+from webhook.domain import schemas
+from webhook.domain.affinity import clean_terms, conditions
+from webhook.domain.node_selection import NodeSelection
+from webhook.domain.objects import Json, dig
+
+
+def pvc_names(pod: schemas.Pod) -> tuple[str, ...]:
+    """An ephemeral volume's PVC is named after the pod and the volume."""
+    names = (
+        f"{dig(pod, 'metadata', 'name')}-{volume.get('name')}"
+        if volume.get("ephemeral") is not None
+        else dig(volume, "persistentVolumeClaim", "claimName")
+        for volume in dig(pod, "spec", "volumes") or ()
+    )
+    return tuple(filter(None, names))
+
+
+def nodes_allowed_by(volume: Json) -> NodeSelection | None:
+    """None if it allows every node. Raises BadInput."""
+    required = clean_terms(dig(volume, "spec", "nodeAffinity", "required"), "spec.nodeAffinity.required")
+    # For a volume the scheduler looks only at a node's labels, so a term with no expression allows any node.
+    terms = frozenset(conditions({"matchExpressions": term.get("matchExpressions")}) for term in required)
+    return NodeSelection(terms=terms) if terms and all(terms) else None
