@@ -1,10 +1,12 @@
 """`make soak`: churn on a slow and restarting API server, with no violation or growth. ARGS is [MINUTES [ROUTE]]."""
 
 import itertools
+import json
 import random
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -22,10 +24,11 @@ from tests.harness.network import Balancer
 from tests.harness.plane import ControlPlane, Failure
 from tests.harness.processes import until
 from tests.harness.rig import Rig
-from tests.harness.site import admitted_as_by_the_chart
+from tests.harness.site import add_volume_webhook, admitted_as_by_the_chart
 
 NODES, PODS, ROUND_SECONDS, SLOW_SECONDS = 60, 150, 90, 40
-SETS, REPLICAS = {"alone": "Exclusive", "together": "Shared"}, 5
+SETS, REPLICAS = {"alone": "Exclusive", "together": "Shared", "tied": "Exclusive"}, 5  # "tied" has local volumes.
+DRAIN_EVERY, DRAIN_SECONDS = 10, 15  # A drain outlasts a hold, but not the wait.
 ALLOWED_GROWTH = {"MiB": 3, "tasks beyond connections": 5, "claim entries beyond bound pods": 5}
 
 
@@ -36,7 +39,9 @@ class Churn:
         self._rig, self._checker, self._proxy, self._schedulers = rig, checker, proxy, schedulers
         self._dice, self._numbers, self._started = random.Random(1), itertools.count(), time.monotonic()
         self._alive: list[dict[str, Any]] = []
-        self.created = 0
+        self._drained: dict[str, float] = {}  # By node: since when.
+        self._last_drain = 0.0
+        self.created = self.drains = 0
         self.samples: list[dict[str, float]] = []
 
     def run(self, seconds: float) -> None:
@@ -50,6 +55,7 @@ class Churn:
             _restart_exited(self._schedulers)
             with suppress(Failure):  # The replacement may not exist yet.
                 plane.delete(o.pod(f"{dice.choice(list(SETS))}-{dice.randrange(REPLICAS)}"))
+            self._drain_in_turn()
             for _ in range(20):
                 self._create_pod()
                 if len(self._alive) > PODS:
@@ -58,6 +64,26 @@ class Churn:
             each = [self._sample(server) for server in self._rig.servers]
             self.samples.append({name: max(sample[name] for sample in each) for name in ALLOWED_GROWTH})
             assert not self._checker.violations, self._checker.violations
+
+    def _drain_in_turn(self) -> None:
+        """The other pods are the rivals for a drained node."""
+        self.uncordon(after=DRAIN_SECONDS)
+        pods = [pod for pod in list(self._checker.pods.values()) if node_of(pod)]
+        workers = [pod for pod in pods if pod["metadata"]["namespace"] == "default"]
+        if workers and time.monotonic() - self._last_drain > DRAIN_EVERY:
+            node = node_of(self._dice.choice(workers))
+            self._rig.plane.patch(o.node(node), {"spec": {"unschedulable": True}})
+            self._drained[node] = self._last_drain = time.monotonic()
+            self.drains += 1
+            for pod in (each for each in pods if node_of(each) == node):
+                self._alive = [each for each in self._alive if each["metadata"]["uid"] != pod["metadata"]["uid"]]
+                with suppress(Failure):
+                    self._rig.plane.delete({**pod, "apiVersion": "v1", "kind": "Pod"})
+
+    def uncordon(self, after: float = 0) -> None:
+        for node in [node for node, since in self._drained.items() if time.monotonic() - since >= after]:
+            self._rig.plane.patch(o.node(node), {"spec": {"unschedulable": False}})
+            del self._drained[node]
 
     def delete_a_bound_pod(self) -> None:
         bound = [pod for pod in self._alive if node_of(self._checker.pods.get(pod["metadata"]["uid"], pod))]
@@ -104,6 +130,20 @@ def _restart_exited(schedulers: list[Any]) -> None:
             scheduler.start()
 
 
+def _stuck(plane: Any, nics: Any) -> list[str]:
+    """Pending pods that could run. One whose volume is bound can run only on that volume's node."""
+    layout = Layout(plane.pods(), nics)
+    volumes = {
+        pvc["metadata"]["name"]: pvc["spec"].get("volumeName") for pvc in plane.items("/api/v1/persistentvolumeclaims")
+    }
+    stuck = []
+    for pod in layout.waiting:
+        volume = volumes.get(f"data-{pod['metadata']['name']}")
+        if any(layout.fits(pod, node) for node in ([volume.rpartition("-")[0]] if volume else nics)):
+            stuck.append(pod["metadata"]["name"])
+    return stuck
+
+
 def _watches(plane: Any) -> float:
     """How many watches of pods and nodes the API server has open."""
     gauges = plane.metrics("apiserver_longrunning_requests")
@@ -123,8 +163,9 @@ def _settle(plane: Any, nics: Any, churn: Churn, schedulers: list[Any], watches:
 
     def is_settled() -> bool:
         _restart_exited(schedulers)
-        return not Layout(plane.pods(), nics).stuck(nics)
+        return not _stuck(plane, nics)
 
+    churn.uncordon()
     started = time.monotonic()
     until(are_watching, "the schedulers to watch again", 150)
     absent, waits = time.monotonic() - started, []
@@ -140,7 +181,7 @@ def _settle(plane: Any, nics: Any, churn: Churn, schedulers: list[Any], watches:
 
 def _install(rig: Any, route: str, proxy: Any) -> list[Any]:
     """Start two replicas, and return two schedulers. The route binding has the chart's webhooks and policy."""
-    config = {"placement": {"route": route, "holdSeconds": 10}}
+    config = {"placement": {"route": route, "holdSeconds": 10, "waitForNodeSeconds": 45}}
     servers: list[Any] = rig.replicas(2, config=config, kubeconfig=proxy.kubeconfig)
     if route == "binding":
         port = rig.enter_context(Balancer(lambda: [("127.0.0.1", server.admission) for server in servers])).port
@@ -148,11 +189,12 @@ def _install(rig: Any, route: str, proxy: Any) -> list[Any]:
         rig.enter_context(admitted_as_by_the_chart(rig.plane, service, {"config": config}))
         return [rig.plane.scheduler(name=name) for name in ("default-scheduler", "second")]
     rig.webhook(servers[0])
+    add_volume_webhook(rig.plane, servers[0])
     return [rig.scheduler(*servers, name=name) for name in ("berth", "second")]
 
 
 def _describe_stuck(plane: Any, nics: Any) -> str:
-    stuck = Layout(pods := plane.pods(), nics).stuck(nics)
+    stuck, pods = _stuck(plane, nics), plane.pods()
     said = [
         (p["metadata"]["name"], p["spec"]["schedulerName"], reason_of(p))
         for p in pods
@@ -166,8 +208,10 @@ def soak(folder: Path, route: str, minutes: float) -> None:
     with ControlPlane(folder) as plane, Rig(plane, folder, generate_certs(folder / "certs")) as rig:
         nics = {node: {"eth0": 9000} for node in rig.nodes(NODES, nics=[o.nic()])}
         schedulers, servers = _install(rig, route, proxy := rig.proxy()), rig.servers
+        plane.create_all([o.LOCAL_CLASS, *o.local_volumes(nics, 1)])
         for name, mode in SETS.items():
-            plane.create(o.statefulset(o.worker(name, mode=mode, mbps=1000), REPLICAS))
+            workers = o.statefulset(o.worker(name, mode=mode, mbps=1000), REPLICAS)
+            plane.create(o.with_local_volume(workers) if name == "tied" else workers)
         until(lambda: sum(map(bool, map(node_of, plane.pods()))) == len(SETS) * REPLICAS, "the StatefulSets' workers")
         with Checker(plane, nics) as checker:
             churn = Churn(rig, checker, proxy, schedulers)
@@ -178,14 +222,19 @@ def soak(folder: Path, route: str, minutes: float) -> None:
                 plane.restart_api_server()
                 churn.run(ROUND_SECONDS / 2)
                 _settle(plane, nics, churn, schedulers, watches)
-        print(f"{churn.created:,} pods created, {checker.binds:,} binds")
+        print(f"{churn.created:,} pods created, {checker.binds:,} binds, {churn.drains} drains")
+        tied = [pod for pod in plane.pods() if pod["metadata"]["name"].startswith("tied-")]
+        assert len(tied) == REPLICAS and all(map(node_of, tied)), "a worker has lost the node of its volume"
         assert not checker.violations, checker.violations
         returned, moved = (
             sum(server.metrics()["berth_workers_recreated_total", result] for server in servers)
             for result in ("returned", "moved")
         )
         print(f"{returned:.0f} recreated workers returned to their node, and {moved:.0f} moved")
-        assert returned > moved
+        lines = (line for server in servers for line in server.output().splitlines() if '"worker moved"' in line)
+        causes = Counter(json.loads(line)["cause"] for line in lines)
+        print("".join(f"  {count} moved: {cause}\n" for cause, count in causes.most_common()), end="")
+        assert returned > moved == causes.total()
         plane.controllers.kill()  # Or the StatefulSets' workers would be replaced.
         for namespace in {pod["metadata"]["namespace"] for pod in plane.pods()}:
             plane.call("DELETE", f"/api/v1/namespaces/{namespace}/pods", {"gracePeriodSeconds": 0})

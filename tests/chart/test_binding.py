@@ -407,7 +407,7 @@ def test_berth_may_remove_only_its_own_scheduling_gate(site):
     until(lambda: plane.get(pod)["spec"]["schedulingGates"] == [theirs])
     for change in (
         {"spec": {"schedulingGates": []}},
-        {"spec": {"containers": [o.container(image="other")]}},
+        {"spec": {"containers": [pod["spec"]["containers"][0] | {"image": "other"}]}},
         {"spec": {"nodeSelector": {"a": "b"}}},
         {"metadata": {"labels": {"a": "b"}}},
         {"metadata": {"finalizers": ["example.com/x"]}},

@@ -4,7 +4,7 @@ from tests.harness import objects as o
 from tests.harness.checker import node_of, reason_of
 from tests.harness.plane import address
 from tests.harness.processes import until
-from tests.harness.site import admission_of_the_chart
+from tests.harness.site import add_volume_webhook
 
 AT_ONCE = {"terminationGracePeriodSeconds": 0}
 
@@ -36,9 +36,7 @@ class Pool:
         """The first call also adds the storage class, and the chart's volume webhook."""
         if not self.plane.get(o.LOCAL_CLASS):
             self.rig.callback(self.plane.delete, self.plane.create(o.LOCAL_CLASS))
-            (hooks,) = [obj for obj in admission_of_the_chart(self.server, {}) if "webhooks" in obj]
-            volume = [hook for hook in hooks["webhooks"] if hook["name"] == "volume.berth.dev"]
-            self.plane.create({**hooks, "metadata": {"name": "volumes"}, "webhooks": volume})
+            add_volume_webhook(self.plane, self.server)
         self.plane.create_all(o.local_volumes(nodes))
 
     def pods(self):

@@ -31,6 +31,13 @@ def admission_of_the_chart(server, values):
     return found
 
 
+def add_volume_webhook(plane, server):
+    """The chart's, alone."""
+    (hooks,) = [obj for obj in admission_of_the_chart(server, {}) if "webhooks" in obj]
+    volume = [hook for hook in hooks["webhooks"] if hook["name"] == "volume.berth.dev"]
+    plane.create({**hooks, "metadata": {"name": "volumes"}, "webhooks": volume})
+
+
 @contextmanager
 def admitted_as_by_the_chart(plane, server, values):
     text = json.dumps({"apiVersion": "v1", "kind": "List", "items": admission_of_the_chart(server, values)})

@@ -71,6 +71,7 @@ spec:
         {{- end }}
       ]
   - {name: oldTaints, expression: "dyn(oldObject).?spec.?taints.orValue([])"}
+  - {name: taints, expression: "dyn(object).?spec.?taints.orValue([])"}
   - {name: oldNotes, expression: "oldObject.metadata.?annotations.orValue({})"}
   - {name: notes, expression: "object.metadata.?annotations.orValue({})"}
   validations:
@@ -78,8 +79,8 @@ spec:
       variables.maps.all(m, [m[0], m[1]].all(side, side.all(key, key in m[2] || m[0][?key] == m[1][?key])))
     message: Berth may change only the resource {{ $keys.BANDWIDTH }}, and its own labels and annotations
   - expression: >-
-      dyn(object).?spec.?taints.orValue([]) in
-      [dyn(variables.oldTaints), dyn(variables.oldTaints).filter(taint, taint.key != {{ toJson $keys.STARTUP_TAINT }})]
+      variables.taints == variables.oldTaints
+      || variables.taints == variables.oldTaints.filter(taint, taint.key != {{ toJson $keys.STARTUP_TAINT }})
     message: Berth may change only one taint, by removing {{ $keys.STARTUP_TAINT }}
   # A mark may be added, or removed if Berth's record names it. The record gains a name only with the mark.
   - expression: >-
