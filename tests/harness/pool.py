@@ -73,16 +73,8 @@ class Pool:
         self.plane.patch(self.set, {"spec": {"replicas": replicas}})
         return self.settled(replicas)
 
-    def block_new_pods(self, namespace="default"):
-        """The controller cannot create pods while this quota exists. Returns it."""
-        quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": o.meta("none", namespace)}
-        quota = self.plane.create({**quota, "spec": {"hard": {"pods": "0"}}})
-        self.rig.callback(self.plane.open, "DELETE", address(quota))
-        until(lambda: self.plane.get(quota)["status"].get("used"))
-        return quota
-
     def leave_without_a_replacement(self):
-        self.block_new_pods()
+        self.rig.block_new_pods()
         self.plane.delete(o.pod("w-0"))
         until(lambda: self.kept() == 1)
 

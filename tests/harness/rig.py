@@ -8,7 +8,7 @@ from tests.harness import objects
 from tests.harness.berth import Server, berth, scheduler_config, webhook_configuration
 from tests.harness.checker import figure_of, node_of, reason_of
 from tests.harness.network import ApiProxy, Balancer
-from tests.harness.plane import Failure
+from tests.harness.plane import Failure, address
 from tests.harness.processes import until
 from tests.harness.release import release_at
 
@@ -98,6 +98,14 @@ class Rig(ExitStack):
     def refused(self, pod, text="berth: "):
         until(lambda: text in reason_of(self.plane.get(pod)), lambda: f"{text!r} in {self.plane.get(pod)['status']}")
         return self.plane.get(pod)
+
+    def block_new_pods(self, namespace="default"):
+        """No controller can create a pod there while this quota exists. Returns it."""
+        quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": objects.meta("none", namespace)}
+        quota = self.plane.create({**quota, "spec": {"hard": {"pods": "0"}}})
+        self.callback(self.plane.open, "DELETE", address(quota))
+        until(lambda: self.plane.get(quota)["status"].get("used"))
+        return quota
 
     def figure(self, node):
         """The bandwidth that a node advertises, or None."""

@@ -8,7 +8,6 @@ from tests.harness import objects as o
 from tests.harness.autoscalers import POOL, ClusterAutoscaler, Karpenter
 from tests.harness.berth import BERTH
 from tests.harness.checker import node_of
-from tests.harness.plane import address
 from tests.harness.processes import until
 from tests.harness.release import release_at
 
@@ -89,10 +88,7 @@ def test_a_kept_node_stays_until_its_hold_ends_and_no_longer(rig, fixed, model):
     plane, autoscaler = rig.plane, start(rig, fixed, model, [o.nic()])
     workers = plane.create(o.statefulset(o.worker("w", terminationGracePeriodSeconds=0)))
     rig.placed(until(plane.pods)[0])
-    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": o.meta("none", "default")}
-    quota = plane.create({**quota, "spec": {"hard": {"pods": "0"}}})
-    rig.callback(plane.open, "DELETE", address(quota))
-    until(lambda: plane.get(quota)["status"].get("used"))
+    rig.block_new_pods()
     plane.delete(o.pod("w-0"))
     assert autoscaler.settle() and nodes_in_use(rig) == fixed
     plane.patch(workers, {"spec": {"replicas": 0}})

@@ -58,7 +58,7 @@ def test_no_volume_is_bound_on_a_kept_node(pool):
     pool.add_local_volumes(pool.home.values())
     plane.create(o.with_local_volume(o.statefulset(o.worker("rival", "other"), 3)))
     until(lambda: sum(bool(reason_of(pod)) for pod in plane.items("/api/v1/namespaces/other/pods")) == 3)
-    old, quota = pool.pods(), pool.block_new_pods()
+    old, quota = pool.pods(), pool.rig.block_new_pods()
     for pod in old:
         plane.delete(pod)
     until(lambda: pool.kept() == 3)
@@ -98,7 +98,7 @@ def test_a_worker_whose_node_is_kept_for_another_goes_elsewhere_and_no_pod_names
     pool.scale(0)
     plane.create(o.statefulset(o.worker("v", "other", **AT_ONCE)))
     rig.placed(until(lambda: plane.get(o.pod("v-0", "other"))))
-    pool.block_new_pods("other")
+    pool.rig.block_new_pods("other")
     plane.delete(o.pod("v-0", "other"))
     until(lambda: "v-0" in json.dumps(departures(pool, "node-0")) and pool.kept() == 1)
     plane.create_all([o.node(name) | LESS for name in "abc"])
@@ -213,7 +213,7 @@ def test_the_wait_ends_on_time_though_berth_restarts(pool):
 @pytest.mark.parametrize("change", ["no longer a worker", "other nodes", "node deleted"])
 def test_a_hold_ends_when_its_worker_cannot_come(rig, change):
     pool = Pool(rig, "binding").start(1, 1, holdSeconds=3600)
-    quota = pool.block_new_pods()
+    quota = pool.rig.block_new_pods()
     pool.plane.delete(W0)
     until(lambda: pool.kept() == 1)
     if change == "node deleted":
@@ -264,7 +264,11 @@ def test_the_latest_departure_wins_over_one_from_a_clock_that_is_fast(pool):
     (first,) = departures(pool, "node-0")
     ahead = json.dumps({"v": 1, "pods": [first | {"left": first["left"] + 300, "until": first["left"] + 3900}]})
     plane.call("PATCH", f"{LEASES}/berth-node-node-0", {"metadata": {"annotations": {"berth.dev/departed": ahead}}})
-    assert pool.delete_all() == {"w-0": "latest"}
+    pool.scheduler.kill()
+    old = pool.plane.delete(W0)
+    until(lambda: departures(pool, "latest"))
+    pool.scheduler.start()
+    assert pool.settled(1, [old]) == {"w-0": "latest"}
 
 
 def test_a_worker_returns_though_the_scheduler_has_nominated_its_own_pick(pool):

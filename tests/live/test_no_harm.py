@@ -6,7 +6,6 @@ import pytest
 
 from tests.harness import objects as o
 from tests.harness.checker import Watcher, annotation, failed_by_a_starting_kubelet, node_of, required_terms
-from tests.harness.plane import address
 from tests.harness.processes import until
 from tests.harness.release import release_at
 
@@ -140,10 +139,7 @@ def test_only_berths_own_marks_go_when_a_hold_ends_even_after_a_crash(rig):
     rig.enforce(server, "binding")
     workers = plane.create(o.statefulset(o.worker("w", **AT_ONCE)))
     rig.placed(until(plane.pods)[0])
-    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": o.meta("none", "default")}
-    quota = plane.create({**quota, "spec": {"hard": {"pods": "0"}}})
-    rig.callback(plane.open, "DELETE", address(quota))
-    until(lambda: plane.get(quota)["status"].get("used"))
+    rig.block_new_pods()
     plane.delete(o.pod("w-0"))
     node = until(lambda: annotation(found := plane.get(o.node("node-0")), AUTOSCALERS) == "true" and found)
     assert json.loads(annotation(node, "berth.dev/protected")) == {"v": 1, "annotations": [AUTOSCALERS]}

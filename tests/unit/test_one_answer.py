@@ -190,3 +190,11 @@ def test_a_preview_of_a_pod_with_a_node_name_knows_the_priority_of_its_class():
     report = report_of([o.node("a"), lease("a", holds=[hold("default", "left")]), urgent])
     assert codes(admitted(report, o.worker(nodeName="a")).verdict) == ["node_unavailable"]
     assert codes(admitted(report, o.worker(nodeName="a", priorityClassName="urgent")).verdict) == []
+
+
+@pytest.mark.parametrize("size", [{}, {"mode": "Shared", "mbps": 6000, "nic": "eth0"}])
+async def test_of_two_workers_whose_holds_exclude_each_other_the_last_to_leave_returns(size):
+    holds = [hold("default", name, left=time.time() - ago, **size) for name, ago in (("first", 9), ("last", 1))]
+    extender = Replica([o.node("a", [o.nic()]), lease("a", holds=holds)], {}).extender
+    pods = [o.worker(name, mode=size.get("mode", "Exclusive"), mbps=size.get("mbps")) for name in ("first", "last")]
+    assert [(await extender.filter({"Pod": pod, "NodeNames": ["a"]}))[0]["NodeNames"] for pod in pods] == [[], ["a"]]

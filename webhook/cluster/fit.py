@@ -72,7 +72,15 @@ def _with_occupant(info: NodeInfo, pod: Pod, nic: str) -> NodeInfo:
 
 
 def _holds_against(pod: Candidate, info: NodeInfo) -> tuple[Departure, ...]:
-    return tuple(hold for hold in info.holds if hold.priority >= pod.priority and hold.title != pod.title)
+    """Of workers whose holds on one node exclude each other, the last to leave goes first, or none could return."""
+    others = tuple(hold for hold in info.holds if hold.priority >= pod.priority and hold.title != pod.title)
+    own = next((hold for hold in info.holds if hold.title == pod.title), None)
+    if own is None or not others:
+        return others
+    together = _check_with_holds(NodeInfo(info.inventory, (), holds=others), Demand(own.mode, own.mbps), ())
+    if not isinstance(together, Unschedulable):
+        return others
+    return tuple(hold for hold in others if (hold.priority, hold.left, hold.uid) > (pod.priority, own.left, own.uid))
 
 
 def _check_with_holds(info: NodeInfo, demand: Demand, ignoring: Collection[str]) -> Unschedulable | list[Nic]:

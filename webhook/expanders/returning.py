@@ -8,7 +8,7 @@ from webhook.domain.objects import dig
 from webhook.expanders.fields import WritableField
 from webhook.expanders.mutation import PodMutation
 from webhook.expanders.neighbours import in_plain_pod_group
-from webhook.returning.departures import previous_node
+from webhook.returning.departures import entries_named, previous_node
 
 _NOT_KEPT = affinity.node_preference(100, {"key": keys.KEPT, "operator": "DoesNotExist"})
 
@@ -28,12 +28,16 @@ class ReturningStage:
         if mutation.placement and statefulset_version(mutation.subject.owners):
             title = f"{mutation.namespace}/{dig(mutation.pod, 'metadata', 'name')}"
             previous = previous_node(cache, title, dig(mutation.pod, "metadata", "uid") or "")
-            if any(hold.title != title for hold in cache.holds.get(previous, ()) if _excludes(hold, mutation)):
+            holds = cache.holds.get(previous, ())
+            has_its_room = entries_named(cache, title) or any(hold.title == title for hold in holds)
+            if not has_its_room and any(_excludes(hold, mutation) for hold in holds):
                 previous = ""
         if previous:
             node = cache.nodes.get(previous)
+            placement = cache.config.placement
+            may_wait = placement.wait_for_node_seconds and placement.route != "none"
             # Only a pod that is being created has no UID. The gate goes at once unless the node is out of service.
-            if node and cache.config.placement.wait_for_node_seconds and not dig(mutation.pod, "metadata", "uid"):
+            if node and may_wait and not dig(mutation.pod, "metadata", "uid"):
                 mutation.add_once(
                     WritableField.GATE, {"name": keys.WAIT_GATE}, "so that it can wait for its previous node"
                 )
