@@ -1,4 +1,4 @@
-"""`make bench` runs every part and rewrites the docs. `make bench ARGS="reviews filter"` only prints those parts."""
+"""`make bench` runs every part and writes the results into the docs. ARGS="reviews filter" runs only those parts."""
 
 import sys
 import tempfile
@@ -39,5 +39,4 @@ for name in sys.argv[1:] or PARTS:
     with tempfile.TemporaryDirectory() as folder:
         rows += (part := PARTS[name](Path(folder), generate_certs(Path(folder) / "certs")))
     print(table(part), flush=True)
-if not sys.argv[1:]:
-    publish(rows, reviews.rates, bandwidth.delivered)
+publish(rows, reviews.rates, bandwidth.delivered, complete=not sys.argv[1:])

@@ -1,4 +1,4 @@
-"""Writes a whole run into docs/performance.md, draws its charts, and gives the README its headline figures."""
+"""Writes a run into docs/performance.md, draws its charts, and gives the README its headline figures."""
 
 import os
 import platform
@@ -11,13 +11,14 @@ from benchmarks.common import HERE, Row
 
 _DOCS = HERE.parent / "docs"
 _BETWEEN = re.compile(r"(<!-- Written by `make bench`. -->\n).*(<!-- End. -->\n)", re.DOTALL)
-_HEADLINE = """
-With the whole control plane on the same cores, the real scheduler binds Exclusive workers at {binding:.2f} of its
-usual rate on the route `binding`, and at {extender:.2f} through the extender. On `binding`, other pods are bound at
-{ordinary:.2f} of theirs. On one core Berth answers {reviews:,.0f} reviews a second, {opa:.1f} times as many as OPA.
-With 5,000 nodes and 15,000 workers it peaks at {mib:.0f} MiB.
-
-"""
+# The parts of the README's text that hold figures.
+_HEADLINE = (
+    "binds Exclusive workers at {binding:.2f} of its",
+    "and at {extender:.2f} through the extender",
+    "{ordinary:.2f} of theirs",
+    "answers {reviews:,.0f} reviews a second, {opa:.1f} times as many",
+    "peaks at {mib:.0f} MiB",
+)
 
 
 def table(rows: Sequence[Row]) -> str:
@@ -41,21 +42,48 @@ def _chart(title: str, bars: Mapping[str, float], is_ours: Callable[[str], bool]
     return "\n".join([head, f'<rect {size} fill="white"/>', *parts, "</svg>\n"])
 
 
-def publish(rows: Sequence[Row], rates: Mapping[str, float], delivered: Mapping[str, tuple[float, float]]) -> None:
+def _merged(old: str, new: str) -> str:
+    """The old table, with the rows that were measured again replaced. A new row goes after the one before it."""
+    lines = [line for line in old.splitlines(keepends=True) if line.startswith("|")]
+    place = 2
+    for line in new.splitlines(keepends=True)[2:]:
+        works = [each.split(" | ")[0] for each in lines]
+        if (work := line.split(" | ")[0]) in works:
+            lines[place := works.index(work)] = line
+        else:
+            lines.insert(place, line)
+        place += 1
+    return "".join(lines)
+
+
+def publish(
+    rows: Sequence[Row], rates: Mapping[str, float], delivered: Mapping[str, tuple[float, float]], *, complete: bool
+) -> None:
     found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     machine = (
         f"{os.cpu_count()} cores of {found[1] if found else platform.machine()}, Python {platform.python_version()}"
     )
+
+    def section(old: re.Match[str]) -> str:
+        return f"{old[1]}\nOn {machine}.\n\n{table(rows) if complete else _merged(old[0], table(rows))}\n{old[2]}"
+
     page = _DOCS / "performance.md"
-    page.write_text(_BETWEEN.sub(lambda old: f"{old[1]}\nOn {machine}.\n\n{table(rows)}\n{old[2]}", page.read_text()))
+    page.write_text(_BETWEEN.sub(section, page.read_text()))
     readme, values = _DOCS.parent / "README.md", {key: value for row in rows for key, value in row.values.items()}
-    readme.write_text(_BETWEEN.sub(lambda old: f"{old[1]}{_HEADLINE.format(**values)}{old[2]}", readme.read_text()))
-    title = "Reviews a second on one core, over HTTPS"
-    (_DOCS / "performance.svg").write_text(_chart(title, rates, lambda name: name.startswith("Berth")))
-    bars = {
-        f"{sort}, {how}": mbps
-        for sort, pair in delivered.items()
-        for how, mbps in zip(("before", "enforced"), pair, strict=True)
-    }
-    title = f"Mbps of a pod that requests {REQUEST} of {LINK}, beside 16 streams from a pod that requests nothing"
-    (_DOCS / "bandwidth.svg").write_text(_chart(title, bars, lambda name: name.endswith("enforced")))
+    sentences = [each for each in _HEADLINE if set(re.findall(r"{(\w+)", each)) <= values.keys()]
+    text = readme.read_text()
+    for sentence in sentences:
+        pattern = "[0-9.,]+".join(map(re.escape, re.split(r"{.*?}", sentence)))
+        text = re.sub(pattern, sentence.format(**values), text)
+    readme.write_text(text)
+    if rates:
+        title = "Reviews a second on one core, over HTTPS"
+        (_DOCS / "performance.svg").write_text(_chart(title, rates, lambda name: name.startswith("Berth")))
+    if delivered:
+        bars = {
+            f"{sort}, {how}": mbps
+            for sort, pair in delivered.items()
+            for how, mbps in zip(("before", "enforced"), pair, strict=True)
+        }
+        title = f"Mbps of a pod that requests {REQUEST} of {LINK}, beside 16 streams from a pod that requests nothing"
+        (_DOCS / "bandwidth.svg").write_text(_chart(title, bars, lambda name: name.endswith("enforced")))

@@ -21,7 +21,7 @@ from tests.harness.checker import (
 from tests.harness.processes import until
 
 POOL = {"pool": "cache"}
-PATIENCE = 2.0  # A decision is carried out once it has stood for so long. This stands for their minutes.
+PATIENCE = 2.0  # A decision must stand for so long, and twice that if it removes a node. They wait minutes.
 
 
 @dataclass
@@ -71,15 +71,16 @@ class Autoscaler:
             nodes, pods = self.plane.items("/api/v1/nodes"), self.plane.pods()
             decision = self._decide(nodes, pods)
             # The scheduler or Berth is still at work, or a node is starting.
-            busy = any(not node_of(pod) and not _is_unschedulable(pod) for pod in pods)
+            busy = self._expects_a_bind or any(not node_of(pod) and not _is_unschedulable(pod) for pod in pods)
             if decision != last or (not decision and (busy or self._starting or any(map(self._is_starting, nodes)))):
                 last, since = decision, time.monotonic()
-            return time.monotonic() - since > PATIENCE
+            return time.monotonic() - since > PATIENCE * (2 if decision and decision[0] != self.add else 1)
 
         until(stands, lambda: f"a decision that stands; the last was {last}", every=0.2)
         return last
 
     def _decide(self, nodes, pods):
+        self._expects_a_bind = False
         bins = [self._bin(node, pods) for node in nodes]
         waiting = [pod for pod in pods if not node_of(pod) and _is_unschedulable(pod) and self.sees(pod)]
         new = []
@@ -89,6 +90,7 @@ class Autoscaler:
         if new:
             return self.add, len(new)
         if any(not node_of(pod) for pod in pods):
+            self._expects_a_bind = any(self._place(pod, [self._bin(node, pods) for node in nodes]) for pod in waiting)
             return None
         for node in nodes:
             name = node["metadata"]["name"]

@@ -48,7 +48,7 @@ def nodes_in_use(rig):
 def test_three_pods_on_nodes_with_two_nics_take_two_nodes_and_none_is_evicted(rig, fixed, model):
     autoscaler = start(rig, fixed, model, o.TWO_NICS, requests=[5000])
     deploy(rig, o.pod(mbps=5000), 3)
-    settled = autoscaler.settle(most_actions=4)
+    settled = autoscaler.settle(most_actions=3)
     if fixed:
         assert settled and (nodes_in_use(rig), autoscaler.added, autoscaler.evictions) == (2, 1, 0)
     else:

@@ -93,12 +93,13 @@ def test_each_kind_of_finding_is_found_with_no_berth_installed(rig, ask):
         "broken_inventory": "broken",
         "overcommitted_node": "node-3",
     }
-    assert [finding["advice"] for finding in report["findings"]] == list(ADVICE.values())
+    found = {kind: advice for kind, advice in ADVICE.items() if kind != "pinned_volume"}  # test_holds.py has that one
+    assert [finding["advice"] for finding in report["findings"]] == list(found.values())
     assert (report["workersToMove"], report["freeNodes"], report["moreNodesNeeded"]) == (5, 4, 1)
     assert ask("status", status=1)["state"] == "Error"
 
     server = rig.berth("--scheduler-version=v1.29.0", config=CONFIG)
-    kinds = ADVICE.keys() - {"stale_claim", "overcommitted_node"}
+    kinds = found.keys() - {"stale_claim", "overcommitted_node"}
     until(lambda: all(server.metrics()["berth_audit_findings", kind] == 1 for kind in kinds))
     metrics = server.metrics()
     assert (metrics["berth_nics", "over"], metrics["berth_nic_mbps", "allocated"]) == (1, 10100)
