@@ -14,7 +14,7 @@ settings.register_profile("fuzz", max_examples=10_000, **_ALWAYS)
 settings.load_profile("seeded")
 
 # The tests start thousands of short processes. These settings make each cheaper.
-os.environ.setdefault("GOGC", "600")
+os.environ.setdefault("GOGC", "250")
 os.environ.setdefault("GOMAXPROCS", "1")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
