@@ -7,6 +7,7 @@ from webhook.admission.bypass import check_node
 from webhook.admission.reapply import can_update_in_place, carry_over
 from webhook.admission.record import MAX_BYTES, StoredEdit, undo_edits, write_record
 from webhook.admission.verdict import Verdict
+from webhook.cluster.pods import is_template_record
 from webhook.cluster.reader import ClusterReader
 from webhook.config.model import Config
 from webhook.domain import keys, schemas
@@ -49,7 +50,7 @@ def run_chain(
 def _has_a_templates_affinity(pod: schemas.Pod, edits: Sequence[StoredEdit]) -> bool:
     """Whether Berth wrote a worker's affinity into the template that this is, or that this pod was made from."""
     return (
-        '"template":true' in annotations_of(pod)[keys.APPLIED]
+        is_template_record(annotations_of(pod)[keys.APPLIED])
         and keys.FLUID_APPLICATION not in labels_of(pod)  # Locality adds required terms too.
         and any((edit.action, edit.field) == (Action.ADD, WritableField.ANTI_REQUIRED) for edit in edits)
     )

@@ -7,9 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from webhook.agent.commands import SAFE_NAME
+
 ROOT = Path("/sys/fs/cgroup")  # nft looks nowhere else.
 _POD = re.compile(r"pod([0-9a-f_-]{36})(?:\.slice)?$")  # The systemd driver writes _ for -.
-_SAFE_NAME = re.compile(r"[\w.:@-]+")
 _MAX_PREFIX = 3  # How deep the kubelet's --cgroup-root may be.
 
 V1 = "it uses the host's network, and the node has cgroup v1, where its traffic cannot be told from the node's"
@@ -25,7 +26,7 @@ class Cgroup(NamedTuple):
 
 def _children(folder: Path) -> list[Path]:
     with suppress(OSError), os.scandir(folder) as entries:
-        return sorted(Path(each.path) for each in entries if each.is_dir() and _SAFE_NAME.fullmatch(each.name))
+        return sorted(Path(each.path) for each in entries if each.is_dir() and SAFE_NAME.fullmatch(each.name))
     return []
 
 

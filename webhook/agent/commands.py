@@ -1,9 +1,11 @@
 """Runs `ip`, `tc` and `nft`."""
 
+import re
 import subprocess
 
 from webhook.domain.errors import HostError
 
+SAFE_NAME = re.compile(r"[\w.:@-]+")  # A name that needs no escaping in their scripts.
 _SECONDS = 60
 # What the programs say when the kernel lacks a feature, or the agent a right.
 _CAUSES = {

@@ -1,6 +1,5 @@
 """Brings the kernel's classes and rules into line with the node's pods, and reports what it then reads back."""
 
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import NamedTuple
 
 from webhook.agent import cgroups, classes, nft, tc
 from webhook.agent.cgroups import Cgroup
+from webhook.agent.commands import SAFE_NAME
 from webhook.agent.interfaces import Listing
 from webhook.agent.pods import Sender
 from webhook.agent.traffic import TrafficWatch
@@ -17,7 +17,6 @@ from webhook.domain.errors import HostError
 from webhook.domain.nics import Nic, build_inventory, nic_id
 from webhook.domain.objects import Json
 
-_SAFE_NAME = re.compile(r"[\w.:@-]+")
 _BYPASSED = "traffic leaves without passing netfilter, so it cannot be given a class"
 
 
@@ -147,7 +146,7 @@ class Enforcer:
     ) -> nft.Rules:
         by_uid = {each.uid: classes.LEVELS[each.level] if self._has_a_class(each) else classes.NODE for each in senders}
         by_uid |= self._classes
-        ways = [name for name in listing.host_nics if _SAFE_NAME.fullmatch(name)]
+        ways = [name for name in listing.host_nics if SAFE_NAME.fullmatch(name)]
         return nft.Rules(
             nics,
             {address: by_uid[uid] for address, uid in owners.items()},
@@ -187,7 +186,7 @@ def _obstacle(nic: Nic | None, qdiscs: Sequence[Json]) -> str:
         return "it is down, or has no address"
     if nic.interface.netns:
         return "it is in another network namespace"
-    if not _SAFE_NAME.fullmatch(nic.id):
+    if not SAFE_NAME.fullmatch(nic.id):
         return "its name has characters that tc and nft would misread"
     if not nic.capacity:
         return "its speed is unknown; set agent.defaultSpeed"

@@ -15,7 +15,8 @@ def _discard(index: dict[str, dict[str, Any]], outer: str, inner: str) -> None:
         index.pop(outer, None)
 
 
-def _decrement(counts: Counter[Any], key: object) -> None:
+def decrement(counts: Counter[Any], key: object) -> None:
+    """A key whose count reaches 0 is removed."""
     counts[key] -= 1
     if not counts[key]:
         del counts[key]
@@ -55,9 +56,9 @@ class PodIndex:
         _discard(self.nominated, pod.nominated, pod.uid)
         _discard(self.unlabelled, pod.namespace, pod.uid)
         if pod.claim_pending:
-            _decrement(self.claims_pending, pod.namespace)
+            decrement(self.claims_pending, pod.namespace)
         if pod.demand.mbps:
-            _decrement(self.requests, (pod.demand.mbps, pod.nic_rule))
+            decrement(self.requests, (pod.demand.mbps, pod.nic_rule))
 
 
 def _workers_named(claim: Claim | None) -> set[str]:

@@ -161,10 +161,15 @@ def _created(meta: ReadOnlyJson) -> float:
         return 0
 
 
+def is_template_record(record: str) -> bool:
+    """Whether Berth wrote this berth.dev/applied record on a template."""
+    return '"template":true' in record
+
+
 def _was_admitted(obj: schemas.Pod, config: Config) -> bool:
     """A pod inherits its template's record even while Berth is off, so that record alone proves nothing."""
     record = annotations_of(obj).get(keys.APPLIED)
-    if record is None or '"template":true' not in record:
+    if record is None or not is_template_record(record):
         return record is not None
     # An in-place update also copies the template's record, onto a pod that was admitted. Its route shows that.
     return is_routed(obj, config.placement) or scheduler_of(obj) != keys.DEFAULT_SCHEDULER

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from webhook.cluster.indexes import decrement
 from webhook.cluster.nodes import Node
 from webhook.domain import keys, nic_labels
 from webhook.domain.nics import Inventory
@@ -69,6 +70,4 @@ class NodeShapes:
 
     def _remove(self, name: str) -> None:
         if shape := self._by_node.pop(name, None):
-            self._counts[shape] -= 1
-            if not self._counts[shape]:
-                del self._counts[shape]
+            decrement(self._counts, shape)
