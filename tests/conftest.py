@@ -1,8 +1,10 @@
+import gc
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.harness import forks
 from tests.harness.berth import generate_certs
 from tests.harness.plane import ControlPlane
 from tests.harness.rig import Rig
@@ -14,9 +16,17 @@ settings.register_profile("fuzz", max_examples=10_000, **_ALWAYS)
 settings.load_profile("seeded")
 
 # The tests start thousands of short processes. These settings make each cheaper.
-os.environ.setdefault("GOGC", "250")
+os.environ.setdefault("GOGC", "400")
 os.environ.setdefault("GOMAXPROCS", "1")
+os.environ.setdefault("ETCD_UNSAFE_NO_FSYNC", "true")
+os.environ.setdefault("ETCD_BACKEND_BATCH_INTERVAL", "2s")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+forks.enable()
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")

@@ -7,24 +7,38 @@ import pty
 import socket
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
+from pathlib import Path
 
 import urllib3
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.harness.forks import Fork, can_fork
 from tests.harness.processes import ROOT, Process, environment, free_port, until
 
 BERTH = (sys.executable, "-m", "webhook")
 
 
 def berth(*arguments, stdin=None, command=BERTH, env=None):
-    done = subprocess.run(
-        [*command, *map(str, arguments)], input=stdin, capture_output=True, env=environment(**(env or {})), cwd=ROOT
-    )
+    """With `env`, the process starts as a user's does. Otherwise it may be forked."""
+    command = [*command, *map(str, arguments)]
+    if not env and can_fork(command, {}):
+        done = _run_forked(command, stdin)
+    else:
+        done = subprocess.run(command, input=stdin, capture_output=True, env=environment(**(env or {})), cwd=ROOT)
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def _run_forked(command, stdin):
+    with tempfile.TemporaryDirectory() as folder:
+        given, output, errors = files = [Path(folder, name) for name in ("input", "output", "errors")]
+        given.write_bytes(stdin or b"")
+        status = Fork(command, environment(), ROOT, files).wait()
+        return subprocess.CompletedProcess(command, status, output.read_bytes(), errors.read_bytes())
 
 
 def on_a_terminal(*arguments, **env):

@@ -8,6 +8,8 @@ import subprocess
 import time
 from pathlib import Path
 
+from tests.harness.forks import Fork, can_fork
+
 ROOT = Path(__file__).parents[2]
 # Tests run in several processes. Each has ports and loopback addresses of its own.
 WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
@@ -51,6 +53,10 @@ class Process:
         self.start()
 
     def start(self):
+        if can_fork(self.command, self.env):
+            self.log.touch()
+            self.child = Fork(self.command, environment(**self.env), ROOT, (os.devnull, self.log, self.log))
+            return
         with self.log.open("ab") as log:
             self.child = subprocess.Popen(
                 self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment(**self.env), cwd=ROOT

@@ -75,13 +75,20 @@ class UnlockedStore(ClaimStore):
 
 
 class SimulatedCache(ClusterCache):
-    """Replicas share their readings of pods, which would otherwise take a third of the run."""
+    """Replicas share their readings of objects, which would otherwise take a third of the run."""
 
     def read_pod(self, obj):
         version = obj["metadata"]["resourceVersion"]
         if version not in self.readings:
             self.readings[version] = super().read_pod(obj)
         return self.readings[version]
+
+    def to_record(self, kind, obj):
+        if kind is kinds.POD:
+            return super().to_record(kind, obj)
+        if id(obj) not in self.readings:
+            self.readings[id(obj)] = super().to_record(kind, obj), obj  # Keeping the object keeps its id unique.
+        return self.readings[id(obj)][0]
 
 
 class Replica:

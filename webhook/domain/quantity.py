@@ -3,6 +3,7 @@
 import math
 import re
 from fractions import Fraction
+from functools import lru_cache
 
 from webhook.domain.errors import quoted
 
@@ -27,5 +28,10 @@ def parse_quantity(value: object, per_unit: int = 1) -> int:
     number, exponent, suffix = form.groups()
     if exponent and abs(int(exponent)) > MAX_EXPONENT:
         raise ValueError(f"{quoted(value)} has an exponent beyond ±{MAX_EXPONENT}")
+    return _scaled(number, exponent, suffix, per_unit)
+
+
+@lru_cache(maxsize=4096)  # Fractions are slow, and a cluster has few distinct quantities.
+def _scaled(number: str, exponent: str | None, suffix: str, per_unit: int) -> int:
     scale = Fraction(10) ** int(exponent) if exponent else _SUFFIXES[suffix]
     return min(math.ceil(Fraction(number) * scale * per_unit), LARGEST * per_unit)
