@@ -48,7 +48,7 @@ def _row(work: str, objects: list[Json], run: Callable[[Any], str]) -> Row:
 def _plan(report: Any, manifests: list[Json], without: list[str]) -> str:
     given = [admitted(report, manifest) for manifest in manifests]
     totals: Counter[str] = Counter()
-    for workload in plan_report(report.model, given, [], nodes_named(report.model, without))["workloads"]:
+    for workload in plan_report(report, given, nodes_named(report.model, without))["workloads"]:
         totals.update({key: workload[key] for key in ("replicas", "placeable", "moreNodes")})
     return f"{totals['placeable']:,} of {totals['replicas']:,} fit; {totals['moreNodes']:,} more nodes"
 

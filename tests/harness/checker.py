@@ -199,3 +199,28 @@ def failed_by_a_starting_kubelet(node, pods):
 
 def is_finished(pod):
     return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
+READY = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
+
+
+class Starter(Watcher):
+    """Marks each bound pod as running and ready, as its kubelet would, unless it has the annotation `unready`."""
+
+    def __init__(self, plane):
+        super().__init__(plane, "/api/v1/pods")
+
+    def _list(self, items):
+        for pod in items:
+            self._see("ADDED", pod)
+
+    def _see(self, change, pod):
+        meta = pod["metadata"]
+        if (
+            change != "DELETED"
+            and node_of(pod)
+            and pod["status"]["phase"] == "Pending"
+            and not annotation(pod, "unready")
+        ):
+            path = f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}/status"
+            self._plane.open("PATCH", path, READY | {"metadata": {"uid": meta["uid"]}})

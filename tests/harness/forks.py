@@ -28,6 +28,7 @@ def can_fork(command, env):
 
 
 def _run(command, env, folder, files):
+    multiprocessing.current_process().daemon = False  # The agent starts processes of its own.
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(env)

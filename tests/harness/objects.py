@@ -173,6 +173,24 @@ def budget(app, namespace="default", max_unavailable=0):
     return {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": meta(app, namespace), "spec": spec}
 
 
+def spread(app, key="zone", **more):
+    selector = {"matchLabels": {"app": app}}
+    return {"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector, **more}
+
+
+def quota(hard, namespace="default", name="cap", **spec):
+    return {
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": meta(name, namespace),
+        "spec": {"hard": hard, **spec},
+    }
+
+
+def runtime(kind="AlluxioRuntime", name="data", namespace="default", **spec):
+    return {"apiVersion": "data.fluid.io/v1alpha1", "kind": kind, "metadata": meta(name, namespace), "spec": spec}
+
+
 def bound_claim(name, namespace, terms):
     """A PersistentVolume with this node affinity, and a claim for it."""
     common = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}

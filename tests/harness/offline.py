@@ -19,10 +19,11 @@ from webhook.config.load import Source
 from webhook.expanders.chain import Chain
 from webhook.files.documents import Document
 from webhook.reports.cluster_report import ClusterReport
-from webhook.reports.manifests import admit_manifest
+from webhook.reports.manifests import Admission
 from webhook.returning.holds import with_holds
 from webhook.returning.tracker import ReturnTracker
 from webhook.scheduling.extender import Extender
+from webhook.workloads.reader import read_workload
 
 
 class ManualClock(Clock):
@@ -111,4 +112,5 @@ def report_of(cluster, config=None):
 
 
 def admitted(report, manifest):
-    return admit_manifest(Chain(report.cache.config), manifest, "default", ClusterReader(report.cache))
+    (pod_set,) = read_workload(manifest, "default", lambda *_: None).pod_sets
+    return Admission(Chain(report.cache.config), "default").admit(pod_set, ClusterReader(report.cache))

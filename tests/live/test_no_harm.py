@@ -31,6 +31,11 @@ def label(plane, name="node-0"):
     return plane.get(o.node(name))["metadata"]["labels"].get(LABEL)
 
 
+def until_the_scheduler_sees(rig, value):
+    """Its watch of nodes can lag behind its watch of pods. Until it has caught up, it preempts as on a healthy node."""
+    rig.plane.delete(rig.placed(rig.plane.create(o.pod("probe", nodeSelector={LABEL: value}))))
+
+
 def is_leaving(plane, pod):
     now = plane.get(pod)
     return now is None or "deletionTimestamp" in now["metadata"]
@@ -47,11 +52,13 @@ def test_a_bound_pod_stays_admissible_and_unevicted_whatever_becomes_of_its_nic(
         for loss, text in LOSSES.items():
             set_nics(plane, text)
             until(lambda: label(plane) == "08000", loss)
+            until_the_scheduler_sees(rig, "08000")
             rival = rig.refused(plane.create(o.pod("rival", mbps=8000, **urgent)), "didn't match Pod's node affinity")
             assert not node_of(rival) and not is_leaving(plane, pod), loss
             plane.delete(rival)
             set_nics(plane, json.dumps([SMALL, LARGE]))
             until(lambda: label(plane) == "9000" and rig.figure("node-0") == 13500, loss)
+            until_the_scheduler_sees(rig, "9000")
         set_nics(plane, LOSSES["a lost link"])
         until(lambda: label(plane) == "08000")
     assert not any(failed_by_a_starting_kubelet(node, [pod]) for _, node in nodes.history)

@@ -104,7 +104,7 @@ async def answers(cluster, config, manifest):
     def is_planned(node):
         report = report_of(with_pod, config)
         pinned = {**manifest, "spec": manifest["spec"] | {"nodeSelector": {"kubernetes.io/hostname": node}}}
-        return plan_report(report.model, [admitted(report, pinned)], [], [])["fits"]
+        return plan_report(report, [admitted(report, pinned)], [])["fits"]
 
     report = report_of(with_pod, config)
     found = {
@@ -113,10 +113,10 @@ async def answers(cluster, config, manifest):
         ),
         "bind": [node for node in NODES if await binds(node)],
         "the Binding webhook": [node for node in NODES if await is_granted(node)],
-        "explain": explain(admit_existing(Chain(report.cache.config), pod, ClusterReader(report.cache)), report.model)[
+        "explain": explain(admit_existing(Chain(report.cache.config), pod, ClusterReader(report.cache)), report)[
             "allowed"
         ],
-        "explain -f": explain(admitted(fresh := report_of(cluster, config), manifest), fresh.model)["allowed"],
+        "explain -f": explain(admitted(fresh := report_of(cluster, config), manifest), fresh)["allowed"],
         "plan": list(filter(is_planned, NODES)),
     }
     (row,) = status(report, meta["namespace"], parse_selector("", ""))["waiting"]
@@ -182,7 +182,7 @@ def test_explain_and_plan_both_count_the_cpu_of_a_nominated_pod():
     for priority, fits in ((5, False), (6, True)):
         report = report_of(cluster)
         pod = admitted(report, o.with_cpu(o.pod(priority=priority), "3"))
-        assert bool(explain(pod, report.model)["allowed"]) == plan_report(report.model, [pod], [], [])["fits"] == fits
+        assert bool(explain(pod, report)["allowed"]) == plan_report(report, [pod], [])["fits"] == fits
 
 
 def test_a_preview_of_a_pod_with_a_node_name_knows_the_priority_of_its_class():

@@ -18,7 +18,7 @@ POOLS += [o.node(f"general-{n}", labels={"zone": "z2"}) for n in range(5)]
 def planned(cluster, *manifests, without=(), config=None):
     report = report_of(cluster, config)
     given = [admitted(report, manifest) for manifest in manifests]
-    return plan_report(report.model, given, [], nodes_named(report.model, without))
+    return plan_report(report, given, nodes_named(report.model, without))
 
 
 def counts(result):
@@ -40,8 +40,7 @@ def test_it_says_what_fits_what_stops_the_rest_and_which_nodes_to_add():
     assert (result["fits"], counts(result), found["like"]) == (False, [(8, 3, 5)], [{"node": "cache-0", "count": 5}])
     assert [each["nodes"] for each in found["reasons"]] == [5, 3]
     assert (
-        "Of 8 replicas, 3 would fit"
-        in explain(admitted(report := report_of(POOLS), workers(8)), report.model)["conclusion"]
+        "Of 8 replicas, 3 would fit" in explain(admitted(report := report_of(POOLS), workers(8)), report)["conclusion"]
     )
 
 
@@ -117,7 +116,7 @@ def test_pods_that_must_be_together_are_counted_for_the_schedulers_worst_first_c
 @pytest.mark.parametrize(
     ("spec", "named"),
     [
-        ({"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]}, "topologySpreadConstraints"),
+        ({"topologySpreadConstraints": [o.spread("w", "zone"), o.spread("w", "pool")]}, "overlapping topology"),
         ({"resourceClaims": [{"name": "gpu"}]}, "resourceClaims"),
         ({"runtimeClassName": "kata"}, "RuntimeClass"),
         ({"schedulerName": "volcano"}, "volcano"),
@@ -127,7 +126,7 @@ def test_pods_that_must_be_together_are_counted_for_the_schedulers_worst_first_c
 def test_a_constraint_that_is_not_modelled_is_named(spec, named):
     report = report_of(POOLS)
     assert named in planned(POOLS, workers(1, **spec))["workloads"][0]["notChecked"][0]
-    assert named in explain(admitted(report, workers(1, **spec)), report.model)["notChecked"][0]
+    assert named in explain(admitted(report, workers(1, **spec)), report)["notChecked"][0]
     assert planned(POOLS, workers(1))["workloads"][0]["notChecked"] == []
 
 
@@ -147,7 +146,7 @@ def test_pod_level_requests_and_a_resize_in_progress_count():
 
 def reasons(cluster, pod, config=None):
     report = report_of(cluster, config)
-    result = explain(admitted(report, pod), report.model)
+    result = explain(admitted(report, pod), report)
     return {group["reason"]: group["byBerth"] for group in result["refused"]}, result["conclusion"]
 
 

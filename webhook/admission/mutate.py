@@ -23,7 +23,13 @@ _NOTHING_UNDONE = f"annotation {keys.APPLIED} cannot be read, so nothing was und
 
 
 def run_chain(
-    chain: Chain, reader: ClusterReader, pod: schemas.Pod, namespace: str, workload: schemas.Workload | None = None
+    chain: Chain,
+    reader: ClusterReader,
+    pod: schemas.Pod,
+    namespace: str,
+    workload: schemas.Workload | None = None,
+    *,
+    from_manifest: bool = False,
 ) -> PodMutation:
     original, first_container, added_labels, broken, edits = undo_edits(pod)
     labels = labels_of(pod)
@@ -31,7 +37,15 @@ def run_chain(
         # Berth copied this label from the StatefulSet, so the StatefulSet's current value replaces it.
         labels = {**labels, keys.INJECT: labels_of(workload)[keys.INJECT]}
     owners = ((workload or pod).get("metadata") or {}).get("ownerReferences") or []
-    subject = Subject(original, namespace, labels, owners, workload, None if workload else first_container)
+    subject = Subject(
+        original,
+        namespace,
+        labels,
+        owners,
+        workload,
+        None if workload else first_container,
+        from_manifest=from_manifest,
+    )
     if edits and (workload is None or is_fluids(owners)) and _has_a_templates_affinity(pod, edits):
         subject = subject._replace(copied_terms=dig(pod, *WritableField.NODE_REQUIRED.layout.path) or [])
     mutation = chain.run(subject, reader)
@@ -56,8 +70,10 @@ def _has_a_templates_affinity(pod: schemas.Pod, edits: Sequence[StoredEdit]) -> 
     )
 
 
-def mutate_pod(chain: Chain, reader: ClusterReader, pod: schemas.Pod, namespace: str) -> Verdict:
-    mutation = run_chain(chain, reader, pod, namespace)
+def mutate_pod(
+    chain: Chain, reader: ClusterReader, pod: schemas.Pod, namespace: str, *, from_manifest: bool = False
+) -> Verdict:
+    mutation = run_chain(chain, reader, pod, namespace, from_manifest=from_manifest)
     warnings, refusals = mutation.warnings, mutation.refusals
     if mutation.spec.get("nodeName") and (mutation.placement or mutation.mbps):
         check_node(reader.cache, mutation.pod, warnings, refusals)

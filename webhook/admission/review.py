@@ -49,6 +49,7 @@ class PodRequest(NamedTuple):
     obj: schemas.Pod
     namespace: str
     stored: schemas.Pod | None = None  # Set for an UPDATE.
+    from_manifest: bool = False
 
 
 class WorkloadRequest(NamedTuple):
@@ -124,7 +125,7 @@ def decide(chain: Chain, request: Request, reader: ClusterReader) -> Verdict:
     elif keys.MIRROR in annotations_of(request.obj) and dig(request.obj, "spec", "nodeName"):
         return Verdict.allowed(request.obj)  # Its static pod runs whatever is done to this copy of it.
     elif request.stored is None:
-        verdict = mutate_pod(chain, reader, request.obj, request.namespace)
+        verdict = mutate_pod(chain, reader, request.obj, request.namespace, from_manifest=request.from_manifest)
     else:
         restored = restore_pod_edits(request.stored, request.obj)
         verdict = check_update(chain, reader, request.stored, restored, request.namespace)

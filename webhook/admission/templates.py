@@ -36,7 +36,9 @@ def warnings_about_pods(
         pod = pod_from(obj, path, namespace)
     except BadInput as error:
         return [f"its pods were not checked: {error}"]
-    verdict = with_priority(chain.config, reader, pod, lambda pod: mutate_pod(chain, reader, pod, namespace))
+    verdict = with_priority(
+        chain.config, reader, pod, lambda pod: mutate_pod(chain, reader, pod, namespace, from_manifest=True)
+    )
     observed = chain.config.placement.observes(namespace)
     refused = "observe mode: its pods would be refused" if observed else "its pods will be refused"
     return [

@@ -1,5 +1,6 @@
 """The kinds of object that Berth reads, and where the API server keeps them."""
 
+import re
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -14,7 +15,7 @@ class Kind(NamedTuple):
     name: str
     api_version: str
     plural: str
-    custom: bool = False  # Its CRD may be absent.
+    custom: bool = False  # A cluster may not have this API.
 
     def path(self, namespace: str | None = None, name: str | None = None) -> str:
         root = "/apis/" if "/" in self.api_version else "/api/"
@@ -40,9 +41,16 @@ WEBHOOK = Kind("MutatingWebhookConfiguration", "admissionregistration.k8s.io/v1"
 PRIORITY_CLASS = Kind("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses")
 CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps")
 ROLE_BINDING = Kind("ClusterRoleBinding", "rbac.authorization.k8s.io/v1", "clusterrolebindings")
+QUOTA = Kind("ResourceQuota", "v1", "resourcequotas")
+LIMIT_RANGE = Kind("LimitRange", "v1", "limitranges")
+STORAGE_CLASS = Kind("StorageClass", "storage.k8s.io/v1", "storageclasses")
+DEVICE_CLASS = Kind("DeviceClass", "resource.k8s.io/v1", "deviceclasses", custom=True)
+VALIDATING_WEBHOOK = Kind("ValidatingWebhookConfiguration", WEBHOOK.api_version, "validatingwebhookconfigurations")
 DATASET = Kind("Dataset", f"{keys.FLUID_GROUP}/v1alpha1", "datasets", custom=True)
 NIC_REPORT = Kind("CustomNodeResource", "node.katalyst.kubewharf.io/v1alpha1", "customnoderesources", custom=True)
 RUNTIMES = {name: Kind(name, DATASET.api_version, f"{name.lower()}s", custom=True) for name in RUNTIME_KINDS.values()}
+CACHE_CLASS = Kind("CacheRuntimeClass", DATASET.api_version, "cacheruntimeclasses", custom=True)
+THIN_PROFILE = Kind("ThinRuntimeProfile", DATASET.api_version, "thinruntimeprofiles", custom=True)
 
 WATCHED = (NODE, NIC_REPORT, NAMESPACE, DATASET, LEASE, POD)
 CLUSTER_SCOPED = (NAMESPACE, PRIORITY_CLASS, WEBHOOK)
@@ -57,3 +65,9 @@ def on_node(name: str) -> str:
 
 def kind_of(obj: Json) -> Kind | None:
     return _KNOWN.get((obj["apiVersion"], obj["kind"]))
+
+
+def kind_named(api_version: str, name: str) -> Kind:
+    """Any kind, such as an owner's. Its plural is formed as Kubernetes' code generators form it."""
+    plural = re.sub(r"(?<=[^aeiou])y$", "ie", re.sub(r"(s|x|ch|sh)$", r"\1e", name.lower())) + "s"
+    return Kind(name, "/".join(map(_segment, api_version.split("/", 1))), _segment(plural), custom=True)

@@ -1,5 +1,5 @@
-"""Look for shared nodes, oversold NICs and pods that bypassed Berth. Exits with 1 on a finding. Berth need not be
-installed."""
+"""Look for shared nodes, oversold NICs and pods that bypassed Berth. Exits with 1 on a finding that needs action.
+Berth need not be installed."""
 
 from typing import Any
 
@@ -18,4 +18,4 @@ def run(**options: Any) -> int:
         session.read()
     result = full_audit(session.report)
     session.print(result, render.audit)
-    return int(bool(result["findings"]))
+    return int(any(finding["needsAction"] for finding in result["findings"]))

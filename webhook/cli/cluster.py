@@ -15,7 +15,7 @@ from webhook.cluster.reader import ClusterReader
 from webhook.cluster.snapshot import Snapshot
 from webhook.domain import keys
 from webhook.domain.errors import BadInput
-from webhook.domain.objects import Json, dig
+from webhook.domain.objects import Json, dig, group_of
 from webhook.files.documents import Document, display_name
 from webhook.reports.cluster_report import ClusterReport
 from webhook.reports.installation import Installation, fetch_installation, find_installation
@@ -31,9 +31,12 @@ class Cluster:
     """A snapshot, which may be empty. LiveCluster overrides how it is read."""
 
     default_namespace = "default"
+    is_live = False
 
     def __init__(self, paths: list[str]) -> None:
         self._paths = paths
+        self.not_read: list[str] = []  # What the user has no right to read.
+        self._listings: dict[tuple[Kind, str], list[Json]] = {}
         self.identity: Json = {}  # For JSON output.
         self.title = f"the snapshot {', '.join(map(display_name, paths))}"
 
@@ -62,8 +65,29 @@ class Cluster:
                 raise BadInput(sign)
             warn(sign)
 
-    def read_optional(self, report: ClusterReport, kind: Kind, purpose: str) -> None:
-        """Read a kind that the user may have no right to list. A snapshot's were read with the rest."""
+    def read_optional(self, report: ClusterReport, kind: Kind, purpose: str = "") -> bool:
+        """Read a kind that the user may have no right to list. A snapshot's were read with the rest.
+
+        Returns whether it was read. If not, `purpose` is reported as not checked.
+        """
+        return True
+
+    def items(self, kind: Kind, namespace: str, purpose: str = "") -> list[Json]:
+        """The objects of one namespace, or the cluster-scoped ones. Like `read_optional`, it may have no right to."""
+        if (kind, "") not in self._listings:
+            self._listings[kind, ""] = []
+            for obj in (each.value for each in self._snapshot.of_kind(kind.name)):
+                if group_of(obj["apiVersion"]) == group_of(kind.api_version) and dig(obj, "metadata", "name"):
+                    self._listings[kind, ""].append(obj)
+                    self._listings.setdefault((kind, str(obj["metadata"].get("namespace") or "default")), []).append(
+                        obj
+                    )
+        return self._listings.get((kind, namespace), [])
+
+    def note_not_read(self, what: str) -> None:
+        if what not in self.not_read:
+            self.not_read.append(what)
+            warn(f"not checked: {what}")
 
     def prepare_admission(self, report: ClusterReport, documents: list[Document], namespace: str) -> None:
         """Add the Datasets, PVCs and the like among the manifests, since they will be applied with the pods."""
@@ -74,6 +98,8 @@ class Cluster:
 
 
 class LiveCluster(Cluster):
+    is_live = True
+
     def __init__(self, api: "Api", runner: asyncio.Runner) -> None:
         super().__init__([])
         self.api, self._runner = api, runner
@@ -102,6 +128,7 @@ class LiveCluster(Cluster):
             if error.status != 403:
                 raise
             warn("the installed config could not be looked for, which needs the right to read Berth's ConfigMap")
+            self.not_read.append("the installed config")
             return None
 
     def read(
@@ -113,9 +140,29 @@ class LiveCluster(Cluster):
         for each in report.cache.unreadable.values():
             warn(f"{each.title} cannot be read: {each.error}")
 
-    def read_optional(self, report: ClusterReport, kind: Kind, purpose: str) -> None:
-        if not self.wait(report.read_optional(self.api, kind, _progress)):
-            warn(f"not checked: {purpose}; that needs the right to list {kind.plural}")
+    def read_optional(self, report: ClusterReport, kind: Kind, purpose: str = "") -> bool:
+        if not (was_read := self.wait(report.read_optional(self.api, kind, _progress))):
+            self._note_forbidden(kind, purpose)
+        return was_read
+
+    def items(self, kind: Kind, namespace: str, purpose: str = "") -> list[Json]:
+        if (kind, namespace) not in self._listings:
+            self._check_it_is_up()
+            try:
+                listed = self.wait(self.api.items(kind.path(namespace)))
+            except ApiError as error:
+                if error.status not in (403, 404):
+                    raise
+                self._note_forbidden(kind, purpose if error.status == 403 else "")
+                listed = []
+            self._listings[kind, namespace] = [
+                {"apiVersion": kind.api_version, "kind": kind.name} | each for each in listed
+            ]
+        return self._listings[kind, namespace]
+
+    def _note_forbidden(self, kind: Kind, purpose: str) -> None:
+        if purpose:
+            self.note_not_read(f"{purpose}; that needs the right to list {kind.plural}")
 
     def prepare_admission(self, report: ClusterReport, documents: list[Document], namespace: str) -> None:
         if any(keys.FLUID_APPLICATION in str(document.value) for document in documents):
@@ -160,11 +207,16 @@ def _clear_progress() -> None:
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def _companions(documents: list[Document], namespace: str) -> list[Document]:
+def in_namespace(documents: list[Document], namespace: str) -> list[Document]:
+    """Those that have a name, each with a namespace."""
     return [
         Document(
             where, {**obj, "metadata": {**obj["metadata"], "namespace": obj["metadata"].get("namespace") or namespace}}
         )
         for where, obj, *_ in documents
-        if kinds.kind_of(obj) in kinds.LOOKED_UP and dig(obj, "metadata", "name")
+        if dig(obj, "metadata", "name")
     ]
+
+
+def _companions(documents: list[Document], namespace: str) -> list[Document]:
+    return in_namespace([each for each in documents if kinds.kind_of(each.value) in kinds.LOOKED_UP], namespace)

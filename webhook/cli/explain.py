@@ -6,7 +6,7 @@ from typing import Any
 from webhook.apiserver import kinds
 from webhook.cli import render
 from webhook.cli.cluster import LiveCluster
-from webhook.cli.manifests import Manifests
+from webhook.cli.manifests import Workloads, read_sources
 from webhook.cli.options import Parser, write
 from webhook.cli.reports import Session, add_report_options, open_session
 from webhook.domain.errors import BadInput, quoted
@@ -16,12 +16,13 @@ from webhook.reports.cluster_report import NotAllowedToList
 from webhook.reports.explain import explain
 from webhook.reports.manifests import admit_existing
 from webhook.reports.tenant import explain_from_the_pod_alone
+from webhook.workloads.reader import describe_not_expanded
 
 
 def add_arguments(parser: Parser) -> None:
     parser.usage = "%(prog)s [OPTIONS] POD | -f FILE"
     parser.add_argument("pod", metavar="POD", nargs="?", help="NAME, or NAMESPACE/NAME.")
-    parser.add_argument("-f", "--filename", dest="file", help="Pods, or workloads with a pod template.")
+    parser.add_argument("-f", "--filename", dest="file", help="Pods, workloads, or Datasets with their runtimes.")
     parser.add_argument("-n", "--namespace", help="The pod's namespace. Default: the context's, or default.")
     add_report_options(parser)
 
@@ -29,19 +30,25 @@ def add_arguments(parser: Parser) -> None:
 def run(pod: str | None, file: str | None, namespace: str | None, **options: Any) -> int:
     if (pod is None) == (file is None):
         raise BadInput("give a pod's name, or -f FILE")
-    manifests = Manifests([file] if file else [])
+    files = [file] if file else []
+    sources, not_expanded = read_sources(files), list[Json]()
     with open_session(**options) as session:
         namespace = namespace or session.cluster.default_namespace
         if pod is None:
-            session.read(required=False, volumes=manifests.use_volumes)
-            results = [explain(each, session.report.model) for each in manifests.admit(session, namespace)]
+            workloads = Workloads(files, sources, session, namespace)
+            results = [explain(each, session.report) for each in workloads.admit(required=False)]
+            not_expanded = workloads.not_expanded
+            for result in results:
+                result["notChecked"] += workloads.not_read + session.cluster.not_read
         else:
             scope, _, name = pod.rpartition("/")
             results = [_explain_existing(session, namespace if scope in ("", "pod", "pods") else scope, name)]
     if session.prints_json:
-        write(to_json(one_or_list([session.labelled(result) for result in results])))
+        output = one_or_list([session.labelled(result) for result in results])
+        write(to_json({**output, "notExpanded": not_expanded} if not_expanded else output))
     else:
-        render.explanations(session.page(), results)
+        render.explanations(page := session.page(), results)
+        page.not_checked([describe_not_expanded(each) for each in not_expanded])
     return int(any(result["refusals"] for result in results if not result["exists"]))
 
 
@@ -63,9 +70,10 @@ def _explain_existing(session: Session, namespace: str, name: str) -> Json:
             return explain_from_the_pod_alone(own, session.config)
     if not found:
         raise BadInput(f"no pod {quoted(name)} in namespace {quoted(namespace)}")
+    session.read_health()
     cluster.prepare_admission(report, [Document("", found[-1])], namespace)
     (admitted,) = cluster.run(report, [partial(admit_existing, session.chain, found[-1])])
-    result, pod = explain(admitted, report.model), report.cache.read_pod(admitted.final)
+    result, pod = explain(admitted, report), report.cache.read_pod(admitted.final)
     if pod.node:
         level = session.config.qos.levels.effective(annotations_of(admitted.final))
         result["bandwidth"] = report.delivery.of_pod(pod, level)

@@ -47,7 +47,7 @@ def _change(change: Json) -> str:
 
 def explanations(page: Page, results: list[Json]) -> None:
     for result in results:
-        page.heading(f"Pod {result['pod']}")
+        page.heading(f"Pod {result['pod']}" + f" ({result.get('part')})" * bool(result.get("part")))
         missed = result["exists"] and not result["mutated"] and result["changes"]
         page.heading("Changes (not made: the pod did not go through the webhook)" if missed else "Changes")
         for (stage, why), changes in groupby(result["changes"], lambda change: (change["stage"], change["why"])):
@@ -158,7 +158,8 @@ def status(page: Page, result: Json) -> None:
 def audit(page: Page, result: Json) -> None:
     findings = result["findings"]
     page.line(
-        f"Findings: {len(findings) or 'none'} (nodes: {result['nodes']})", "bold red" if findings else "bold green"
+        f"Findings: {len(findings) or 'none'} (nodes: {result['nodes']})",
+        "bold red" if any(finding["needsAction"] for finding in findings) else "bold green",
     )
     for kind, grouped in groupby(findings, lambda finding: finding["kind"]):
         group = list(grouped)

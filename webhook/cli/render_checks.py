@@ -5,6 +5,7 @@ from itertools import groupby
 
 from webhook.cli.page import Page
 from webhook.domain.objects import Json
+from webhook.workloads.reader import describe_not_expanded
 
 
 def place(fault: Json) -> str:
@@ -16,6 +17,7 @@ def check(page: Page, result: Json) -> None:
     for fault in result["faults"]:
         text = ": ".join(filter(None, [place(fault), fault["severity"], fault["subject"], fault["message"]]))
         page.line(text, "yellow" if fault["severity"] == "warning" else "red")
+    page.not_checked([describe_not_expanded(each) for each in result["notExpanded"]])
     counts = Counter(fault["severity"] for fault in result["faults"])
     found = ", ".join(f"{counts[severity]} {severity}(s)" for severity in ("error", "refusal", "warning"))
     page.line(f"Config: {result['config']}", "dim")

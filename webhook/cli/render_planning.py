@@ -17,23 +17,52 @@ def plan(page: Page, result: Json) -> None:
     for workload in page.few(workloads, 40):
         _workload(page, workload)
     page.rest(workloads, 40)
+    caches_lost(page, result["cachesLost"])
+    if result["cannotMove"]:
+        page.heading(f"Workers that cannot move: {len(result['cannotMove'])}")
+        for each in page.few(result["cannotMove"]):
+            page.line(f"  {each['pod']} on {each['node']}: {each['reason']}", "red")
+        page.rest(result["cannotMove"])
     page.line()
     for warning in page.few(result["warnings"]):
         page.line(f"warning: {warning}", "yellow")
     page.rest(result["warnings"])
-    page.not_checked(result["notChecked"])
-    page.line(*(("Everything fits.", "bold green") if result["fits"] else ("Not everything fits.", "bold red")))
+    page.line(*_verdict(page, result))
+
+
+def _verdict(page: Page, result: Json) -> tuple[str, str]:
+    items = list(
+        dict.fromkeys([*result["notChecked"], *(text for each in result["workloads"] for text in each["notChecked"])])
+    )
+    shown = page.few(items)
+    left_out = f" Not checked: {'; '.join(shown)}" + f"; and {len(items) - len(shown)} more" * (shown != items) + "."
+    if not result["fits"]:
+        return "Not everything fits." + left_out * bool(items), "bold red"
+    return (f"What was checked fits.{left_out}", "bold yellow") if items else ("Everything fits.", "bold green")
+
+
+def caches_lost(page: Page, datasets: Sequence[Json]) -> None:
+    if datasets:
+        page.heading("Caches that are lost")
+        for each in page.few(datasets):
+            page.line(f"  {each['dataset']}: {each['workers']} of {each['of']} worker(s)")
+        page.rest(datasets)
 
 
 def _workload(page: Page, workload: Json) -> None:
     running = f" ({workload['running']} already run)" * bool(workload["running"])
+    which = f", {workload['part']}" * bool(workload["part"]) + f", from its {workload['runtime']}" * bool(
+        workload["runtime"]
+    )
     page.heading(
-        f"{workload['kind']} {workload['name']}: {workload['placeable']} of {workload['replicas']} fit{running}"
+        f"{workload['kind']} {workload['name']}{which}: {workload['placeable']} of {workload['replicas']} fit{running}"
     )
     for refusal in workload["refusals"]:
         page.line(f"  refused: {refusal}", "red")
     if workload["placeable"] < workload["replicas"] and not workload["refusals"]:
         page.line("  What stops the rest:")
+        for cause in workload["blockedBy"]:
+            page.line(f"    {cause}", "red")
         for each in page.few(workload["reasons"]):
             page.line(f"    {each['nodes']} node(s): {each['reason']}", "red")
         page.rest(workload["reasons"])

@@ -1,21 +1,25 @@
 """What the commands that report on a cluster share: their options, their config, and how they print."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 from webhook.apiserver import kinds
+from webhook.apiserver.kinds import Kind
 from webhook.cli import options
 from webhook.cli.cluster import Cluster, open_cluster
 from webhook.cli.page import Page
+from webhook.cluster.snapshot import naming_errors
 from webhook.config.load import Source
 from webhook.config.model import Config
-from webhook.domain.errors import BadInput
-from webhook.domain.objects import Json
+from webhook.domain import schemas
+from webhook.domain.errors import BadInput, printable
+from webhook.domain.objects import Json, controller_of
 from webhook.expanders.chain import Chain
 from webhook.expanders.plugins import load_plugins
-from webhook.files.documents import to_json
+from webhook.files.documents import Document, to_json
+from webhook.planning.objects import Controller, ModelPod
 from webhook.reports.cluster_report import ClusterReport
 
 
@@ -58,7 +62,7 @@ class Session:
             if self._installed:
                 load_plugins(config.qos.expanders)
         except BadInput as error:  # They are installed in the server, and need not be here.
-            options.warn(f"not checked: what plug-ins change; {error}")
+            self.cluster.note_not_read(f"what plug-ins change; {error}")
             config = config.model_copy(update={"qos": config.qos.model_copy(update={"expanders": []})})
         try:
             return Chain(config)
@@ -69,11 +73,45 @@ class Session:
         """Read all that the model needs. Volumes are read if `volumes` is set, or any pod has one."""
         self.report.collect_for_model()
         self.cluster.read(self.report, self.berth_namespace, required=required)
-        if volumes or any(pod.claims for pod in self.report.objects.pods.values()):
-            for kind in (kinds.PVC, kinds.VOLUME):
-                self.cluster.read_optional(self.report, kind, "the node affinity of volumes")
+        report, cluster = self.report, self.cluster
+        if volumes or any(pod.claims for pod in report.objects.pods.values()):
+            for kind in (kinds.PVC, kinds.VOLUME, kinds.STORAGE_CLASS):
+                cluster.read_optional(report, kind, "the node affinity of volumes")
         if budgets:
-            self.cluster.read_optional(self.report, kinds.BUDGET, "disruption budgets")
+            cluster.read_optional(report, kinds.BUDGET, "disruption budgets")
+        if not cluster.read_optional(report, kinds.DEVICE_CLASS):
+            report.objects.device_resources = None
+
+    def read_health(self) -> None:
+        self.cluster.read_optional(self.report, kinds.WEBHOOK, "whether Berth is installed, and other webhooks")
+        self.cluster.read_optional(self.report, kinds.ROLE_BINDING, "the emergency switch")
+
+    def read_for_new_pods(self) -> None:
+        """Read what decides whether a pod can be created."""
+        self.read_health()
+        self.cluster.read_optional(self.report, kinds.QUOTA, "ResourceQuotas")
+        self.cluster.read_optional(self.report, kinds.VALIDATING_WEBHOOK, "validating webhooks")
+
+    def read_owners(self, pods: Iterable[ModelPod]) -> None:
+        """Read these pods' controllers, and theirs in turn, as far as the user may."""
+        wanted = {(pod.namespace, pod.controller) for pod in pods if pod.controller}
+        by_name: dict[tuple[Kind, str], dict[str, Json]] = {}
+        seen = set(wanted)
+        while wanted:
+            namespace, controller = wanted.pop()
+            if controller.kind in ("Node", "Pod"):
+                continue
+            listing = kinds.kind_named(controller.api_version, controller.kind), namespace
+            if listing not in by_name:
+                by_name[listing] = {each["metadata"]["name"]: each for each in self.cluster.items(*listing)}
+            if (obj := by_name[listing].get(controller.name)) is None:
+                continue
+            with naming_errors(Document(f"{namespace}/{printable(controller.name)}", obj)):
+                schemas.parse(schemas.Workload if controller.api_version == "apps/v1" else schemas.Object, obj)
+            self.report.model.owners.add(namespace, controller, obj)
+            if (above := controller_of(obj)) and (key := (namespace, Controller.named_by(above))) not in seen:
+                seen.add(key)
+                wanted.add(key)
 
     def labelled(self, result: Json) -> Json:
         return {**result, **self.cluster.identity, "config": self.config_title}

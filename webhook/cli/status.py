@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from webhook.apiserver import kinds
 from webhook.cli import render
 from webhook.cli.options import Parser
 from webhook.cli.reports import add_report_options, open_session
@@ -20,7 +19,7 @@ def run(namespace: str | None, selector: str, **options: Any) -> int:
     wanted = parse_selector(selector)
     with open_session(**options) as session:
         session.read()
-        session.cluster.read_optional(session.report, kinds.ROLE_BINDING, "the emergency switch")
+        session.read_health()
     result = status(session.report, namespace, wanted)
     session.print(result, render.status)
     return int(result["state"] == "Error")

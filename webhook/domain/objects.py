@@ -63,3 +63,12 @@ MAX_ANNOTATION_BYTES = 256 * 1024
 def annotation_bytes(annotations: Mapping[str, str | None]) -> int:
     """The size that the API server compares with MAX_ANNOTATION_BYTES."""
     return len("".join([*annotations, *filter(None, annotations.values())]).encode(errors="replace"))
+
+
+def group_of(api_version: str) -> str:
+    return api_version.rpartition("/")[0]
+
+
+def controller_of(obj: ReadOnlyJson) -> Json | None:
+    """The owner reference of the object's controller."""
+    return next((each for each in dig(obj, "metadata", "ownerReferences") or () if each.get("controller")), None)

@@ -35,3 +35,19 @@ def parse_quantity(value: object, per_unit: int = 1) -> int:
 def _scaled(number: str, exponent: str | None, suffix: str, per_unit: int) -> int:
     scale = Fraction(10) ** int(exponent) if exponent else _SUFFIXES[suffix]
     return min(math.ceil(Fraction(number) * scale * per_unit), LARGEST * per_unit)
+
+
+def canonical_quantity(value: object) -> str:
+    """The form in which the API server stores a resource, such as 500m for 0.5. Raises ValueError."""
+    number, text = parse_quantity(value, per_unit=1000), str(value).strip()
+    if not number:
+        return "0"
+    if text.endswith("i") and number % 1000 == 0 and number >= 1024_000:
+        number, step, suffixes = number // 1000, 1024, ["", *(f"{each}i" for each in "KMGTPE")]
+    elif re.search(r"[eE][+-]?[0-9]", text):
+        step, suffixes = 1000, [f"e{power}" * bool(power) for power in range(-3, 19, 3)]
+    else:
+        step, suffixes = 1000, ["m", "", *"kMGTPE"]
+    while number % step == 0 and len(suffixes) > 1:
+        number, suffixes = number // step, suffixes[1:]
+    return f"{number}{suffixes[0]}"

@@ -8,9 +8,10 @@ from webhook.config.qos import Rule
 from webhook.domain import keys, schemas
 from webhook.domain.affinity import widened
 from webhook.domain.datasets import Placement
+from webhook.domain.defaults import with_defaults
 from webhook.domain.errors import Refusal
 from webhook.domain.json_edits import JsonEditor, Path
-from webhook.domain.objects import Json, annotations_of, dig, labels_of
+from webhook.domain.objects import Json, ReadOnlyJson, annotations_of, dig, labels_of
 from webhook.domain.qos import SHARED
 from webhook.expanders.fields import WritableField
 
@@ -35,6 +36,7 @@ class Subject(NamedTuple):
     workload: schemas.Workload | None = None  # For a template: its StatefulSet.
     first_container: str | None = None  # The container that was first when Berth last mutated this pod.
     copied_terms: list[Json] | None = None  # The required node terms that it had from a template that Berth mutated.
+    from_manifest: bool = False  # The API server has not filled in its defaults.
 
 
 class MatchedRule(NamedTuple):
@@ -88,6 +90,11 @@ class PodMutation:
     @property
     def spec(self) -> schemas.PodSpec:
         return self.pod.get("spec") or {}
+
+    @property
+    def pod_for_rules(self) -> ReadOnlyJson:
+        """What conditions and plug-ins read. It is the same for a manifest as for the pod in a cluster."""
+        return with_defaults(self.pod) if self.subject.from_manifest else self.pod
 
     def items(self, field: WritableField) -> list[Json]:
         node: Any = self.pod

@@ -22,7 +22,7 @@ class LoadedPlugin(NamedTuple):
 
     def override(self, mutation: PodMutation, arguments: tuple[Any, ...], validate: Callable[[Any], str | None]) -> Any:
         """The plug-in's new value, or None if it changes nothing or was skipped."""
-        pod = orjson.loads(orjson.dumps(mutation.pod))
+        pod = orjson.loads(orjson.dumps(mutation.pod_for_rules))
         context = PodContext(
             pod=pod,
             namespace=mutation.namespace,

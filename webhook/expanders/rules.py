@@ -87,7 +87,7 @@ class Rules:
         candidates, activation = self._unindexed, None
         deadline = time.process_time() + MAX_SECONDS
         if self._combined:
-            activation = self._conditions.activation(mutation.pod, mutation.namespace)
+            activation = self._conditions.activation(mutation.pod_for_rules, mutation.namespace)
             if results := Conditions.results(self._combined, activation):
                 candidates = [each for each, result in zip(candidates, results, strict=True) if result is not False]
         matched = []
@@ -96,7 +96,7 @@ class Rules:
                 if time.process_time() > deadline:
                     mutation.warn(f"{compiled.title} was skipped, since earlier conditions took over {MAX_SECONDS} s")
                     continue
-                activation = activation or self._conditions.activation(mutation.pod, mutation.namespace)
+                activation = activation or self._conditions.activation(mutation.pod_for_rules, mutation.namespace)
             if self._conditions_hold(compiled, activation, mutation):
                 matched.append(MatchedRule(compiled.title, compiled.rule))
         return matched

@@ -12,12 +12,16 @@ Domains = Counter[tuple[str, str]]  # By topology key and value. A count of zero
 K = TypeVar("K")
 
 
+def add_count(counter: Counter[K], key: K, change: int) -> None:
+    """A count of zero is deleted."""
+    counter[key] += change
+    if not counter[key]:
+        del counter[key]
+
+
 def _count(domains: Domains, key: str, node_labels: Labels, change: int) -> None:
     if key in node_labels:
-        domain = key, node_labels[key]
-        domains[domain] += change
-        if not domains[domain]:
-            del domains[domain]
+        add_count(domains, (key, node_labels[key]), change)
 
 
 class _ByNamespace(Generic[K]):

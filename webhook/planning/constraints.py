@@ -11,6 +11,7 @@ from webhook.domain.node_selection import NodeSelection, read_selection
 from webhook.domain.objects import ReadOnlyJson, dig, labels_of
 from webhook.domain.schemas import Pod, parse
 from webhook.planning import schemas
+from webhook.planning.quotas import QuotaUsage, read_usage
 from webhook.planning.resources import pod_requests
 from webhook.planning.selectors import LabelSelector, Requirement, read_selector
 
@@ -55,12 +56,25 @@ class HostPort(NamedTuple):
         return self[:2] == other[:2] and (self.address == other.address or _ANY_ADDRESS in addresses)
 
 
+class Spread(NamedTuple):
+    """A topology spread constraint that forbids scheduling."""
+
+    topology_key: str
+    max_skew: int
+    min_domains: int
+    selector: LabelSelector | None
+    honours_affinity: bool
+    honours_taints: bool
+
+
 class Constraints(NamedTuple):
     selection: NodeSelection
     requests: tuple[tuple[str, int], ...]
     ports: frozenset[HostPort]
     affinity: tuple[PodTerm, ...]
     anti_affinity: tuple[PodTerm, ...]
+    spread: tuple[Spread, ...]
+    usage: QuotaUsage
     gated: bool
     scheduler: str
     not_modelled: tuple[str, ...]
@@ -77,6 +91,8 @@ def read_constraints(pod: Pod, namespace: str) -> Constraints:
             ports=frozenset(_host_ports(pod)),
             affinity=_terms(pod, namespace, "podAffinity"),
             anti_affinity=_terms(pod, namespace, "podAntiAffinity"),
+            spread=tuple(_spread(pod)),
+            usage=read_usage(pod),
             gated=bool(spec.get("schedulingGates")),
             scheduler=spec.get("schedulerName") or keys.DEFAULT_SCHEDULER,
             not_modelled=tuple(dict.fromkeys(_not_modelled(spec))),
@@ -103,19 +119,35 @@ def _terms(pod: Pod, namespace: str, kind: str) -> tuple[PodTerm, ...]:
     return tuple(_term(each, namespace, labels_of(pod)) for each in dig(pod, "spec", "affinity", kind, REQUIRED) or ())
 
 
-def _term(term: ReadOnlyJson, namespace: str, labels: Mapping[str, str]) -> PodTerm:
-    selector, namespace_selector = (
-        read_selector(term.get("labelSelector")),
-        read_selector(term.get("namespaceSelector")),
-    )
+def _spread(pod: Pod) -> Iterator[Spread]:
+    for each in dig(pod, "spec", "topologySpreadConstraints") or ():
+        if each.get("whenUnsatisfiable") != "ScheduleAnyway":
+            yield Spread(
+                each.get("topologyKey") or "",
+                each.get("maxSkew") or 1,
+                each.get("minDomains") or 1,
+                _pod_selector(each, labels_of(pod)),
+                honours_affinity=each.get("nodeAffinityPolicy") != "Ignore",
+                honours_taints=each.get("nodeTaintsPolicy") == "Honor",
+            )
+
+
+def _pod_selector(term: ReadOnlyJson, labels: Mapping[str, str]) -> LabelSelector | None:
+    if (selector := read_selector(term.get("labelSelector"))) is None:
+        return None
     from_labels = {
         Requirement(key, frozenset([labels[key]]), negated)
         for field, negated in (("matchLabelKeys", False), ("mismatchLabelKeys", True))
         for key in term.get(field) or ()
         if key in labels
     }
+    return LabelSelector(selector.requirements | from_labels)
+
+
+def _term(term: ReadOnlyJson, namespace: str, labels: Mapping[str, str]) -> PodTerm:
+    namespace_selector = read_selector(term.get("namespaceSelector"))
     return PodTerm(
-        LabelSelector(selector.requirements | from_labels) if selector is not None else None,
+        _pod_selector(term, labels),
         frozenset(term.get("namespaces") or [namespace] * (namespace_selector is None)),
         namespace_selector,
         term.get("topologyKey", ""),
@@ -123,8 +155,6 @@ def _term(term: ReadOnlyJson, namespace: str, labels: Mapping[str, str]) -> PodT
 
 
 def _not_modelled(spec: ReadOnlyJson) -> Iterator[str]:
-    if any(each.get("whenUnsatisfiable") != "ScheduleAnyway" for each in spec.get("topologySpreadConstraints") or ()):
-        yield "topologySpreadConstraints"
     if spec.get("resourceClaims"):
         yield "resourceClaims"
     if spec.get("runtimeClassName") and not spec.get("overhead"):

@@ -61,17 +61,30 @@ class Growth:
         unhelped = 0
         for pod_filter, left in by_shape(self._model, pods, assume_enforced=assume_enforced):
             left = left[fill(Group(pod_filter, left), self._added) :]
-            for template in self._best_first(Group(pod_filter, left)) if left else ():
-                while left:
-                    checkpoint, node = self._model.checkpoint(), self._add(template)
-                    if not (placed := fill(Group(pod_filter, left), [node])):
-                        self._model.roll_back(checkpoint)
-                        break
-                    self._added.append(node)
-                    like[template.name] += 1
-                    del left[:placed]
+            templates = self._distinct(pod_filter) if left else []
+            # Under a spread constraint, a node in one domain lets the others take more.
+            skewed = list(self._model.nodes.values()) if left and pod_filter.pod.constraints.spread else []
+            has_helped = True
+            while left and has_helped:
+                skewed, has_helped = [node for node in skewed if pod_filter.is_only_skewed(node)], False
+                for template in self._best_first(Group(pod_filter, left), templates):
+                    while left and (placed := self._try(template, Group(pod_filter, left), skewed)):
+                        like[template.name] += 1
+                        del left[:placed]
+                        has_helped = True
             unhelped += len(left)
         return MoreNodes(like, unhelped)
+
+    def _try(self, template: _Template, group: Group, skewed: list[ModelNode]) -> int:
+        """Add one node, and keep it only if it takes a pod. Returns how many pods were placed."""
+        checkpoint, node = self._model.checkpoint(), self._add(template)
+        if group.filter.rejects(node):
+            self._model.roll_back(checkpoint)
+            return 0
+        self._added.append(node)
+        if group.filter.pod.constraints.spread:
+            skewed.append(node)
+        return fill(group, skewed or [node])
 
     def _add(self, template: _Template) -> ModelNode:
         node = _empty_copy(template.copy, f"(new {len(self._added)})")
@@ -80,19 +93,19 @@ class Growth:
             self._model.add_pod(pod._replace(uid=f"{pod.uid} {node.name}"), node, pod.nic)
         return node
 
-    def _best_first(self, group: Group) -> list[_Template]:
+    def _best_first(self, group: Group, templates: Iterable[_Template]) -> list[_Template]:
         """One node of each sort: those that take the most pods first, and among them the smallest."""
         ranked = []
-        for template in self._distinct(group.filter):
+        for template in templates:
             with self._model.trial():
                 ranked.append(
                     (-fill(group, [self._add(template)]), (template.copy.allocatable or {}).get(CPU, 0), template)
                 )
         return [template for count, _, template in sorted(ranked, key=lambda each: each[:2]) if count]
 
-    def _distinct(self, pod_filter: PodFilter) -> Iterable[_Template]:
+    def _distinct(self, pod_filter: PodFilter) -> list[_Template]:
         found: dict[Hashable, _Template] = {}
-        topology_keys = pod_filter.topology_keys
+        topology_keys = [key for key in pod_filter.topology_keys if key != keys.HOSTNAME]
         for template in self._templates if pod_filter.named_nodes is None else ():
             if pod_filter.rejects_even_if_empty(node := template.copy) is None:
                 sort = (
@@ -102,4 +115,4 @@ class Growth:
                     len(template.daemons),
                 )
                 found.setdefault(sort, template)
-        return found.values()
+        return list(found.values())

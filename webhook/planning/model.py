@@ -4,19 +4,23 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
+from operator import methodcaller
 
 from webhook.apiserver import kinds
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.nodes import Node
 from webhook.cluster.pods import Pod
 from webhook.domain import keys, schemas
-from webhook.domain.affinity import conditions
+from webhook.domain.affinity import Condition, conditions
 from webhook.domain.fit import NodeInfo
 from webhook.domain.node_selection import NodeSelection, Taint
 from webhook.domain.objects import Json
 from webhook.planning.affinity import AffinityIndex
 from webhook.planning.objects import ClusterObjects, ModelPod, read_model_pod
+from webhook.planning.owners import Owners
+from webhook.planning.spread import SpreadIndex
+from webhook.planning.volumes import Claim, FreeVolumes, Name
 
 
 @dataclass(slots=True, eq=False)
@@ -36,11 +40,18 @@ class ModelNode:
 
 
 class ClusterModel:
-    def __init__(self, cache: ClusterCache, objects: ClusterObjects, *, with_claims: bool = True) -> None:
-        """Without `with_claims`, only bound pods take up room: no claim entry, hold or nominated pod does."""
+    def __init__(
+        self, cache: ClusterCache, objects: ClusterObjects, *, with_claims: bool = True, will_advertise: bool = True
+    ) -> None:
+        """Without `with_claims`, only bound pods take up room: no claim entry, hold or nominated pod does.
+
+        With `will_advertise`, a node that advertises no bandwidth yet is taken to be about to, if the config says so.
+        """
+        self._will_advertise, self.owners = will_advertise and cache.config.placement.mode != "observe", Owners()
         self.cache, self.config, self.objects = cache, cache.config, objects
         self.affinity = AffinityIndex({name: labels for (_, name), labels in cache.records(kinds.NAMESPACE).items()})
         self.nodes = {name: self._node(name, cache.nodes[name], with_claims) for name in sorted(cache.nodes)}
+        self.spread = SpreadIndex(self.nodes)
         self.by_hostname: dict[str | None, list[str]] = {}
         for node in self.nodes.values():
             self.by_hostname.setdefault(node.labels.get(keys.HOSTNAME), []).append(node.name)
@@ -69,7 +80,7 @@ class ClusterModel:
         for pod in pods:
             cache.update(kinds.POD, pod)
         self.objects.add_node(node)
-        self.nodes[name] = self._node(name, cache.nodes[name], with_claims=False)
+        self._insert(self._node(name, cache.nodes[name], with_claims=False))
         for pod in pods:
             self._load_pod(read_model_pod(schemas.parse(schemas.Pod, pod)))
         self._undo.clear()
@@ -77,7 +88,9 @@ class ClusterModel:
     def _node(self, name: str, node: Node, with_claims: bool) -> ModelNode:
         config, cache = self.config, self.cache
         info = cache.node_info(name) if with_claims else cache.node_info(name, ())._replace(holds=(), nominated=())
-        berths_figure = config.advertises and (node.advertised is not None or node.allocatable is None)
+        berths_figure = config.advertises and (
+            node.advertised is not None or (node.allocatable is None and self._will_advertise)
+        )
         return ModelNode(
             name,
             node.labels,
@@ -104,14 +117,67 @@ class ClusterModel:
         found = list(pod.constraints.not_modelled)
         if pod.constraints.scheduler not in (keys.DEFAULT_SCHEDULER, self.config.placement.scheduler_name):
             found.append(f"the rules of the scheduler {pod.constraints.scheduler}, where they are not kube-scheduler's")
-        for claim in pod.claims:
-            volume = self.objects.volume_of(pod, claim)
-            found += volume.not_modelled if volume else ["PersistentVolumeClaims with no known bound volume"]
+        storage, unbound = self.objects.storage, dict(self.claims_for_free_volumes(pod))
+        for claim in ((pod.namespace, name) for name in pod.claims):
+            if volume := storage.volume_of(claim):
+                found += volume.not_modelled
+            elif claim not in unbound:
+                found.append("PersistentVolumeClaims with no known bound volume")
+        if not all(map(storage.takes_a_free_volume, pod.new_claims)):
+            found.append("where the volumes of its claim templates can be provisioned")
+        if any(self.free_volumes.has_wide_choice(claim) for _, claim in self.claims_for_free_volumes(pod)):
+            found.append("which of the free volumes that several nodes can reach each pod gets")
+        for name, _ in pod.constraints.requests:
+            if self.objects.may_come_from_dra(name) and not all(
+                map(methodcaller("get", name), self.objects.allocatable.values())
+            ):
+                found.append(f"{name} on nodes whose allocatable lacks it, since DRA may provide it")
         if len(self.objects.allocatable) < len(self.cache.nodes):
             found.append("resources, on nodes that have no status.allocatable")
         return list(dict.fromkeys(found))
 
+    def listed_nodes(self, selection: NodeSelection) -> list[str] | None:
+        """If every term names the nodes that it allows: those."""
+        lists = [self._listed_by(term) for term in selection.terms or ()]
+        return sorted({name for each in lists for name in each or ()}) if lists and None not in lists else None
+
+    def _listed_by(self, term: frozenset[Condition]) -> list[str] | None:
+        for part, key, operator, values in term:
+            if operator == "In" and part == "matchFields":
+                return list(values)
+            if operator == "In" and key == keys.HOSTNAME:
+                return [name for value in values for name in self.by_hostname.get(value, ())]
+        return None
+
+    @cached_property
+    def free_volumes(self) -> FreeVolumes:
+        return FreeVolumes(self.objects.storage, self.listed_nodes)
+
+    def claims_for_free_volumes(self, pod: ModelPod) -> list[tuple[Name | None, Claim]]:
+        """Those that need a free volume, smallest first. One that is yet to be created has no name."""
+        storage = self.objects.storage
+        found: list[tuple[Name | None, Claim]] = [(None, claim) for claim in pod.new_claims]
+        for name in ((pod.namespace, each) for each in dict.fromkeys(pod.claims)):
+            if name in storage.claims and not storage.volume_name(name):
+                found.append((name, storage.with_class(storage.claims[name])))
+        return sorted((each for each in found if storage.takes_a_free_volume(each[1])), key=lambda each: each[1].size)
+
     # Changing
+
+    def give_volume(self, volume: str, claim: Name | None) -> None:
+        self.free_volumes.taken.add(volume)
+        self._undo.append(partial(self.free_volumes.taken.remove, volume))
+        if claim:
+            self.free_volumes.given_to[claim] = volume
+            self._undo.append(partial(self.free_volumes.given_to.pop, claim))
+
+    def label_node(self, node: ModelNode, key: str, value: str) -> None:
+        self._undo.append(partial(setattr, node, "labels", node.labels))
+        node.labels = node.labels | {key: value}
+
+    def on_roll_back(self, undo: Callable[[], object]) -> None:
+        """For a change that is kept outside the model."""
+        self._undo.append(undo)
 
     def add_pod(self, pod: ModelPod, node: ModelNode, nic: str = "") -> ModelPod:
         """Returns the pod as it is on the node."""
@@ -136,13 +202,22 @@ class ClusterModel:
             node.info = node.info.without([pod.uid])
 
     def add_node(self, node: ModelNode) -> None:
-        self.nodes[node.name] = node
-        self._undo.append(partial(self.nodes.pop, node.name))
+        self._insert(node)
+        self._undo.append(partial(self._delete, node))
 
     def remove_node(self, node: ModelNode) -> None:
         for pod in list(node.pods.values()):
             self.remove_pod(pod)
-        self._undo.append(partial(self.nodes.update, {node.name: self.nodes.pop(node.name)}))
+        self._delete(node)
+        self._undo.append(partial(self._insert, node))
+
+    def _insert(self, node: ModelNode) -> None:
+        self.nodes[node.name] = node
+        self.spread.add_node(node)
+
+    def _delete(self, node: ModelNode) -> None:
+        del self.nodes[node.name]
+        self.spread.remove_node(node.name)
 
     def checkpoint(self) -> int:
         return len(self._undo)
@@ -166,6 +241,7 @@ class ClusterModel:
         for name, amount in pod.constraints.requests:
             node.requested[name] += amount
         self.affinity.add(pod, node.labels)
+        self.spread.count(pod, 1)
 
     def _detach(self, pod: ModelPod, info: NodeInfo) -> None:
         node = self.nodes[pod.node]
@@ -174,3 +250,4 @@ class ClusterModel:
         for name, amount in pod.constraints.requests:
             node.requested[name] -= amount
         self.affinity.remove(pod)
+        self.spread.count(pod, -1)

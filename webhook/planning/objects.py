@@ -3,23 +3,35 @@
 import sys
 from typing import NamedTuple
 
-from webhook.domain import schemas
+from webhook.domain import keys, schemas
 from webhook.domain.fit import Demand, Occupant
 from webhook.domain.node_selection import NodeSelection
-from webhook.domain.objects import Json, ReadOnlyJson, dig, is_finished, labels_of, pod_uid, scheduler_message
-from webhook.domain.volumes import nodes_allowed_by
+from webhook.domain.objects import (
+    Json,
+    ReadOnlyJson,
+    controller_of,
+    dig,
+    is_finished,
+    labels_of,
+    pod_uid,
+    scheduler_message,
+)
 from webhook.planning.constraints import Constraints, read_constraints
+from webhook.planning.quotas import Quota, read_quota
 from webhook.planning.resources import read_allocatable
 from webhook.planning.schemas import Selector
 from webhook.planning.selectors import LabelSelector, read_selector
-
-Name = tuple[str, str]  # A namespace and a name.
+from webhook.planning.volumes import Claim, Storage, name_of
 
 
 class Controller(NamedTuple):
     api_version: str
     kind: str
     name: str
+
+    @classmethod
+    def named_by(cls, reference: ReadOnlyJson) -> "Controller":
+        return cls(*(sys.intern(str(reference.get(key))) for key in ("apiVersion", "kind", "name")))
 
 
 class ModelPod(NamedTuple):
@@ -39,23 +51,12 @@ class ModelPod(NamedTuple):
     demand: Demand = Demand()
     nic: str = ""
     dataset_selection: NodeSelection | None = None  # Node affinity that its replacement would get from its Dataset.
+    images: tuple[str, ...] = ()
+    new_claims: tuple[Claim, ...] = ()  # The PVCs that its StatefulSet would create with it.
 
     @property
     def title(self) -> str:
         return f"{self.namespace}/{self.name}"
-
-    @property
-    def workload(self) -> Name:
-        """The kind and name of what a user applies to create this pod."""
-        if self.controller is None:
-            return "Pod", self.name
-        _, kind, name = self.controller
-        suffix = f"-{self.labels.get('pod-template-hash')}"
-        return (
-            ("Deployment", name.removesuffix(suffix))
-            if kind == "ReplicaSet" and name.endswith(suffix)
-            else (kind, name)
-        )
 
     @property
     def tied_to_node(self) -> bool:
@@ -74,7 +75,7 @@ def read_model_pod(obj: schemas.Pod) -> ModelPod:
     meta: ReadOnlyJson = obj.get("metadata") or {}
     spec = obj.get("spec") or {}
     namespace = sys.intern(meta.get("namespace") or "default")
-    owner = next((each for each in meta.get("ownerReferences") or () if each.get("controller")), None)
+    owner = controller_of(obj)
     claims = (dig(volume, "persistentVolumeClaim", "claimName") for volume in spec.get("volumes") or ())
     return ModelPod(
         uid=pod_uid(meta),
@@ -83,19 +84,15 @@ def read_model_pod(obj: schemas.Pod) -> ModelPod:
         labels={sys.intern(key): sys.intern(value or "") for key, value in labels_of(obj).items()},
         constraints=read_constraints(obj, namespace),
         claims=tuple(filter(None, claims)),
-        controller=owner and Controller(*(sys.intern(str(owner.get(key))) for key in ("apiVersion", "kind", "name"))),
+        controller=Controller.named_by(owner) if owner else None,
         priority=spec.get("priority") or 0,
         created=str(meta.get("creationTimestamp") or ""),
         node=sys.intern(spec.get("nodeName") or ""),
         nominated=dig(obj, "status", "nominatedNodeName") or "",
         terminating=bool(meta.get("deletionTimestamp")),
         failed_before=not spec.get("nodeName") and bool(scheduler_message(obj)),
+        images=tuple(sys.intern(each.get("image") or "") for each in spec.get("containers") or ()),
     )
-
-
-class Volume(NamedTuple):
-    selection: NodeSelection | None
-    not_modelled: tuple[str, ...]
 
 
 class Budget(NamedTuple):
@@ -104,18 +101,15 @@ class Budget(NamedTuple):
     disruptions_allowed: int
 
 
-def _name(obj: Json) -> Name:
-    return obj["metadata"].get("namespace") or "default", obj["metadata"]["name"]
-
-
 class ClusterObjects:
     """Each `add_` method raises BadInput."""
 
     def __init__(self) -> None:
         self.pods: dict[str, ModelPod] = {}  # By UID.
         self.allocatable: dict[str, dict[str, int]] = {}  # By node. A hand-written node may state none.
-        self.volume_names: dict[Name, str] = {}  # By PersistentVolumeClaim. Empty while it is not bound.
-        self.volumes: dict[str, Volume] = {}
+        self.storage = Storage()
+        self.quotas: dict[str, dict[str, Quota]] = {}  # By namespace, then name.
+        self.device_resources: set[str] | None = set()  # Extended resources that DRA provides. None if that is unknown.
         self.budgets: dict[str, dict[str, Budget]] = {}  # By namespace, then name.
 
     def add_pod(self, obj: Json) -> None:
@@ -128,29 +122,27 @@ class ClusterObjects:
             quantities = schemas.parse(dict[str, object], stated, "status.allocatable")
             self.allocatable[obj["metadata"]["name"]] = read_allocatable(quantities)
 
-    def add_claim(self, obj: Json) -> None:
-        self.volume_names[_name(obj)] = str(dig(obj, "spec", "volumeName") or "")
+    def add_quota(self, obj: Json) -> None:
+        namespace, name = name_of(obj)
+        self.quotas.setdefault(namespace, {})[name] = read_quota(obj)
 
-    def add_volume(self, obj: Json) -> None:
-        applies = {
-            "limits on attached volumes": dig(obj, "spec", "csi"),
-            "ReadWriteOncePod": dig(obj, "spec", "accessModes") == ["ReadWriteOncePod"],
-            "a volume's zone labels": any(key.endswith(("/zone", "/region")) for key in labels_of(obj)),
-        }
-        self.volumes[obj["metadata"]["name"]] = Volume(
-            nodes_allowed_by(obj),
-            tuple(what for what, present in applies.items() if present),
-        )
+    def add_device_class(self, obj: Json) -> None:
+        if self.device_resources is not None:
+            self.device_resources.add(str(dig(obj, "spec", "extendedResourceName")))
+
+    def may_come_from_dra(self, resource: str) -> bool:
+        """Whether a node could provide the resource although its allocatable lacks it."""
+        if "/" not in resource or resource == keys.BANDWIDTH:
+            return False
+        known = self.device_resources
+        return known is None or resource in known or resource.startswith("deviceclass.resource.kubernetes.io/")
 
     def add_budget(self, obj: Json) -> None:
-        namespace, name = _name(obj)
+        namespace, name = name_of(obj)
         selector = dig(obj, "spec", "selector")
         selector = None if selector is None else schemas.parse(Selector, selector, "spec.selector")
         allowed = schemas.parse(int, dig(obj, "status", "disruptionsAllowed") or 0, "status.disruptionsAllowed")
         self.budgets.setdefault(namespace, {})[name] = Budget(name, read_selector(selector), allowed)
-
-    def volume_of(self, pod: ModelPod, claim: str) -> Volume | None:
-        return self.volumes.get(self.volume_names.get((pod.namespace, claim), ""))
 
     def blocking_budget(self, pod: ModelPod) -> str | None:
         """Why the Eviction API would not let the pod go now, or None."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from webhook.cluster.fit import nominated_before
 from webhook.domain.fit import Demand
-from webhook.planning.filters import PodFilter
+from webhook.planning.filters import PodFilter, Rule
 from webhook.planning.model import ClusterModel, ModelNode
 from webhook.planning.objects import ModelPod
 
@@ -29,12 +29,20 @@ def by_shape(model: ClusterModel, pods: Iterable[ModelPod], *, assume_enforced: 
 def fill(group: Group, nodes: Iterable[ModelNode]) -> int:
     """Give the nodes one pod each, in turns, until none takes another. Returns how many of the pods were placed."""
     queue, placed = deque(nodes), 0
-    while queue and placed < len(group.pods):
+    skewed: list[ModelNode] = []  # These may take a pod once other domains have caught up.
+    at_last_retry = 0
+    while placed < len(group.pods):
+        if not queue:
+            if not skewed or placed == at_last_retry:
+                break
+            queue, skewed, at_last_retry = deque(skewed), [], placed
         node = queue.popleft()
-        if group.filter.rejects(node) is None:
+        if (rejection := group.filter.rejects(node)) is None:
             group.filter.place(group.pods[placed], node)
             placed += 1
             queue.append(node)
+        elif rejection.rule is Rule.SPREAD:
+            skewed.append(node)
     return placed
 
 
@@ -61,6 +69,10 @@ class Placer:
             self._nodes.rotate(-placed)
             left += alike[placed:]
         return left
+
+    def place_one(self, pod: ModelPod, likely: Iterable[ModelNode]) -> bool:
+        """It tries those nodes first, which saves going through all the others."""
+        return bool(fill(Group(PodFilter(self._model, pod), [pod]), likely)) or not self.place([pod])
 
     def _worst_domain(self, group: Group) -> list[ModelNode]:
         """The scheduler picks a domain for the first pod without looking at the rest, so assume the worst pick."""

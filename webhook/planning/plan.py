@@ -1,118 +1,156 @@
 """Whether workloads would fit, perhaps without some of the nodes."""
 
-from collections import Counter
-from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
-from webhook.domain.datasets import Placement
+from webhook.domain import keys
+from webhook.domain.datasets import CACHE_PREFIX, node_label
+from webhook.planning.changes import Change, applying, draining
 from webhook.planning.filters import PodFilter
-from webhook.planning.growth import NO_MORE_NODES, Growth, MoreNodes
+from webhook.planning.growth import Growth
 from webhook.planning.model import ClusterModel
 from webhook.planning.objects import ModelPod
-from webhook.planning.placing import Placer, place_nominated, place_pending
-from webhook.planning.workloads import Workload, is_replaced, replicas_to_create
+from webhook.planning.order import fits_in_any_order
+from webhook.planning.placing import Placer, by_shape, place_nominated, place_pending
+from webhook.planning.rollouts import Controllers
+from webhook.planning.workloads import Workload
 
-Key = tuple[str, str, str]  # A workload's namespace, kind and name.
-
-
-@dataclass
-class Outcome:
-    key: Key
-    replicas: int
-    running: int  # Replicas that stay where they are.
-    new: list[ModelPod]  # The rest.
-    left: list[ModelPod] = field(default_factory=list)  # Those of them that found no node.
-    reasons: Counter[str] = field(default_factory=Counter)
-    more_nodes: MoreNodes = NO_MORE_NODES
-    not_checked: list[str] = field(default_factory=list)
-    refusals: Sequence[str] = ()
-
-    @property
-    def placeable(self) -> int:
-        return self.running if self.refusals else self.replicas - len(self.left)
+_ORDER = (
+    "other orders of arrival, and the scheduler's choice of nodes: pods were placed by priority, and then as listed"
+)
 
 
-def _key(pod: ModelPod) -> Key:
-    return pod.namespace, *pod.workload
+class Plan(NamedTuple):
+    changes: list[Change]  # One for each workload, and then for each other one that has pods on the drained nodes.
+    not_checked: list[str]
 
 
-def plan(model: ClusterModel, workloads: Sequence[Workload], without: Collection[str] = ()) -> list[Outcome]:
-    """One outcome for each workload, and then for each other workload that has pods on the nodes in `without`."""
-    growth = Growth(model)  # Before any node is removed, so that it can suggest their like.
-    existing: dict[Key, list[ModelPod]] = {}
-    for node in model.nodes.values():
-        for pod in node.pods.values():
-            existing.setdefault(_key(pod), []).append(pod)
-    displaced = [pod for name in without for pod in model.nodes[name].pods.values()]
+def plan(model: ClusterModel, workloads: Sequence[Workload], without: Collection[str] = (), outage: str = "") -> Plan:
+    """It leaves the model changed. `outage` says why no worker or bandwidth pod can be created now, if that is so."""
+    growth, controllers = (
+        Growth(model),
+        Controllers(model, outage),
+    )  # First, so that it can suggest a drained node's like.
+    given = {pod.uid for workload in workloads for pod in workload.existing}
+    displaced = [pod for name in without for pod in model.nodes[name].pods.values() if pod.uid not in given]
     for name in without:
         model.remove_node(model.nodes[name])
-    given = {workload.key for workload in workloads}
-    outcomes = [_difference(model, workload, existing.get(workload.key, [])) for workload in workloads]
-    outcomes += _displaced(model, [pod for pod in displaced if _key(pod) not in given])
-    nominated, other_pending = [], []
-    for pod in model.pending:
-        if _key(pod) in given:
-            model.remove_pending_pod(pod)  # One of the workload's new replicas stands for it.
-        elif pod.nominated in model.nodes and pod.uid not in model.cache.reserved_nodes:
-            nominated.append(pod)
-        else:
-            other_pending.append(pod)
-    place_pending(model, other_pending)
+    changes = [applying(model, workload) for workload in workloads] + draining(model, displaced)
+    for pod in (pod for change in changes for pod in change.gone):
+        controllers.delete(pod)
+    pending = [pod for pod in model.pending if pod.uid not in given]
+    nominated = [pod for pod in pending if pod.nominated in model.nodes and pod.uid not in model.cache.reserved_nodes]
+    has_won_a_node = {pod.uid for pod in nominated}
+    place_pending(model, [pod for pod in pending if pod.uid not in has_won_a_node])
 
-    placer = Placer(model)
-    lowest = min((pod.priority for pods in existing.values() for pod in pods), default=0)
-    reasons: dict[Hashable, Counter[str]] = {}
-    for outcome in sorted(outcomes, key=lambda each: -each.new[0].priority if each.new else 0):
-        if outcome.new:
-            place_nominated(model, nominated, before=outcome.new[0])
-        outcome.left = placer.place(outcome.new)
-        outcome.not_checked += [what for pod in outcome.new[:1] + outcome.new[-1:] for what in model.not_modelled(pod)]
-        if placer.depends_on_first_choice:
-            outcome.not_checked.append("where the scheduler puts the first replica; the count is for its worst choice")
-        if placer.depends_on_order:
-            outcome.not_checked.append("whether another replica takes the node of one that has a volume there")
-        if outcome.left:
-            pod_filter = PodFilter(model, outcome.left[0])
-            outcome.reasons = reasons[pod_filter.shape] = reasons.get(pod_filter.shape) or pod_filter.reasons()
-            outcome.not_checked += ["preemption of pods with a lower priority"] * (outcome.left[0].priority > lowest)
-        if outcome.new and len(PodFilter(model, outcome.new[0]).topology_keys) > 1:
-            outcome.not_checked.append("the order in which the scheduler fills overlapping topology domains")
-    for outcome in outcomes:
-        if outcome.left:
-            outcome.more_nodes = growth.make_room(outcome.left)
-    return outcomes
+    before_placing = model.checkpoint()
+    _place(model, changes, controllers, nominated)
+    all_fit = not any(change.left for change in changes)
+    for change in changes:
+        change.not_checked += _not_modelled(model, change)
+    for change in changes:
+        if change.needs_room:
+            change.more_nodes = growth.make_room(change.needs_room)
+    if all_fit:
+        model.roll_back(before_placing)
+    not_checked = [] if _is_sure(model, changes, nominated, all_fit) else [_ORDER]
+    if _frees_room_for(model, changes, [pod for pod in pending if pod.failed_before]):
+        not_checked.append("whether pods that are waiting already take the room that is freed")
+    return Plan(changes, not_checked)
 
 
-def _difference(model: ClusterModel, workload: Workload, existing: list[ModelPod]) -> Outcome:
-    """Remove the workload's pods that applying it would replace or scale away."""
-    existing = [pod for pod in existing if not pod.terminating]
-    pending = sum(_key(pod) == workload.key for pod in model.pending)
-    wanted = replicas_to_create(model, workload, len(existing) + pending)
-    running = [pod for pod in existing if pod.node in model.nodes]
-    kept = [pod for pod in running if not is_replaced(model, pod, workload.template)]
-    if workload.names_its_pods:
-        staying = {pod.name for pod in kept} & {pod.name for pod in wanted}
-        kept, new = [pod for pod in kept if pod.name in staying], [pod for pod in wanted if pod.name not in staying]
-    elif workload.kind == "DaemonSet":
-        served = {pod.node for pod in kept} & {pod.nominated for pod in wanted}
-        kept, new = [pod for pod in kept if pod.node in served], [pod for pod in wanted if pod.nominated not in served]
-    else:
-        kept, new = kept[: len(wanted)], wanted[len(kept) :]
-    if workload.refusals:
-        return Outcome(workload.key, len(wanted), len(kept), [], refusals=workload.refusals)
-    uids = {pod.uid for pod in kept}
-    for pod in running:
-        if pod.uid not in uids:
+def _place(model: ClusterModel, changes: list[Change], controllers: Controllers, nominated: list[ModelPod]) -> None:
+    placer, wanted_labels = Placer(model), {key for change in changes for key in _cache_labels(change)}
+    active = [change for change in changes if change.new]
+    # A pod that requires a Dataset's cache waits for its workers, whatever its priority.
+    for change in sorted(active, key=lambda each: (any(_cache_labels(each)), -each.new[0].priority, not each.rolled)):
+        place_nominated(model, nominated, before=change.new[0])
+        controllers.carry_out(change, placer)
+        if (label := _label_written_for(model, change)) in wanted_labels:
+            uids = {pod.uid for pod in change.new}
+            for node in (node for node in model.nodes.values() if not uids.isdisjoint(node.pods)):
+                model.label_node(node, str(label), "true")
+            for other in (other for other in active if label in _cache_labels(other)):
+                other.not_checked.append("which nodes the Dataset's new workers get, since it must run beside them")
+
+
+def _cache_labels(change: Change) -> Iterator[str]:
+    terms = change.new[0].constraints.selection.terms if change.new else None
+    return (key for term in terms or () for _, key, _, _ in term if key.startswith(CACHE_PREFIX))
+
+
+def _label_written_for(model: ClusterModel, change: Change) -> str | None:
+    """The label that Fluid puts on the nodes of a runtime's workers."""
+    if change.workload is None or change.workload.pod_set.made_by in ("", "ThinRuntime"):
+        return None
+    dataset = model.cache.datasets_by_id.get((change.key.namespace, change.new[0].labels[keys.DATASET]))
+    return node_label(CACHE_PREFIX, dataset.id, dataset.uid) if dataset else None
+
+
+def _not_modelled(model: ClusterModel, change: Change) -> Iterator[str]:
+    if not change.new:
+        return
+    first, pod_filter = change.new[0], PodFilter(model, change.new[0])
+    for pod in {(pod.constraints.scheduler, pod.claims, pod.new_claims): pod for pod in change.new}.values():
+        yield from model.not_modelled(pod)
+    for quota in model.objects.quotas.get(first.namespace, {}).values():
+        yield from quota.not_modelled
+        if change.workload and change.workload.pod_set.made_by and not change.kept and not quota.scopes.requirements:
+            yield f"what the runtime's other pods take of the ResourceQuota {quota.name}"
+    if len(pod_filter.topology_keys) > 1:
+        yield "the order in which the scheduler fills overlapping topology domains"
+    if (
+        len(change.new) > 1
+        and change.workload
+        and any(name for name, _ in pod_filter.unbound_claims if name and name[1] in change.workload.template.claims)
+    ):
+        yield "which volume the replicas' common PersistentVolumeClaim gets"
+    if change.needs_room:
+        pods = model.objects.pods.values()
+        if any(pod.priority < change.needs_room[0].priority for pod in pods):
+            yield "preemption of pods with a lower priority"
+        if any(pod.terminating and pod.node in model.nodes and pod.uid in model.nodes[pod.node].pods for pod in pods):
+            yield "the room that terminating pods will free"
+
+
+def _is_sure(model: ClusterModel, changes: list[Change], nominated: list[ModelPod], all_fit: bool) -> bool:
+    """Whether the counts hold in any order. If all fit, the model must be as it was before the new pods."""
+    active = [change for change in changes if change.new]
+    scaled_away = [pod for change in changes for pod in change.scaled_away]
+    if not active:
+        return True
+    # The rollout of one workload has its own note about order.
+    if len(active) == 1 and not scaled_away and (active[0].rolled or len(by_shape(model, active[0].new)) == 1):
+        return True
+    if not all_fit:
+        return len(active) == 1 and not scaled_away and all(pod.nominated for pod in active[0].new)
+    with model.trial():
+        for pod in scaled_away:
+            model.add_pod(pod, model.nodes[pod.node], pod.nic)
+        for pod in (pod for change in active for pod in change.rolled):
             model.remove_pod(pod)
-    outcome = Outcome(workload.key, len(wanted), len(kept), new)
-    if new and workload.kind == "Deployment" and len(kept) < min(len(running), len(wanted)):
-        outcome.not_checked.append("room for the extra pods of a rolling update (maxSurge)")
-    return outcome
+        place_nominated(
+            model, nominated, before=min((change.new[0] for change in active), key=lambda pod: pod.priority)
+        )
+        groups = [group for change in active for group in by_shape(model, change.new + _surge(change))]
+        return fits_in_any_order(model, groups)
 
 
-def _displaced(model: ClusterModel, pods: list[ModelPod]) -> list[Outcome]:
-    by_workload: dict[Key, list[ModelPod]] = {}
-    for pod in sorted(pods, key=lambda pod: (pod.demand.placement is not Placement.EXCLUSIVE, pod.title)):
-        if not pod.tied_to_node and not pod.terminating:
-            by_workload.setdefault(_key(pod), []).append(pod)
-    return [Outcome(key, len(members), 0, members) for key, members in by_workload.items()]
+def _surge(change: Change) -> list[ModelPod]:
+    """The pods beyond its replicas that a rollout cannot do without."""
+    if not (change.workload and change.rolled):
+        return []
+    rollout = change.workload.pod_set.rollout
+    count = len(change.rolled) if rollout.all_first else int(rollout.pods_to_keep(change.replicas) >= change.replicas)
+    return [pod._replace(uid=f"{pod.uid} surge") for pod in change.new[len(change.new) - count :]]
+
+
+def _frees_room_for(model: ClusterModel, changes: list[Change], waiting: list[ModelPod]) -> bool:
+    if not waiting or not any(change.new for change in changes):
+        return False
+    with model.trial():
+        for pod in (pod for change in changes for pod in change.rolled):
+            if pod.uid in model.nodes[pod.node].pods:
+                model.remove_pod(pod)
+        freed = {pod.node for change in changes for pod in (*change.gone, *change.rolled)} & model.nodes.keys()
+        return any(not group.filter.rejects(model.nodes[name]) for group in by_shape(model, waiting) for name in freed)

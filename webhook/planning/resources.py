@@ -26,12 +26,21 @@ def _amounts(quantities: ReadOnlyJson | None, where: str) -> Counter[str]:
     return amounts
 
 
+def _is_cpu(name: str) -> bool:
+    """A ResourceQuota has the longer names."""
+    return name in (CPU, "requests.cpu", "limits.cpu")
+
+
 def _rounded(amounts: Counter[str]) -> dict[str, int]:
-    return {name: amount if name == CPU else -(-amount // 1000) for name, amount in amounts.items()}
+    return {name: amount if _is_cpu(name) else -(-amount // 1000) for name, amount in amounts.items()}
+
+
+def read_amounts(quantities: ReadOnlyJson, where: str) -> dict[str, int]:
+    return _rounded(_amounts(quantities, where))
 
 
 def read_allocatable(quantities: ReadOnlyJson) -> dict[str, int]:
-    return _rounded(_amounts(quantities, "status.allocatable"))
+    return read_amounts(quantities, "status.allocatable")
 
 
 def _container_requests(container: ReadOnlyJson, where: str) -> Counter[str]:
@@ -68,5 +77,25 @@ def pod_requests(pod: ReadOnlyJson) -> dict[str, int]:
     return _rounded(total) | {PODS: 1}
 
 
+def pod_limits(pod: ReadOnlyJson) -> dict[str, int]:
+    """The pod's effective limits, as a ResourceQuota counts them."""
+    spec = pod.get("spec") or {}
+    total: Counter[str] = Counter()
+    peak: Counter[str] = Counter()
+    for field in ("initContainers", "containers"):
+        for index, container in enumerate(spec.get(field) or ()):
+            if not (stated := dig(container, "resources", "limits")):
+                continue
+            limits = _amounts(stated, f"spec.{field}[{index}].resources")
+            if field == "containers" or container.get("restartPolicy") == "Always":
+                total += limits
+            else:
+                peak |= total + limits
+    amounts = {**(total | peak), **_amounts(dig(spec, "resources", "limits"), "spec.resources.limits")}
+    overhead = _amounts(spec.get("overhead"), "spec.overhead")
+    return _rounded(Counter({name: amount + overhead[name] for name, amount in amounts.items()}))
+
+
 def shown(name: str, amount: int) -> str:
-    return f"{amount / 1000:g}" if name == CPU else f"{amount / 2**20:.0f}Mi" if name == MEMORY else str(amount)
+    is_bytes = name.endswith((MEMORY, "storage"))
+    return f"{amount / 1000:g}" if _is_cpu(name) else f"{amount / 2**20:.0f}Mi" if is_bytes else str(amount)

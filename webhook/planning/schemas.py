@@ -1,10 +1,8 @@
 """The fields that the model reads, beyond those in domain/schemas.py. The server never checks these."""
 
-from typing import Any
-
 from typing_extensions import TypedDict
 
-from webhook.domain.schemas import Expression, List, Map, Resources, Strings
+from webhook.domain.schemas import Expression, List, Resources, Strings
 
 
 class Selector(TypedDict, total=False):
@@ -21,8 +19,23 @@ class PodTerm(TypedDict, total=False):
     mismatchLabelKeys: List[str] | None
 
 
+class Preference(TypedDict, total=False):
+    podAffinityTerm: PodTerm | None
+
+
+class Spread(TypedDict, total=False):
+    maxSkew: int | None
+    minDomains: int | None
+    topologyKey: str | None
+    whenUnsatisfiable: str | None
+    labelSelector: Selector | None
+    matchLabelKeys: List[str] | None
+    mismatchLabelKeys: None
+
+
 class PodTerms(TypedDict, total=False):
     requiredDuringSchedulingIgnoredDuringExecution: List[PodTerm] | None
+    preferredDuringSchedulingIgnoredDuringExecution: List[Preference] | None
 
 
 class Affinity(TypedDict, total=False):
@@ -46,7 +59,7 @@ class PodSpec(TypedDict, total=False):
     containers: List[Container] | None
     initContainers: List[Container] | None
     resources: Resources | None
-    topologySpreadConstraints: List[Map[Any]] | None
+    topologySpreadConstraints: List[Spread] | None
 
 
 class ContainerStatus(TypedDict, total=False):

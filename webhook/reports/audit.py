@@ -24,6 +24,7 @@ ADVICE = {
     PINNED: "Make room on that node. Or delete the PVC and then the pod, which gives up the data in that volume.",
     OVERCOMMITTED: "Delete a pod there, or its kubelet will fail one. To keep to one scheduler, use the route binding.",
 }
+HARMLESS = ("missed_webhook",)  # Their remedy is to do nothing.
 
 
 class Finding(NamedTuple):

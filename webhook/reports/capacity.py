@@ -6,7 +6,7 @@ from webhook.domain.objects import Json
 from webhook.planning.model import ClusterModel
 from webhook.planning.repair import plan_repair
 from webhook.planning.resources import CPU, MEMORY, shown
-from webhook.reports.audit import ADVICE, OVERCOMMITTED, Finding, audit
+from webhook.reports.audit import ADVICE, HARMLESS, OVERCOMMITTED, Finding, audit
 from webhook.reports.cluster_report import ClusterReport
 from webhook.reports.pinned import pinned_volume
 from webhook.reports.plan import like_json
@@ -46,7 +46,10 @@ def full_audit(report: ClusterReport) -> Json:
     leaving = [*(move.pod for move in repair.moves), *(each.pod for each in repair.stuck if each.pod)]
     moving = {pod.uid for pod in leaving if pod.demand.placement}
     return {
-        "findings": [finding._asdict() | {"advice": ADVICE[finding.kind]} for finding in findings],
+        "findings": [
+            finding._asdict() | {"advice": ADVICE[finding.kind], "needsAction": finding.kind not in HARMLESS}
+            for finding in findings
+        ],
         "nodes": len(model.nodes),
         "workersToMove": len(moving),
         "freeNodes": _free_nodes(model, moving),

@@ -1,66 +1,23 @@
 """Finds every fault in a config and in manifests, each with its file and line."""
 
-import re
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, NamedTuple
 
-from webhook.admission.templates import pod_from
 from webhook.cluster.reader import ClusterReader
 from webhook.config.load import Source
 from webhook.config.model import Config
 from webhook.domain import schemas
 from webhook.domain.errors import BadInput
 from webhook.domain.json_edits import Path
-from webhook.domain.objects import Json, annotations_of, dig, labels_of
+from webhook.domain.objects import Json, dig
 from webhook.expanders.cel import Conditions
-from webhook.expanders.chain import Chain
 from webhook.expanders.plugins import load_plugin
-from webhook.files.documents import Document, display_name, parse, read_bytes
-from webhook.files.lines import Lines
-from webhook.files.objects import files_in, objects_in
-from webhook.reports.manifests import admit_manifest, template_path, templates_at_any_depth
-
-ERROR, REFUSAL, WARNING = "error", "refusal", "warning"
-
-
-class Fault(NamedTuple):
-    file: str
-    line: int | None
-    severity: str
-    subject: str
-    message: str
-
-
-class File:
-    """A file's documents. What is wrong with it goes into `faults`."""
-
-    def __init__(self, path: str, faults: list[Fault], *, repeats_allowed: bool = True) -> None:
-        self.name, self._faults = display_name(path), faults
-        self.documents: list[Document] = []
-        self.readable = False
-        try:
-            self._data = read_bytes(path)
-            warn = (lambda text: self.add_located(WARNING, text)) if repeats_allowed else None
-            self.documents, self.readable = parse(self._data, self.name, warn), True
-        except BadInput as error:
-            self.add_located(ERROR, str(error))
-        if self.readable and not self.documents:
-            faults.append(Fault(self.name, None, WARNING, "", "the file is empty"))
-
-    @cached_property
-    def _lines(self) -> Lines:
-        return Lines(self._data)
-
-    def add(self, severity: str, document: Document, path: Path, subject: str, message: str) -> None:
-        line = self._lines.find(document.line, (*document.path, *path))
-        self._faults.append(Fault(self.name, line, severity, subject, message))
-
-    def add_located(self, severity: str, text: str) -> None:
-        """For a message that starts with the file's name, and perhaps a line."""
-        found = re.fullmatch(r"(?:line (\d+)[:,] )?(.*)", text.removeprefix(f"{self.name}: "), re.DOTALL)
-        assert found
-        self._faults.append(Fault(self.name, int(found[1]) if found[1] else None, severity, "", found[2]))
+from webhook.files.documents import Document
+from webhook.reports.manifests import Admission, check_form
+from webhook.reports.sources import ERROR, REFUSAL, WARNING, Fault, File, Manifest
+from webhook.workloads.fluid import Find
+from webhook.workloads.pod_set import PodSet
+from webhook.workloads.reader import USUAL_TEMPLATES, not_expanded_json, read_workload
 
 
 class CheckedConfig(NamedTuple):
@@ -110,76 +67,57 @@ def _faulty_plugins(config: Config | None) -> Iterator[tuple[Path, str]]:
 
 
 class Template(NamedTuple):
-    file: File
-    document: Document
-    path: Path
+    manifest: Manifest
+    pod_set: PodSet
 
     @property
     def subject(self) -> str:
-        obj = self.document.value
-        where = "" if self.path == template_path(obj) else f", {schemas.field_name(self.path)}"
-        return f"{obj['kind']} {dig(obj, 'metadata', 'name') or ''}".strip() + where
+        obj, pod_set = self.manifest.document.value, self.pod_set
+        is_usual = pod_set.path in ((), *USUAL_TEMPLATES)
+        where = ", its workers" if pod_set.made_by else "" if is_usual else f", {schemas.field_name(pod_set.path)}"
+        name = dig(obj, "metadata", "name") or pod_set.name
+        return f"{obj['kind']} {name}".strip() + where
 
     def add(self, severity: str, message: str) -> None:
-        """On the line of the label or annotation that the message names, or else of the template."""
-        template = dig(self.document.value, *self.path)
-        named = [
-            ("metadata", part, key)
-            for part, keys in (("annotations", annotations_of(template)), ("labels", labels_of(template)))
-            for key in keys
-            if "/" in key and key in message
-        ]
-        path = max(named, key=lambda each: len(each[-1]), default=())
-        self.file.add(severity, self.document, (*self.path, *path), self.subject, message)
+        """On the line of the label, annotation or resource that the message names, or else of the template."""
+        file, document = self.manifest
+        root: Path = ("spec",) if self.pod_set.made_by else self.pod_set.path
+        named = [path for path in _keys_with_a_prefix(dig(document.value, *root)) if str(path[-1]) in message]
+        path = max(named, key=lambda each: (len(str(each[-1])), "worker" in each), default=())
+        file.add(severity, document, (*root, *path), self.subject, message)
 
 
-def read_manifests(paths: list[str], faults: list[Fault]) -> list[tuple[File, Document]]:
-    found = []
-    for given in paths:
+def _keys_with_a_prefix(value: Any, path: Path = ()) -> Iterator[Path]:
+    if isinstance(value, dict | list):
+        for step, member in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from [(*path, step)] if "/" in str(step) else _keys_with_a_prefix(member, (*path, step))
+
+
+def find_templates(manifest: Manifest, namespace: str, find: Find) -> tuple[list[Template], list[Json]]:
+    """The well-formed pod templates, and the object itself if it may make other pods. The rest become faults."""
+    file, document = manifest
+    obj, found = document.value, []
+    try:
+        reading = read_workload(obj, namespace, find)
+    except BadInput as error:
+        file.add(ERROR, document, (), f"{obj['kind']} {dig(obj, 'metadata', 'name') or ''}".strip(), str(error))
+        return [], []
+    for template in (Template(manifest, each) for each in reading.pod_sets + reading.templates):
         try:
-            names = files_in(given)
+            check_form(template.pod_set)
+            found.append(template)
         except BadInput as error:
-            faults.append(Fault(display_name(given), None, ERROR, "", str(error).rpartition(": ")[2]))
-            continue
-        for name in names:
-            file = File(name, faults)
-            for document in file.documents:
-                # A repository's folders also hold values files, pipelines and the like.
-                if (
-                    name != given
-                    and isinstance(document.value, dict)
-                    and not {"apiVersion", "kind"} & document.value.keys()
-                ):
-                    file.add(WARNING, document, (), "", "skipped, since it is not a Kubernetes object")
-                    continue
-                try:
-                    found += [(file, each) for each in objects_in(document)]
-                except BadInput as error:
-                    file.add_located(ERROR, str(error))
-    return found
+            template.add(ERROR, str(error))
+    return found, [not_expanded_json(obj, namespace, reading)] if reading.not_expanded and not reading.templates else []
 
 
-def find_templates(file: File, document: Document) -> Iterator[Template]:
-    """The well-formed pod templates, at any depth. The others become faults."""
-    obj = document.value
-    for path in [()] if obj["kind"] == "Pod" else templates_at_any_depth(obj):
-        template = Template(file, document, path)
-        try:
-            schemas.parse(schemas.Object, obj)
-            pod_from(obj, path, "default")
-        except BadInput as error:
-            file.add(ERROR, document, path, template.subject, str(error))
-        else:
-            yield template
-
-
-def admit_template(chain: Chain, template: Template, namespace: str, reader: ClusterReader) -> list[tuple[str, str]]:
+def admit_template(admission: Admission, template: Template, reader: ClusterReader) -> list[tuple[str, str]]:
     """Each thing that admission would say, with its severity."""
     try:
-        verdict = admit_manifest(chain, template.document.value, namespace, reader, template.path).verdict
+        admitted = admission.admit(template.pod_set, reader)
     except BadInput as error:
         return [(ERROR, str(error))]
-    said = [(REFUSAL, str(each)) for each in verdict.refusals] + [(WARNING, text) for text in verdict.warnings]
+    said = [(REFUSAL, text) for text in admitted.refusals] + [(WARNING, text) for text in admitted.warnings]
     return list(dict.fromkeys(said))
 
 

@@ -10,14 +10,17 @@ from webhook.apiserver.kinds import Kind
 from webhook.cluster.cache import ClusterCache, key_of
 from webhook.cluster.snapshot import load_document, load_snapshot, naming_errors
 from webhook.config.model import Config
-from webhook.domain import keys
+from webhook.domain import keys, schemas
 from webhook.domain.errors import BadInput, BerthError
-from webhook.domain.objects import Json, dig, includes, is_finished, is_ready, labels_of, pod_uid
+from webhook.domain.objects import Json, dig, is_finished, labels_of, pod_uid
 from webhook.files.documents import Document
 from webhook.planning.model import ClusterModel
 from webhook.planning.objects import ClusterObjects
+from webhook.planning.volumes import name_of
+from webhook.planning.workloads import Members
 from webhook.reports.delivery import Delivery
-from webhook.reports.installation import SERVER_LABELS
+from webhook.reports.health import Health, advertises_nothing
+from webhook.reports.other_admission import OtherAdmission
 from webhook.returning.holds import with_holds
 
 if TYPE_CHECKING:
@@ -26,7 +29,11 @@ if TYPE_CHECKING:
 Progress = Callable[[str, int], None]
 Hook = Callable[[Json], None]
 
-_NOT_CACHED = {(kind.api_version, kind.name): kind for kind in (kinds.VOLUME, kinds.BUDGET, kinds.ROLE_BINDING)}
+# A manifest of one of these kinds changes the model, and is not needed at admission.
+FOR_THE_MODEL = (kinds.VOLUME, kinds.BUDGET, kinds.QUOTA, kinds.STORAGE_CLASS, kinds.DEVICE_CLASS)
+_NOT_CACHED = {
+    (kind.api_version, kind.name): kind for kind in (*FOR_THE_MODEL, kinds.ROLE_BINDING, kinds.VALIDATING_WEBHOOK)
+}
 
 
 class NotAllowedToList(BerthError):
@@ -40,11 +47,12 @@ class ClusterReport:
         self.cache = with_holds(ClusterCache(config))
         self.objects = ClusterObjects()
         self.unrelated: dict[str, str] = {}  # By UID: the node of each pod that has a claim entry but is not cached.
-        self.servers: list[bool] = []  # Whether each of Berth's own pods is ready.
-        self.switched_off = False
+        self.health, self.other_admission = Health(), OtherAdmission()
         self.delivery = Delivery()
         self._stored: dict[tuple[Kind, object], Json] = {}  # From a snapshot, for `apply_manifests`.
-        self._hooks: dict[Kind, list[Hook]] = {kinds.POD: [self._note_pod], kinds.ROLE_BINDING: [self._note_switch]}
+        self._hooks: dict[Kind, list[Hook]] = {kinds.POD: [self._note_pod, self.health.note_pod]}
+        self.on_read(kinds.ROLE_BINDING, self.health.note_role_binding)
+        self.on_read(kinds.WEBHOOK, self.health.note_webhook)
         self.on_read(kinds.NODE, self.delivery.note_node)
         self.on_read(kinds.POD, self.delivery.note_pod)
 
@@ -55,13 +63,24 @@ class ClusterReport:
     def collect_for_model(self) -> None:
         self.on_read(kinds.POD, self.objects.add_pod)
         self.on_read(kinds.NODE, self.objects.add_node)
-        self.on_read(kinds.PVC, self.objects.add_claim)
-        self.on_read(kinds.VOLUME, self.objects.add_volume)
+        self.on_read(kinds.PVC, self.objects.storage.add_claim)
+        self.on_read(kinds.VOLUME, self.objects.storage.add_volume)
+        self.on_read(kinds.STORAGE_CLASS, self.objects.storage.add_class)
+        self.on_read(kinds.QUOTA, self.objects.add_quota)
+        self.on_read(kinds.DEVICE_CLASS, self.objects.add_device_class)
+        self.on_read(kinds.WEBHOOK, self.other_admission.note_configuration)
+        self.on_read(kinds.VALIDATING_WEBHOOK, self.other_admission.note_configuration)
         self.on_read(kinds.BUDGET, self.objects.add_budget)
 
     @cached_property
     def model(self) -> ClusterModel:
-        return ClusterModel(self.cache, self.objects)
+        has_had_its_chance = self.health.is_installed and advertises_nothing(self.cache)
+        return ClusterModel(self.cache, self.objects, will_advertise=not has_had_its_chance)
+
+    @cached_property
+    def members(self) -> Members:
+        """Ask only once the owners have been read."""
+        return Members(self.model)
 
     def read_files(self, documents: Iterable[Document], namespace: str | None = None) -> None:
         for document in documents:
@@ -94,9 +113,9 @@ class ClusterReport:
         try:
             await self._list(api, kind, kind.path(), {}, progress)
         except ApiError as error:
-            if error.status != 403:
+            if error.status != 403 and not (error.status == 404 and kind.custom):
                 raise
-            return False
+            return error.status == 404
         return True
 
     async def _list(self, api: "Api", kind: Kind, path: str, query: dict[str, str], progress: Progress) -> None:
@@ -125,20 +144,29 @@ class ClusterReport:
         for obj in (document.value for document in manifests):
             if (kind := kinds.kind_of(obj)) and (stored := self._stored.get((kind, key_of(kind, obj)))):
                 metadata = obj["metadata"] | {
-                    "uid": dig(stored, "metadata", "uid"),
+                    "uid": dig(stored, "metadata", "uid") or obj["metadata"].get("uid"),
                     "labels": labels_of(stored) | labels_of(obj),
                 }
                 self.cache.update(
                     kind, {**obj, "metadata": metadata, "status": stored.get("status") or obj.get("status")}
                 )
 
+    def apply_to_model(self, manifests: Iterable[Document]) -> None:
+        """Add the volumes, quotas and the like among the manifests. A volume or a PVC that exists keeps its binding."""
+        storage = self.objects.storage
+        for document in manifests:
+            obj = document.value
+            kind = kinds.kind_of(obj) or _NOT_CACHED.get((obj["apiVersion"], obj["kind"]))
+            if kind in (*FOR_THE_MODEL, kinds.PVC):
+                with naming_errors(document):
+                    schemas.parse(schemas.Object, obj)
+                    exists = name_of(obj) in storage.claims if kind is kinds.PVC else name_of(obj)[1] in storage.volumes
+                    if not (exists and kind in (kinds.PVC, kinds.VOLUME)):
+                        self._note(kind, obj)
+
     def _note(self, kind: Kind, obj: Json) -> None:
         for hook in self._hooks.get(kind, ()):
             hook(obj)
-
-    def _note_switch(self, obj: Json) -> None:
-        role = str(dig(obj, "roleRef", "name"))
-        self.switched_off |= role.endswith("-off") and dig(obj, "subjects", 0, "name") == role
 
     def _note_pod(self, obj: Json) -> None:
         if is_finished(obj):
@@ -146,5 +174,3 @@ class ClusterReport:
         uid = pod_uid(obj["metadata"])
         if uid in self.cache.reserved_nodes and uid not in self.cache.pods:
             self.unrelated[uid] = dig(obj, "spec", "nodeName") or ""
-        if includes(labels_of(obj), SERVER_LABELS):
-            self.servers.append(is_ready(obj))

@@ -2,19 +2,25 @@
 
 from typing import NamedTuple
 
+from webhook.cluster.enforcement import enforced_demand
 from webhook.cluster.pods import Pod
 from webhook.config.model import Config
 from webhook.domain import fit, keys, schemas
 from webhook.domain.objects import Json, annotations_of, labels_of, scheduler_message
-from webhook.planning.filters import BERTHS_TERM, OTHERS_TERM, PodFilter, Rejection, Rule
+from webhook.planning.filters import BERTHS_TERM, NOT_ADVERTISED, OTHERS_TERM, PodFilter, Rejection, Rule
 from webhook.planning.model import ClusterModel, ModelNode
+from webhook.planning.objects import ModelPod
 from webhook.planning.placing import place_nominated
-from webhook.planning.plan import plan
+from webhook.planning.workloads import Workload, replica
 from webhook.reports.audit import ADVICE
 from webhook.reports.changes import change_json, edits_no_longer_made
-from webhook.reports.manifests import Admitted, model_pod, workload_of
+from webhook.reports.cluster_report import ClusterReport
+from webhook.reports.health import dead_node_advice, why_nothing_is_advertised
+from webhook.reports.manifests import Admitted, model_pod
 from webhook.reports.pinned import pinned_volume
+from webhook.reports.plan import plan_workloads
 from webhook.reports.status import dataset_name
+from webhook.reports.workloads import workload_of
 from webhook.returning.waiting import describe_wait
 
 
@@ -24,47 +30,57 @@ class Refused(NamedTuple):
     by_berth: bool  # By its filter, or by something that it added to the pod.
 
 
-def explain(admitted: Admitted, model: ClusterModel) -> Json:
+def explain(admitted: Admitted, report: ClusterReport) -> Json:
     """A pod that exists is checked as it is stored, since that is what the scheduler reads."""
-    exists, verdict = admitted.exists, admitted.verdict
-    pod = model.cache.read_pod(admitted.final)
-    is_refused = bool(verdict.refusals) and not exists
-    allowed, refused = ([], {}) if is_refused else _ask_nodes(admitted, model)
-    not_checked = [] if is_refused else model.not_modelled(model_pod(model, admitted, admitted.final))
+    exists, verdict, model = admitted.exists, admitted.verdict, report.model
+    pod, modelled = model.cache.read_pod(admitted.final), model_pod(model, admitted, admitted.final)
+    is_refused = bool(admitted.refusals) and not exists
+    workload = None if exists or is_refused else workload_of(model, report.members, admitted)
+    if workload:  # A replica that has no volume yet stands for all.
+        modelled = replica(model, workload, -1)._replace(uid=modelled.uid, name=modelled.name)
+    allowed, refused = ([], {}) if is_refused else _ask_nodes(admitted, modelled, model)
+    not_checked = [] if is_refused else [*model.not_modelled(modelled), *admitted.not_checked]
     if is_refused:
-        conclusion = "Berth would refuse the pod."
+        conclusion = "Berth would refuse the pod." if verdict.refusals else "The pod would not be created."
+    elif pod.node and not exists:
+        conclusion = f"The pod names node {pod.node}, so no scheduler sees it."
+    elif pod.node in model.nodes and model.cache.nodes[pod.node].unready:
+        conclusion = f"The pod is bound to {pod.node}, which is not ready. {dead_node_advice(pod.node)}"
     elif pod.node:
-        conclusion = (
-            f"The pod is bound to {pod.node}." if exists else f"The pod names node {pod.node}, so no scheduler sees it."
-        )
+        conclusion = f"The pod is bound to {pod.node}."
     elif not model.nodes:
         conclusion = "No nodes are known."
+    elif report.health.outage and enforced_demand(pod, model.config.placement):
+        conclusion = f"The pod has {len(allowed)} node(s) with room, but {report.health.outage}."
     elif exists and (wait := describe_wait(model.cache, pod)):
         conclusion = f"The pod is not scheduled, because {wait}"
-    elif not allowed and (pinned := pinned_volume(model, model_pod(model, admitted, admitted.final))):
+    elif not allowed and (pinned := pinned_volume(model, modelled)):
         conclusion = f"{_without_room(admitted, refused)} Its {pinned.detail}. {ADVICE[pinned.kind]}"
     elif allowed:
         conclusion = _with_room(admitted, model, len(allowed), bool(not_checked))
+    elif any(why.reason == NOT_ADVERTISED.message for why in refused):
+        conclusion = f"No node advertises bandwidth for the pod. {why_nothing_is_advertised(model.cache)}"
     else:
         conclusion = _without_room(admitted, refused)
-    if model.nodes and not exists and not is_refused:
-        conclusion += _about_replicas(admitted, model)
+    if model.nodes and workload:
+        conclusion += _about_replicas(report, workload, conclusion, not_checked)
     why = "done when the pod was created, but not by this config"
     outdated = edits_no_longer_made(admitted.final, verdict.edits, why) if exists else []
     return {
         "pod": pod.title,
+        "part": admitted.pod_set.part if admitted.pod_set else "",
         "exists": exists,
         "mutated": pod.admitted if exists else bool(verdict.edits) and not verdict.observed,
         "changes": [change_json(edit) for edit in [*verdict.edits, *outdated] if edit.value != {}],
-        "warnings": list(verdict.warnings),
-        "refusals": [str(refusal) for refusal in verdict.refusals],
+        "warnings": admitted.warnings,
+        "refusals": admitted.refusals,
         "allocation": allocation(admitted.final, model.config, pod),
         "allowed": allowed,
         "refused": [
             {"reason": why.reason, "rule": why.rule, "byBerth": why.by_berth, "nodes": nodes}
             for why, nodes in refused.items()
         ],
-        "notChecked": not_checked,
+        "notChecked": list(dict.fromkeys(not_checked)),
         "conclusion": conclusion,
     }
 
@@ -77,10 +93,9 @@ def allocation(obj: schemas.Pod, config: Config, pod: Pod) -> Json:
     return {key: annotations.get(key, unknown) for key in shown} | dict(pod.attributes)
 
 
-def _ask_nodes(admitted: Admitted, model: ClusterModel) -> tuple[list[str], dict[Refused, list[Json]]]:
+def _ask_nodes(admitted: Admitted, pod: ModelPod, model: ClusterModel) -> tuple[list[str], dict[Refused, list[Json]]]:
     allowed: list[str] = []
     refused: dict[Refused, list[Json]] = {}
-    pod = model_pod(model, admitted, admitted.final)
     with model.trial():
         if pod.node in model.nodes and (itself := model.nodes[pod.node].pods.get(pod.uid)):
             model.remove_pod(itself)
@@ -99,7 +114,7 @@ def _ask_nodes(admitted: Admitted, model: ClusterModel) -> tuple[list[str], dict
 def _blame(found: Rejection, as_written: Rejection | None, filtered: Rejection | None) -> tuple[Rejection, bool]:
     """The reason to show, and whether it is Berth's. The other two are the node's answers to the pod without Berth's
     edits, and from Berth's filter alone."""
-    if found.rule is Rule.BERTH or found is BERTHS_TERM:
+    if found.rule is Rule.BERTH or found in (BERTHS_TERM, NOT_ADVERTISED):
         return found, True
     if found.rule not in (Rule.NODE_AFFINITY, Rule.ANTI_AFFINITY):
         return found, False
@@ -129,15 +144,17 @@ def _holders(model: ClusterModel, pod_filter: PodFilter, node: ModelNode, reject
     return sorted(holders)
 
 
-def _about_replicas(admitted: Admitted, model: ClusterModel) -> str:
-    workload = workload_of(model, admitted)
-    if workload.kind == "Pod":
-        return ""
-    with model.trial():
-        (outcome,) = plan(model, [workload])
-    running = f", of which {outcome.running} already run" * bool(outcome.running)
-    more = " `berth plan` says what the rest need." * (outcome.placeable < outcome.replicas)
-    return f" Of {outcome.replicas} replicas, {outcome.placeable} would fit{running}.{more}"
+def _about_replicas(report: ClusterReport, workload: Workload, said: str, not_checked: list[str]) -> str:
+    """It adds to `not_checked`."""
+    with report.model.trial():
+        (change,), _ = plan_workloads(report, [workload])
+    not_checked += change.not_checked
+    blocked = "".join(f" But {cause.rstrip('.')}." for cause in change.blocked_by if cause not in said)
+    if not workload.pod_set.path:
+        return blocked
+    running = f", of which {len(change.kept)} already run" * bool(change.kept)
+    more = " `berth plan` says what the rest need." * bool(change.needs_room)
+    return f"{blocked} Of {change.replicas} replicas, {change.placeable} would fit{running}.{more}"
 
 
 def _with_room(admitted: Admitted, model: ClusterModel, allowed: int, partly_checked: bool) -> str:

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from webhook.admission.mutate import mutate_pod
+from webhook.admission.mutate import run_chain
 from webhook.apiserver import kinds
+from webhook.cluster.enforcement import is_routed
 from webhook.cluster.reader import ClusterReader
 from webhook.domain import keys, schemas
 from webhook.domain.objects import Json, annotations_of, dig, includes, is_finished, labels_of
@@ -32,7 +33,9 @@ class Impact:
     """Make one before the cluster is read."""
 
     def __init__(self, report: ClusterReport) -> None:
-        self._pods: list[bytes] = []
+        self._pods: list[
+            tuple[bytes, bool]
+        ] = []  # Each with whether it is known to have been bound, not created, there.
         self._covered: LabelSelector = parse_selector("kubernetes.io/metadata.name!=kube-system")
         report.on_read(kinds.POD, self._keep)
         report.on_read(kinds.WEBHOOK, self._note_coverage)
@@ -41,28 +44,33 @@ class Impact:
         if not is_finished(pod) and keys.MIRROR not in annotations_of(pod):
             metadata = {key: value for key, value in pod["metadata"].items() if key != "managedFields"}
             whole = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod.get("spec") or {}}
-            self._pods.append(pack(whole))
+            owned = [dig(each, "fieldsV1", "f:spec") or () for each in pod["metadata"].get("managedFields") or ()]
+            self._pods.append((pack(whole), any(owned) and not any("f:nodeName" in each for each in owned)))
 
     def _note_coverage(self, configuration: Json) -> None:
         if includes(labels_of(configuration), SERVER_LABELS):
             self._covered = read_selector(dig(configuration, "webhooks", 0, "namespaceSelector")) or LabelSelector()
 
     def jobs(self, chain: Chain) -> Iterator["partial[list[Effect]]"]:
-        return (partial(self._effects, chain, data) for data in self._pods)
+        return (partial(self._effects, chain, *each) for each in self._pods)
 
-    def _effects(self, chain: Chain, data: bytes, reader: ClusterReader) -> list[Effect]:
+    def _effects(self, chain: Chain, data: bytes, was_bound: bool, reader: ClusterReader) -> list[Effect]:
         """As if Berth were enforcing, so that this also tells what observe mode lets pass."""
         pod = schemas.parse(schemas.Pod, unpack(data))
         namespace, name = dig(pod, "metadata", "namespace") or "default", dig(pod, "metadata", "name")
         if not self._covered.matches(reader.namespace_labels(namespace)):
             return []
-        verdict = mutate_pod(chain, reader, without_its_node(pod, chain.config), namespace)
-        if verdict.refusals:
+        # Berth routes no pod that names its node, so one that it admitted and did not route will have done that.
+        is_unrouted = keys.APPLIED in annotations_of(pod) and not is_routed(pod, chain.config.placement)
+        has_no_nic = keys.ALLOCATION not in annotations_of(pod)
+        as_created = pod if is_unrouted and has_no_nic and not was_bound else without_its_node(pod, chain.config)
+        mutation = run_chain(chain, reader, as_created, namespace)
+        if mutation.refusals:
             return [
-                Effect(REFUSE, each.code, str(each).partition(": ")[2], namespace, name) for each in verdict.refusals
+                Effect(REFUSE, each.code, str(each).partition(": ")[2], namespace, name) for each in mutation.refusals
             ]
-        edits = new_edits(pod, verdict.edits)
-        edits += edits_no_longer_made(pod, verdict.edits, "an earlier edit that would no longer be made")
+        edits = new_edits(pod, mutation.edits)
+        edits += edits_no_longer_made(pod, mutation.edits, "an earlier edit that would no longer be made")
         return list(dict.fromkeys(Effect(CHANGE, edit.stage, edit.why, namespace, name) for edit in edits))
 
 

@@ -1,11 +1,8 @@
 """The pod that a manifest would create, or that exists, together with what admission does to it."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Annotated, Any, NamedTuple
-
-from pydantic import Field
-from typing_extensions import TypedDict
+from typing import NamedTuple
 
 from webhook.admission.record import undo_edits
 from webhook.admission.review import PodRequest, WorkloadRequest, decide, read_manifest
@@ -14,86 +11,95 @@ from webhook.admission.verdict import Verdict
 from webhook.cluster.reader import ClusterReader
 from webhook.config.model import Config
 from webhook.domain import keys, schemas
-from webhook.domain.errors import BadInput, Refusal
-from webhook.domain.json_edits import Path
-from webhook.domain.objects import Json, annotations_of, dig
+from webhook.domain.defaults import with_defaults
+from webhook.domain.errors import Refusal, quoted
+from webhook.domain.objects import Json, annotations_of, dig, labels_of
 from webhook.expanders.chain import Chain
+from webhook.planning import schemas as model_schemas
 from webhook.planning.model import ClusterModel
 from webhook.planning.objects import ModelPod, read_model_pod
-from webhook.planning.workloads import Workload, with_default_tolerations
+from webhook.planning.workloads import with_default_tolerations
 from webhook.reports.preview import preview
+from webhook.workloads.limit_ranges import LimitRanges
+from webhook.workloads.pod_set import PodSet
+from webhook.workloads.validation import api_server_faults
 
-_TEMPLATES = (("spec", "template"), ("spec", "jobTemplate", "spec", "template"), ("template",))
-_MAX_PODS = 150_000  # The most that Kubernetes supports in a cluster.
-_Count = Annotated[int, Field(ge=0, le=_MAX_PODS)] | None
-
-
-class _Ordinals(TypedDict, total=False):
-    start: _Count
+_NO_LIMITS = LimitRanges([])
 
 
-class _Counts(TypedDict, total=False):
-    replicas: _Count
-    parallelism: _Count
-    completions: int | None
-    ordinals: _Ordinals | None
-    volumeClaimTemplates: schemas.List[schemas.Object] | None
-
-
-def template_path(obj: Json) -> tuple[str, ...] | None:
-    """Where the object's pod is: () for a Pod, or None if it has no template."""
-    if obj["kind"] == "Pod":
-        return ()
-    return next((path for path in _TEMPLATES if dig(obj, *path, "spec", "containers") is not None), None)
-
-
-def templates_at_any_depth(value: Any, path: Path = ()) -> Iterator[Path]:
-    containers = dig(value, "spec", "containers")
-    if path and containers is not None and (isinstance(containers, list) or path[-1] == "template"):
-        yield path
-    elif isinstance(value, dict | list):
-        for step, member in value.items() if isinstance(value, dict) else enumerate(value):
-            if (*path, step) != ("status",):
-                yield from templates_at_any_depth(member, (*path, step))
-
-
-def check_manifest(obj: Json) -> bool:
-    """Whether the object has a pod. Raises BadInput if a field that is read later is malformed."""
-    schemas.parse(schemas.Object, obj)
-    if (path := template_path(obj)) is None:
-        return False
-    pod = schemas.parse(schemas.Pod, dig(obj, *path), ".".join(path))
-    if path:
-        schemas.parse(_Counts, dig(obj, *path[:-1]), ".".join(path[:-1]))
-    try:
-        read_model_pod(pod)
-    except BadInput as error:
-        raise BadInput(".".join([*path, str(error)])) from None
-    return True
+def check_form(pod_set: PodSet) -> schemas.Pod:
+    """Returns the template. Raises BadInput if a field that is read later has the wrong type."""
+    where = "its worker" if pod_set.made_by else schemas.field_name(pod_set.path)
+    schemas.parse(schemas.Object, pod_set.obj)
+    schemas.parse(model_schemas.Pod, pod_set.template, where)
+    return schemas.parse(schemas.Pod, pod_set.template, where)
 
 
 class Admitted(NamedTuple):
-    obj: Json  # The manifest, or the pod that exists.
-    exists: bool
+    pod_set: PodSet | None  # None for a pod that exists.
     as_written: schemas.Pod  # Without Berth's edits.
     final: schemas.Pod  # As the scheduler sees it.
-    verdict: Verdict
+    verdict: Verdict  # Berth's own.
     priority: int
+    other_refusals: Sequence[str] = ()  # The API server's and Fluid's.
+    not_checked: Sequence[str] = ()
+
+    @property
+    def exists(self) -> bool:
+        return self.pod_set is None
+
+    @property
+    def refusals(self) -> list[str]:
+        return [*map(str, self.verdict.refusals), *self.other_refusals]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.verdict.warnings, *(self.pod_set.warnings if self.pod_set else ())]
 
 
-def admit_manifest(
-    chain: Chain, obj: Json, default_namespace: str, reader: ClusterReader, path: Path | None = None
-) -> Admitted:
-    """A StatefulSet is admitted first, and its pod is then made from the result, as in a cluster."""
-    path, namespace = path or template_path(obj) or (), dig(obj, "metadata", "namespace") or default_namespace
-    request = read_manifest(obj, namespace)
-    stored = decide(chain, request, reader).result if isinstance(request, WorkloadRequest) else obj
-    pod = pod_from(stored, path, namespace)
-    verdict = preview(chain, PodRequest(pod, namespace), reader)
-    priority = dig(pod, "spec", "priority")
-    with suppress(Refusal):
-        priority = reader.priority(dig(pod, "spec", "priorityClassName") or "") if priority is None else priority
-    return Admitted(obj, False, undo_edits(pod).pod, schemas.parse(schemas.Pod, verdict.result), verdict, priority or 0)
+class Admission(NamedTuple):
+    """All that happens to a manifest's pod before a scheduler sees it."""
+
+    chain: Chain
+    default_namespace: str
+    limit_ranges: Mapping[str, LimitRanges] = {}  # By namespace.
+    is_live: bool = False  # Then an object that is not found does not exist.
+
+    def admit(self, pod_set: PodSet, reader: ClusterReader) -> Admitted:
+        """A StatefulSet is admitted first, and its pod is then made from the result, as in a cluster."""
+        namespace = pod_set.namespace(self.default_namespace)
+        request = read_manifest(pod_set.obj, namespace)
+        stored = decide(self.chain, request, reader).result if isinstance(request, WorkloadRequest) else pod_set.obj
+        limits = self.limit_ranges.get(namespace, _NO_LIMITS)
+        pod = limits.with_defaults(_as_its_controller_sends(pod_from(stored, pod_set.path, namespace), pod_set))
+        verdict = preview(self.chain, PodRequest(pod, namespace), reader)
+        faults = api_server_faults(with_defaults(pod), has_own_name=not pod_set.path) or list(limits.faults(pod))
+        not_checked = [*pod_set.not_checked, *limits.not_checked]
+        priority, class_name = dig(pod, "spec", "priority"), dig(pod, "spec", "priorityClassName") or ""
+        with suppress(Refusal):
+            priority = reader.priority(class_name) if priority is None else priority
+            if priority is None and self.is_live:
+                faults.append(f"spec.priorityClassName: there is no PriorityClass {quoted(class_name)}")
+        if priority is None:
+            not_checked.append(f"its priority, since the PriorityClass {quoted(class_name)} was not found")
+        refusals = [*pod_set.refusals, *(f"invalid_pod: the API server would refuse it: {each}" for each in faults)]
+        final = schemas.parse(schemas.Pod, verdict.result)
+        return Admitted(pod_set, undo_edits(pod).pod, final, verdict, priority or 0, refusals, not_checked)
+
+
+def _as_its_controller_sends(pod: schemas.Pod, pod_set: PodSet) -> schemas.Pod:
+    metadata: Json = {**(pod.get("metadata") or {}), "name": pod_set.name}
+    spec: Json = {**(pod.get("spec") or {})}
+    added = dict(pod_set.labels)
+    if (pod_set.group, pod_set.obj["kind"]) == ("batch", "Job") and len(pod_set.name) < 64:
+        added |= dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), pod_set.name.strip("-."))
+    if added:
+        metadata["labels"] = labels_of(pod) | added
+    if pod_set.owner:
+        metadata["ownerReferences"] = [{"apiVersion": pod_set.owner[0], "kind": pod_set.owner[1]}]
+    if pod_set.scheduler and not spec.get("schedulerName"):
+        spec["schedulerName"] = pod_set.scheduler
+    return schemas.parse(schemas.Pod, {**pod, "metadata": metadata, "spec": spec})
 
 
 def without_its_node(pod: schemas.Pod, config: Config) -> schemas.Pod:
@@ -114,28 +120,11 @@ def admit_existing(chain: Chain, obj: Json, reader: ClusterReader) -> Admitted:
     request = PodRequest(
         undo_edits(without_its_node(pod, chain.config)).pod, dig(pod, "metadata", "namespace") or "default"
     )
-    return Admitted(obj, True, request.obj, pod, decide(chain, request, reader), dig(pod, "spec", "priority") or 0)
+    return Admitted(None, request.obj, pod, decide(chain, request, reader), dig(pod, "spec", "priority") or 0)
 
 
 def model_pod(model: ClusterModel, admitted: Admitted, pod: schemas.Pod) -> ModelPod:
     """`pod` is one of the two forms that `admitted` has."""
     found = model.with_demand(read_model_pod(pod), model.cache.read_pod(pod))
     found = found._replace(priority=admitted.priority, dataset_selection=None)
-    return found if admitted.exists else with_default_tolerations(found, admitted.obj["kind"])
-
-
-def workload_of(model: ClusterModel, admitted: Admitted) -> Workload:
-    obj, path = admitted.obj, template_path(admitted.obj)
-    spec: _Counts = dig(obj, *path[:-1]) if path else {"replicas": 1}
-    replicas = spec.get("replicas")
-    if obj["kind"] in ("Job", "CronJob"):
-        replicas = 1 if (parallelism := spec.get("parallelism")) is None else parallelism
-        replicas = min(replicas, spec.get("completions") or replicas)
-    return Workload(
-        kind=obj["kind"],
-        template=model_pod(model, admitted, admitted.final),
-        replicas=replicas,
-        first_ordinal=dig(spec, "ordinals", "start") or 0,
-        claim_templates=tuple(dig(each, "metadata", "name") for each in spec.get("volumeClaimTemplates") or ()),
-        refusals=[str(refusal) for refusal in admitted.verdict.refusals],
-    )
+    return with_default_tolerations(found, admitted.pod_set.obj["kind"]) if admitted.pod_set else found

@@ -8,11 +8,11 @@ from webhook.reports.audit import PINNED, Finding
 
 def pinned_volume(model: ClusterModel, pod: ModelPod) -> Finding | None:
     for pvc in pod.claims if pod.demand else ():
-        volume = model.objects.volume_of(pod, pvc)
+        volume = model.objects.storage.volume_of((pod.namespace, pvc))
         if volume is None or volume.selection is None:
             continue
         nodes = [node for node in model.nodes.values() if not volume.selection.mismatch(node.name, node.labels)]
         if len(nodes) == 1 and (rejection := PodFilter(model, pod).berth_rejects(nodes[0])):
-            tie = f"PVC {pvc} is bound to volume {model.objects.volume_names[pod.namespace, pvc]}"
+            tie = f"PVC {pvc} is bound to volume {model.objects.storage.volume_name((pod.namespace, pvc))}"
             return Finding(PINNED, pod.title, f"{tie}, which is only on {nodes[0].name}: {rejection.message}")
     return None

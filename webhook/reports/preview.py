@@ -11,5 +11,8 @@ def preview(chain: Chain, request: Request, reader: ClusterReader) -> Verdict:
     if not isinstance(request, PodRequest):
         return decide(chain, request, reader)
     return with_priority(
-        chain.config, reader, request.obj, lambda pod: decide(chain, request._replace(obj=pod), reader)
+        chain.config,
+        reader,
+        request.obj,
+        lambda pod: decide(chain, request._replace(obj=pod, from_manifest=True), reader),
     )

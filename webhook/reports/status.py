@@ -6,16 +6,16 @@ from webhook.cluster.cache import ClusterCache
 from webhook.config.model import PlacementConfig
 from webhook.domain.departures import timestamp
 from webhook.domain.objects import Json
-from webhook.planning.filters import PodFilter, describe
+from webhook.planning.filters import NOT_ADVERTISED, PodFilter, describe
 from webhook.planning.model import ClusterModel
 from webhook.planning.placing import place_nominated
 from webhook.planning.selectors import LabelSelector
 from webhook.reports.audit import Finding, audit, audited_nodes
 from webhook.reports.cluster_report import ClusterReport
+from webhook.reports.health import SWITCHED_OFF, advertises_nothing, dead_nodes, why_nothing_is_advertised
 from webhook.returning.waiting import describe_wait
 
 _ERRORS = ("shared_node", "oversold_nic", "unreadable_claim", "broken_inventory")
-SWITCHED_OFF = "switched_off: the emergency switch is on, so the API server does not call Berth"
 
 
 def state(conditions: Sequence[str], working: bool, notices: Sequence[str] = ()) -> Json:
@@ -93,12 +93,15 @@ def status(report: ClusterReport, namespace: str | None, selector: LabelSelector
     """The state is the whole cluster's; `namespace` and `selector` (on node labels) narrow the map."""
     cache = report.cache
     findings = audit(cache, report.unrelated)
-    conditions = conditions_of(findings)
-    if report.servers and not any(report.servers):
-        conditions.insert(0, f"none of Berth's {len(report.servers)} pods is ready")
-    conditions[:0] = [SWITCHED_OFF] * report.switched_off
+    health = report.health
+    conditions = [SWITCHED_OFF] * health.switched_off + [health.down] * bool(health.down)
+    conditions += [*conditions_of(findings), *dead_nodes(cache)]
     notices = observe_notices(cache.config.placement)
     waiting = _waiting(report.model, namespace)
+    is_expected = health.is_installed and cache.config.advertises and cache.config.placement.mode != "observe"
+    is_needed = any(NOT_ADVERTISED.message in row["reason"] for row in waiting)
+    if (is_expected or is_needed) and advertises_nothing(cache):
+        conditions.append(f"nothing_advertised: no bandwidth pod can be scheduled. {why_nothing_is_advertised(cache)}")
     if homeless := sum(not row["fits"] for row in waiting):
         notices.append(f"{homeless} pod(s) wait, and no node would take them; `berth explain` says why")
     names = [
@@ -109,7 +112,7 @@ def status(report: ClusterReport, namespace: str | None, selector: LabelSelector
     ]
     return {
         **state(
-            conditions, not all(report.servers) or any(finding.kind == "stale_claim" for finding in findings), notices
+            conditions, not all(health.servers) or any(finding.kind == "stale_claim" for finding in findings), notices
         ),
         "nodes": [
             _node(cache, name) | {"enforcement": report.delivery.of_node(name, cache.bound.get(name, {}))}

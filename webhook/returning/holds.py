@@ -101,11 +101,16 @@ def _is_held(cache: ClusterCache, node: str, hold: Departure) -> bool:
 
 def wants_pod(statefulset: Json | None, name: str) -> bool:
     """Whether the StatefulSet's controller will create a worker with this name."""
-    if statefulset is None or dig(statefulset, "metadata", "deletionTimestamp"):
+    spec = (statefulset or {}).get("spec") or {}
+    is_workers = "template" not in spec or dig(spec, "template", "metadata", "labels", keys.DATASET) is not None
+    return statefulset is not None and is_workers and wants_ordinal(statefulset, name)
+
+
+def wants_ordinal(statefulset: Json, name: str) -> bool:
+    """Whether a pod with this name is one of the StatefulSet's replicas."""
+    if dig(statefulset, "metadata", "deletionTimestamp"):
         return False
     spec = statefulset.get("spec") or {}
-    if "template" in spec and dig(spec, "template", "metadata", "labels", keys.DATASET) is None:
-        return False
     try:
         ordinal, start = int(name.rpartition("-")[2]), int(dig(spec, "ordinals", "start") or 0)
         # An Advanced StatefulSet can skip ordinals, given as numbers or as ranges such as "3-5".

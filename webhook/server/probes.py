@@ -5,7 +5,8 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from webhook.domain.objects import Json
-from webhook.reports.status import SWITCHED_OFF, conditions_of, observe_notices, state
+from webhook.reports.health import SWITCHED_OFF
+from webhook.reports.status import conditions_of, observe_notices, state
 from webhook.server.state import ServerState
 
 _WATCH_ERROR_SECONDS = 5

@@ -77,6 +77,15 @@ rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list]}
-- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list]}
+- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], verbs: [list]}
+- {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
+- {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list]}
+- {apiGroups: [data.fluid.io], resources: [cacheruntimeclasses, thinruntimeprofiles], verbs: [list]}
+# To follow a pod's owners, and to see whether a manifest changes their templates.
+- {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [list]}
+- {apiGroups: [batch], resources: [jobs], verbs: [list]}
+- {apiGroups: [workload.fluid.io], resources: [advancedstatefulsets], verbs: [list]}
+- {apiGroups: [ray.io], resources: [rayclusters], verbs: [list]}
 - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], verbs: [list]}
 {{- end }}

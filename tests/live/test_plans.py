@@ -1,0 +1,140 @@
+"""`plan` on generated workloads, against what the real controllers, quotas, scheduler and Berth then do."""
+
+import copy
+import json
+import os
+import random
+from collections import Counter
+
+import pytest
+
+from tests.harness import objects as o
+from tests.harness.berth import berth
+from tests.harness.checker import Starter, node_of, reason_of
+from tests.harness.plane import address
+from tests.harness.processes import until
+from tests.harness.site import add_volume_webhook
+
+SEEDS = int(os.environ.get("CLUSTER_SEEDS", "3"))
+CONFIG = {"placement": {"route": "binding", "holdSeconds": 0}}
+
+
+def new_workload(dice, name, namespace):
+    placement, mbps = dice.choice([None, None, "Exclusive", "Shared"]), dice.choice([None, 4000, 9000])
+    spec = {"mbps": mbps, "terminationGracePeriodSeconds": 0}
+    if dice.random() < 0.35:
+        spec["topologySpreadConstraints"] = [o.spread(name, maxSkew=dice.choice([1, 1, 2]))]
+    pod = o.worker(name, namespace, placement, name, **spec) if placement else o.pod(name, namespace, **spec)
+    pod, replicas = o.with_cpu(pod, dice.choice(["500m", "2", "3"])), dice.choice([1, 2, 3, 3, 5, 7])
+    if dice.random() < 0.5:
+        return o.workload("Deployment", pod, replicas)
+    return o.with_local_volume(o.statefulset(pod, replicas)) if dice.random() < 0.6 else o.statefulset(pod, replicas)
+
+
+def next_version(dice, workload):
+    workload = copy.deepcopy(workload)
+    (container,) = workload["spec"]["template"]["spec"]["containers"]
+    container["image"] += "1"
+    if dice.random() < 0.2:
+        container["resources"]["requests"]["cpu"] = "3"
+    if workload["kind"] == "Deployment" and dice.random() < 0.3:
+        workload["spec"]["strategy"] = {"rollingUpdate": {"maxUnavailable": 1, "maxSurge": 0}}
+    return workload
+
+
+class Trial:
+    def __init__(self, rig, dice, namespace):
+        self.rig, self.plane, self.namespace = rig, rig.plane, namespace
+        nodes = [o.node(f"node-{n}", [o.nic()], {"zone": dice.choice("xxyz")}, dice.choice("468")) for n in range(6)]
+        names = [node["metadata"]["name"] for node in nodes]
+        self.plane.open("POST", "/apis/storage.k8s.io/v1/storageclasses", o.LOCAL_CLASS)
+        self.plane.create_all([*nodes, *o.local_volumes(dice.sample(names, 3))])
+        scope = dice.choice([{}, {}, {"scopes": ["NotBestEffort"]}])
+        hard = {"pods": str(dice.choice([8, 30, 30])), "requests.cpu": str(dice.choice([14, 99, 99]))}
+        self.quota = self.plane.create(o.quota(hard, namespace, **scope))
+        cap = self.plane.create(o.quota({"pods": "4"}, namespace, "workers", scopes=["CrossNamespacePodAffinity"]))
+        for each in (self.quota, cap):
+            rig.callback(self.plane.delete, each)
+        self.server = rig.berth(config=CONFIG)
+        rig.enforce(self.server, "binding")
+        add_volume_webhook(self.plane, self.server)
+        rig.enter_context(Starter(self.plane))
+        until(lambda: all(map(rig.figure, names)))
+
+    def pods(self, workload=None):
+        selector = f"?labelSelector=app={workload['metadata']['name']}" if workload else ""
+        return self.plane.items(f"/api/v1/namespaces/{self.namespace}/pods{selector}")
+
+    def is_quiet(self):
+        """Whether the quotas and the claims have caught up with the pods."""
+        pods = self.pods()
+        quotas = self.plane.items(f"/api/v1/namespaces/{self.namespace}/resourcequotas")
+        used = [each["status"].get("used", {}).get("pods") for each in quotas]
+        workers = [pod for pod in pods if o.DATASET in pod["metadata"]["labels"]]
+        claimed = {(name, node) for n in range(6) for node in [f"node-{n}"] for name in self.rig.claimed(node) or ()}
+        return (
+            used == [str(len(pods)), str(len(workers))]
+            and all(pod["status"]["phase"] == "Running" for pod in pods)
+            and claimed <= {(pod["metadata"]["name"], node_of(pod)) for pod in pods}
+        )
+
+    def plan(self, workloads):
+        until(self.is_quiet, self.pods)
+        flags = "--kubeconfig", self.plane.kubeconfig, "--config", self.server.config, "-o", "json"
+        done = berth("plan", "-f", "-", *flags, stdin=json.dumps(workloads).encode())
+        assert done.returncode < 2, done.stderr
+        return json.loads(done.stdout)
+
+    def apply(self, workload):
+        if self.plane.get(workload):
+            self.plane.call("PUT", address(workload), workload)
+        else:
+            self.plane.create(workload)
+
+    def placed(self, workload):
+        image = workload["spec"]["template"]["spec"]["containers"][0]["image"]
+        return sum(bool(node_of(pod)) and pod["spec"]["containers"][0]["image"] == image for pod in self.pods(workload))
+
+    def has_stopped(self, workload):
+        """Whether the scheduler has turned down every pod that waits, or a quota has refused one."""
+        waiting = [pod for pod in self.pods(workload) if not node_of(pod)]
+        events = self.plane.items(f"/api/v1/namespaces/{self.namespace}/events?fieldSelector=reason=FailedCreate")
+        refused = any(each["involvedObject"]["name"].startswith(workload["metadata"]["name"]) for each in events)
+        return all("nodes are available" in reason_of(pod) for pod in waiting) and (waiting or refused)
+
+    def remove(self, workload):
+        self.plane.delete(workload)
+        until(lambda: not self.pods(workload))
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_what_plan_says_without_a_caveat_is_what_happens(rig, seed):
+    dice = random.Random(seed)
+    trial, running, seen = Trial(rig, dice, f"plans-{seed}"), {}, Counter()
+    for step in range(9):
+        given = [new_workload(dice, f"w{step}{letter}", trial.namespace) for letter in "ab"[: dice.choice([1, 1, 2])]]
+        if running and dice.random() < 0.5:
+            given[0] = next_version(dice, running[dice.choice(sorted(running))])
+        result = trial.plan(given)
+        print(step, json.dumps(given), json.dumps(result))
+        if not result["complete"]:
+            seen["caveat"] += 1
+            continue
+        for workload in given:
+            trial.apply(workload)
+        for workload, planned in zip(given, result["workloads"], strict=True):
+            name, count = workload["metadata"]["name"], planned["placeable"]
+
+            def is_as_planned(workload=workload, planned=planned, count=count):
+                whole = count == planned["replicas"]
+                is_over = len(trial.pods(workload)) == count if whole else trial.has_stopped(workload)
+                return is_over and trial.placed(workload) >= count
+
+            until(is_as_planned, lambda workload=workload: list(map(reason_of, trial.pods(workload))))
+            assert trial.placed(workload) == count
+            seen["rollout" if name in running else "new", result["fits"]] += 1
+            running[name] = workload
+            if not result["fits"] or (len(running) > 2 and dice.random() < 0.5):
+                trial.remove(running.pop(name))
+    print(seen)
+    assert seen["new", True] and seen["new", False] + seen["rollout", False] and seen["caveat"] < 6

@@ -1,0 +1,51 @@
+"""What a drain costs: the caches that are lost, and the workers that could run nowhere else."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from webhook.domain import keys
+from webhook.domain.objects import Json
+from webhook.planning.changes import replacement_of
+from webhook.planning.filters import PodFilter
+from webhook.planning.model import ClusterModel
+from webhook.planning.objects import ModelPod
+from webhook.reports.status import dataset_name
+
+
+def caches_lost(model: ClusterModel, leaving: list[ModelPod]) -> list[Json]:
+    def dataset_of(pod: ModelPod) -> str:
+        return dataset_name(model.cache, pod.namespace, pod.labels.get(keys.DATASET, ""))
+
+    lost = Counter(dataset_of(pod) for pod in leaving if pod.demand.placement)
+    total = Counter(dataset_of(pod) for node in model.nodes.values() for pod in node.workers) if lost else lost
+    return [{"dataset": name, "workers": lost[name], "of": total[name]} for name in sorted(lost)]
+
+
+def cannot_move(model: ClusterModel, nodes: list[str]) -> Iterator[Json]:
+    """The workers that no other node would take even if it were empty, or that nothing would create again."""
+    others = [model.nodes[name] for name in model.nodes.keys() - nodes]
+    reasons: dict[object, str] = {}
+    for pod in (pod for name in nodes for pod in model.nodes[name].workers):
+        pod_filter = PodFilter(model, replacement_of(model, pod))
+        if pod_filter.node_rules not in reasons:
+            said = set()
+            for node in others:
+                if (rejection := pod_filter.rejects_even_if_empty(node)) is None:
+                    reasons[pod_filter.node_rules] = ""
+                    break
+                said.add(rejection.message)
+            else:
+                reasons[pod_filter.node_rules] = f"no other node suits it: {'; '.join(sorted(said)) or 'there is none'}"
+        reason = reasons[pod_filter.node_rules]
+        if pod.controller is None or pod.tied_to_node:
+            reason = "nothing would create it on another node"
+        if reason:
+            yield {"pod": pod.title, "node": pod.node, "reason": reason}
+
+
+def obstacles(model: ClusterModel, nodes: list[str]) -> Iterator[str]:
+    for pod in (pod for name in nodes for pod in model.nodes[name].pods.values() if not pod.tied_to_node):
+        if pod.controller is None:
+            yield f"{pod.title} has no controller, so nothing would recreate it"
+        elif cause := model.objects.blocking_budget(pod):
+            yield f"{pod.title} cannot be evicted now: {cause}"

@@ -1,0 +1,1 @@
+"""Which pods a manifest's controller would create. `plan`, `check` and `explain -f` all read manifests with this."""
