@@ -34,6 +34,7 @@ sandbox: setup
 fuzz: setup
 	SIMULATION_SEEDS=50000 $(BIN)/pytest --hypothesis-profile=fuzz tests/unit/test_fuzz.py \
 		tests/unit/test_properties.py tests/simulation
+	CLUSTER_SEEDS=100 $(PYTEST) tests/live/test_plans.py tests/live/test_repair_generated.py
 
 bench: .venv/bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,4 +1,4 @@
-"""`plan` and `repair` on 5,000 nodes and 15,000 workers, from a loaded cluster to the result."""
+"""`plan` and `repair` on large clusters, from a loaded cluster to the result."""
 
 import random
 import time
@@ -14,6 +14,7 @@ from webhook.planning.repair import plan_repair
 from webhook.reports.plan import nodes_named, plan_report
 
 NODES, WORKERS, POOLS = 5000, 15_000, 5
+_LARGE = "5,000 nodes with 15,000 workers"
 Json = dict[str, Any]
 
 
@@ -38,11 +39,20 @@ def _cluster(usable: int) -> list[Json]:
     return objects
 
 
-def _row(work: str, objects: list[Json], run: Callable[[Any], str]) -> Row:
+def _older_than_berth(nodes: int) -> list[Json]:
+    """Nodes with two NICs and 17 bandwidth pods each, none of which has a NIC. About half are oversold."""
+    dice, objects = random.Random(2), [o.node(f"n{n}", o.TWO_NICS) for n in range(nodes)]
+    for number in range(17 * nodes):
+        pod = o.pod(f"d{number // 10}-{number}", mbps=dice.randrange(100, 2000), nodeName=f"n{number % nodes}")
+        objects.append(o.owned(pod, "ReplicaSet"))
+    return objects
+
+
+def _row(work: str, objects: list[Json], run: Callable[[Any], str], where: str = _LARGE, limit: int = 10) -> Row:
     report, started = report_of(objects), time.perf_counter()
     said = run(report)
     seconds = time.perf_counter() - started
-    return Row(f"{work}, on 5,000 nodes with 15,000 workers", f"{seconds:.1f} s ({said})", "within 10", seconds <= 10)
+    return Row(f"{work}, on {where}", f"{seconds:.1f} s ({said})", f"within {limit}", seconds <= limit)
 
 
 def _plan(report: Any, manifests: list[Json], without: list[str]) -> str:
@@ -68,4 +78,8 @@ def measure(folder: Path, certs: Path) -> list[Row]:
         ),
         _row("`berth repair`, 1,500 nodes empty", roomy, _repair),
         _row("`berth repair`, hardly a node empty", full, _repair),
+        _row(
+            "`berth repair`", _older_than_berth(100), _repair, "100 nodes of two NICs with 1,700 pods older than Berth"
+        ),
+        _row("`berth repair`", _older_than_berth(1000), _repair, "1,000 such nodes with 17,000 such pods", limit=100),
     ]

@@ -1,62 +1,14 @@
 """`berth repair --apply` on a cluster that was filled before Berth came."""
 
-import json
 
 import pytest
 
 from tests.harness import objects as o
-from tests.harness.berth import berth
-from tests.harness.checker import Layout, node_of
-from tests.harness.plane import address
+from tests.harness.checker import node_of
+from tests.harness.crowded import Crowded
 from tests.harness.processes import until
 
 TAINT = {"key": "berth.dev/repair", "effect": "NoSchedule"}
-
-
-class Crowded:
-    def __init__(self, rig, route="binding"):
-        self.rig, self.plane, self.route = rig, rig.plane, route
-
-    def fill(self, nodes, *workloads):
-        """Each workload is a kind, a pod, and the number of each replica's node."""
-        plane = self.plane
-        self.nics = {name: {"eth0": 9000} for name in self.rig.nodes(nodes, nics=[o.nic()])}
-        for kind, pod, places in workloads:
-            pod["spec"]["terminationGracePeriodSeconds"] = 0
-            name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
-            plane.create(
-                o.statefulset(pod, len(places)) if kind == "StatefulSet" else o.workload(kind, pod, len(places))
-            )
-            path = f"/api/v1/namespaces/{namespace}/pods?labelSelector=app={name}"
-            until(lambda path=path, places=places: len(plane.items(path)) == len(places))
-            for each, place in zip(plane.items(path), places, strict=True):
-                binding = o.binding(each, f"node-{place}", annotations={o.Q + "nic_name": "eth0"})
-                plane.call("POST", f"{address(each)}/binding", binding)
-                plane.patch(
-                    each,
-                    {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}},
-                    "/status",
-                )
-        self.uids = self.current_uids()
-        return self
-
-    def install(self):
-        self.scheduler = self.rig.enforce(self.rig.berth(config={"placement": {"route": self.route}}), self.route)
-        return self
-
-    def current_uids(self):
-        return {pod["metadata"]["uid"] for pod in self.plane.pods()}
-
-    def repair(self, *flags, status):
-        done = berth("repair", "--kubeconfig", self.plane.kubeconfig, "-o", "json", *flags)
-        assert done.returncode == status, done.stderr + done.stdout
-        self.progress = done.stderr
-        return json.loads(done.stdout)
-
-    def assert_clean(self):
-        layout = Layout(self.plane.pods(), self.nics)
-        assert not layout.violations() and not layout.waiting
-        assert not any(node["spec"].get("taints") for node in self.plane.items("/api/v1/nodes"))
 
 
 @pytest.mark.parametrize("route", ["schedulerName", "binding"])
@@ -72,6 +24,7 @@ def test_apply_leaves_nothing_shared_oversold_or_pending_and_can_be_run_again(ri
     assert (len(planned["moves"]), planned["stuck"]) == (4, []) and cluster.current_uids() == cluster.uids
     applied = cluster.repair("--apply", status=0)
     assert [move["pod"] for move in applied["moves"]] == [move["pod"] for move in planned["moves"]]
+    assert cluster.progress.index("will lose the caches of") < cluster.progress.index("evicted")
     assert "[4/4] its replacement" in cluster.progress and len(cluster.current_uids() - cluster.uids) == 4
     cluster.assert_clean()
     assert cluster.repair("--apply", status=0)["moves"] == []
@@ -131,7 +84,9 @@ def test_no_pod_is_evicted_whose_template_has_since_outgrown_the_nodes(rig):
 def test_it_stops_when_a_replacement_is_not_bound_and_a_second_run_finishes(rig):
     cluster = Crowded(rig).fill(3, ("StatefulSet", o.worker("photos"), [0, 0, 0])).install()
     cluster.scheduler.kill()
-    assert "no scheduler has tried it" in cluster.repair("--apply", "--timeout=4", status=1)["stopped"]
+    result = cluster.repair("--apply", "--timeout=4", status=1)
+    assert "no scheduler has tried it" in result["stopped"] and not cluster.tainted()
+    assert [(each["to"], each["outcome"]) for each in result["evicted"]] == [(None, "pending")]
     assert len(cluster.current_uids() - cluster.uids) == 1
     rig.plane.scheduler()
     until(lambda: all(map(node_of, rig.plane.pods())))

@@ -93,7 +93,8 @@ def test_each_kind_of_finding_is_found_with_no_berth_installed(rig, ask):
         "broken_inventory": "broken",
         "overcommitted_node": "node-3",
     }
-    found = {kind: advice for kind, advice in ADVICE.items() if kind != "pinned_volume"}  # test_holds.py has that one
+    elsewhere = "pinned_volume", "unknown_speed", "repair_taint"  # In test_holds.py and test_repair_faults.py.
+    found = {kind: advice for kind, advice in ADVICE.items() if kind not in elsewhere}
     assert [finding["advice"] for finding in report["findings"]] == list(found.values())
     assert (report["workersToMove"], report["freeNodes"], report["moreNodesNeeded"]) == (5, 4, 1)
     assert ask("status", status=1)["state"] == "Error"

@@ -5,6 +5,8 @@ import re
 import subprocess
 import time
 
+import pytest
+
 from tests.harness import objects as o
 from tests.harness.checker import annotation
 from tests.harness.processes import Process, until
@@ -16,12 +18,20 @@ PORTS = {name: 5201 + number for number, name in enumerate([*REQUESTS, "flood"])
 WINDOW = 15
 
 
+@pytest.fixture(autouse=True)
+def not_enforcing_yet(site):
+    """Whatever became of the test before."""
+    if annotation(site.node(), "berth.dev/enforcement"):
+        site.upgrade(enforce=False)
+
+
 def start_sending(site, name, streams=1, **more):
     site.callback(Process(["iperf3", "--server", f"--port={PORTS[name]}"], site.dir / f"{name}.log").kill)
     script = f"while true; do iperf3 -c {LINKS[0].peer} -p {PORTS[name]} -P {streams} -t 0 -i 0; sleep 1; done"
-    pod = o.pod(name, mbps=REQUESTS.get(name), **more)
+    # On a busy node, a pod that requests no CPU waits for it half of the time, and cannot fill its class.
+    pod = o.with_cpu(o.pod(name, mbps=REQUESTS.get(name), **more), "300m")
     if name == "guaranteed":
-        pod["spec"]["containers"][0]["resources"]["limits"] |= {"cpu": "500m", "memory": "64Mi"}
+        pod["spec"]["containers"][0]["resources"]["limits"] |= {"cpu": "300m", "memory": "64Mi"}
     return site.start(pod, script)
 
 

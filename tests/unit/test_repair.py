@@ -10,6 +10,7 @@ import pytest
 from tests.harness import objects as o
 from tests.harness.offline import report_of
 from tests.harness.shared import fault
+from webhook.domain import nics
 from webhook.planning import search
 from webhook.planning.repair import plan_repair
 from webhook.reports.capacity import full_audit
@@ -192,3 +193,33 @@ def test_the_audit_counts_only_nodes_that_a_worker_could_use():
     cluster = fault("pools.yaml")
     result = full_audit(report_of(cluster))
     assert (result["freeNodes"], result["moreNodesNeeded"], result["like"][0]["node"]) == (0, 1, "cache-0")
+
+
+def test_a_pod_with_a_rule_that_is_not_modelled_is_not_moved():
+    result = repaired([*NODES, *(worker(name, "n0", resourceClaims=[{"name": "gpu"}]) for name in "ab")])
+    assert not result["moves"] and "cannot check: resourceClaims" in result["stuck"][0]["reason"]
+
+
+def test_a_node_with_many_pods_older_than_berth_costs_no_search_of_packings(monkeypatch):
+    """The time is checked by the benchmark."""
+    monkeypatch.setattr(nics, "_no_packing_exists", None)
+    dice = random.Random(1)
+    pods = [o.owned(o.pod(f"p-{n}", mbps=dice.randrange(500, 1900), nodeName=f"n{n % 2}")) for n in range(34)]
+    result = repaired([*(o.node(f"n{n}", o.TWO_NICS) for n in range(4)), *pods])
+    assert result["moves"] and not result["stuck"]
+
+
+def test_packing_is_judged_as_by_trying_every_assignment():
+    dice = random.Random(2)
+    for _ in range(500):
+        sizes, rooms = (
+            [dice.randrange(most) for _ in range(count)] for most, count in ((9, 5), (16, dice.randint(1, 3)))
+        )
+        fits = any(
+            all(
+                sum(size for size, at in zip(sizes, choice, strict=True) if at == nic) <= room
+                for nic, room in enumerate(rooms)
+            )
+            for choice in itertools.product(range(len(rooms)), repeat=len(sizes))
+        )
+        assert nics.cannot_pack(sizes, rooms) != fits, (sizes, rooms)

@@ -84,6 +84,9 @@ class Cluster:
                     )
         return self._listings.get((kind, namespace), [])
 
+    def forget_listings(self) -> None:
+        self._listings.clear()
+
     def note_not_read(self, what: str) -> None:
         if what not in self.not_read:
             self.not_read.append(what)

@@ -87,18 +87,29 @@ def repair(page: Page, result: Json) -> None:
     applied = "remaining" in result
     needed = result["remaining" if applied else "moves"]
     if applied:
-        _moves(page, "Moved", result["moves"])
+        page.heading(f"Evicted: {len(result['evicted'])}")
+        for each in result["evicted"]:  # Never shortened.
+            page.line(f"  {each['pod']} from {each['from']}: {each['detail']}", "" if each["to"] else "red")
     if needed:
         _moves(page, "Moves still needed" if applied else "Moves", needed)
+    caches_lost(page, result["cachesLost"])
+    if result["unknown"]:
+        page.heading(f"Cannot be judged: {len(result['unknown'])}")
+        for each in page.few(result["unknown"]):
+            page.line(f"  {each['node']}: {each['reason']}. {each['remedy']}", "yellow")
+        page.rest(result["unknown"])
     if result["stuck"]:
         page.heading(f"Cannot move: {len(result['stuck'])}")
         for each in page.few(result["stuck"]):
             page.line(f"  {each['pod']} on {each['from']}: {each['reason']}", "red")
+            page.line(f"    {each['remedy']}", "cyan")
         page.rest(result["stuck"])
     if result["like"]:
         page.line(f"  More nodes needed: {like(result['like'])}", "cyan")
     page.line()
     page.not_checked(result["notChecked"])
+    if result["tainted"]:
+        page.line(f"A repair that is running, or was killed, has tainted {page.joined(result['tainted'])}.", "yellow")
     if not result["smallest"]:
         page.line("The search was cut short, so this plan may not be the smallest, or the most complete.", "yellow")
     if result.get("stopped"):
@@ -107,5 +118,11 @@ def repair(page: Page, result: Json) -> None:
         page.line("`berth repair --apply` evicts these pods. The scheduler may pick other nodes for them.", "bold")
     elif result["stuck"]:
         page.line("No pod can be moved to any effect.", "bold red")
+    elif not all(each["to"] for each in result.get("evicted", ())):
+        page.line("Not every evicted pod is bound again.", "bold red")
+    elif result["unknown"]:
+        page.line("No node is shared, and no NIC is known to be oversold.", "bold yellow")
+    elif result["tainted"]:
+        page.line("`berth repair --apply` removes the taint.", "bold")
     else:
         page.line("No node is shared, and no NIC is oversold.", "bold green")

@@ -19,7 +19,9 @@ from webhook.domain.objects import Json, controller_of
 from webhook.expanders.chain import Chain
 from webhook.expanders.plugins import load_plugins
 from webhook.files.documents import Document, to_json
+from webhook.planning.model import ClusterModel
 from webhook.planning.objects import Controller, ModelPod
+from webhook.planning.violations import excess
 from webhook.reports.cluster_report import ClusterReport
 
 
@@ -91,6 +93,17 @@ class Session:
         self.read_health()
         self.cluster.read_optional(self.report, kinds.QUOTA, "ResourceQuotas")
         self.cluster.read_optional(self.report, kinds.VALIDATING_WEBHOOK, "validating webhooks")
+
+    def read_for_repair(self) -> ClusterModel:
+        """Each call reads the cluster anew."""
+        self.report = ClusterReport(self.config, for_repair=True)
+        self.cluster.forget_listings()
+        self.read(budgets=True)
+        model = self.report.model
+        if any(map(excess, model.nodes.values())):
+            self.cluster.read_optional(self.report, kinds.QUOTA, "ResourceQuotas")
+            self.read_owners(pod for node in model.nodes.values() for pod in node.pods.values() if pod.demand)
+        return model
 
     def read_owners(self, pods: Iterable[ModelPod]) -> None:
         """Read these pods' controllers, and theirs in turn, as far as the user may."""

@@ -169,7 +169,7 @@ class NodeInfo(NamedTuple):
             return _INVENTORY_FAULTS[inventory.fault]
         if not inventory.source:
             return NO_INVENTORY
-        if inventory.nics and all(nic.interface.speed <= 0 and not nic.capacity for nic in inventory.nics):
+        if inventory.nics and all(nic.has_unknown_speed for nic in inventory.nics):
             return NO_SPEED
         return None
 

@@ -19,7 +19,8 @@ PROTECTED = "berth.dev/protected"  # On a kept node: which of NO_SCALE_DOWN Bert
 WAIT_GATE = "berth.dev/wait-for-node"  # A scheduling gate on a recreated worker.
 WAIT = "berth.dev/wait"  # "false" on that pod ends its wait.
 KEPT = "berth.dev/kept"  # A label on a node whose room is kept for a returning worker.
-REPAIR = "berth.dev/repair"  # A taint that `berth repair --apply` sets while it empties a node.
+REPAIR = "berth.dev/repair"  # A taint and a label on the nodes that `berth repair --apply` keeps during a move.
+REPAIR_LOCK = "berth.dev/repair-lock"  # An annotation on one node, while that command runs.
 # Node labels with the allocatable Mbps of the largest NIC, by the `namespace_type` that restricts the choice.
 LARGEST_NIC = {
     "": "berth.dev/largest-nic",

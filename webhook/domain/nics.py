@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 ANYWHERE, HOST_ONLY, NOT_HOST = "", "host_ns", "anti_host_ns"
@@ -16,6 +17,9 @@ def restriction_of(namespace_type: str) -> str:
 def nic_id(netns: str, name: str) -> str:
     """Two network namespaces can each have an eth0, so a name alone does not tell NICs apart."""
     return f"{netns}/{name}" if netns else name
+
+
+_MOST_BITS, _MOST_STATES = 10**6, 2000  # Limits on the work of `cannot_pack`.
 
 
 class Interface(NamedTuple):
@@ -41,6 +45,10 @@ class Nic(NamedTuple):
     interface: Interface
     capacity: int
     allocatable: int
+
+    @property
+    def has_unknown_speed(self) -> bool:
+        return self.interface.speed <= 0 and not self.capacity
 
     def suits(self, namespace_type: str) -> bool:
         return namespace_type != (HOST_ONLY if self.interface.netns else NOT_HOST)
@@ -105,11 +113,31 @@ def candidates(nics: Iterable[Nic], free: Mapping[str, int], mbps: int, namespac
     )
 
 
-def cannot_pack(requests: Iterable[int], free: Iterable[int], max_states: int = 2000) -> bool:
+def cannot_pack(requests: Iterable[int], free: Iterable[int]) -> bool:
     """Whether it is certain that no assignment of the requests to the NICs fits."""
-    sizes, states = sorted(filter(None, requests), reverse=True), {tuple(sorted(free))}
-    if sum(sizes) > sum(next(iter(states))):
+    sizes, rooms = sorted(filter(None, requests), reverse=True), sorted(free)
+    if sum(sizes) > sum(rooms):
         return True
+    if len(rooms) == 2 and 0 <= rooms[0] <= _MOST_BITS:
+        sums, mask = 1, (2 << rooms[0]) - 1  # Bit n is set if some of the requests add up to n.
+        for size in sizes:
+            sums |= (sums << size) & mask if size <= rooms[0] else 0
+        return sum(sizes) - (sums.bit_length() - 1) > rooms[1]
+    return not _packs_greedily(sizes, rooms) and _no_packing_exists(tuple(sizes), tuple(rooms))
+
+
+def _packs_greedily(sizes: list[int], rooms: list[int]) -> bool:
+    left = list(rooms)
+    for size in sizes:
+        if (best := min((room for room in left if room >= size), default=None)) is None:
+            return False
+        left[left.index(best)] -= size
+    return True
+
+
+@lru_cache(maxsize=1024)
+def _no_packing_exists(sizes: tuple[int, ...], rooms: tuple[int, ...]) -> bool:
+    states = {rooms}
     for size in sizes:
         states = {
             tuple(sorted((*state[:index], room - size, *state[index + 1 :])))
@@ -117,6 +145,6 @@ def cannot_pack(requests: Iterable[int], free: Iterable[int], max_states: int = 
             for index, room in enumerate(state)
             if room >= size
         }
-        if len(states) > max_states:
+        if len(states) > _MOST_STATES:
             return False
     return not states

@@ -35,7 +35,7 @@ def is_finished(obj: ReadOnlyJson) -> bool:
     return dig(obj, "status", "phase") in ("Succeeded", "Failed")
 
 
-def is_ready(obj: Json) -> bool:
+def is_ready(obj: ReadOnlyJson) -> bool:
     conditions = dig(obj, "status", "conditions") or ()
     return any(item.get("type") == "Ready" and item.get("status") == "True" for item in conditions)
 

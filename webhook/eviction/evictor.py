@@ -1,137 +1,136 @@
-"""Evicts the pods of a repair, one at a time.
-
-The scheduler, not the plan, picks each replacement's node. So the model is updated after each move, and a pod is
-evicted only if a node that was just read has room for its replacement.
-"""
+"""Evicts one pod, and sees its replacement onto a node."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import StrEnum
 
 from webhook.apiserver import kinds
 from webhook.apiserver.api import Api
-from webhook.apiserver.client import post_eviction
+from webhook.apiserver.client import LiveClient, post_eviction
 from webhook.apiserver.errors import ApiError
-from webhook.domain import schemas
+from webhook.domain.fit import REASON_PREFIX
 from webhook.domain.objects import Json, dig, scheduler_message
-from webhook.eviction.replacement import DRY_RUN, Replacement, Surprise, foretell_replacement
-from webhook.eviction.taints import tainted
-from webhook.planning.filters import PodFilter
-from webhook.planning.model import ClusterModel
-from webhook.planning.moves import Move
+from webhook.eviction.lock import Lock, Stop
+from webhook.eviction.replacement import DRY_RUN, Skip, pods_of
+from webhook.eviction.taints import Taints
 from webhook.planning.objects import ModelPod
-from webhook.planning.violations import excess
+from webhook.planning.obstacles import AGAIN, Obstacle
 
-_POLL_SECONDS = 0.5
+POLL_SECONDS = 0.25
+
+
+class Outcome(StrEnum):
+    UNKNOWN = "unknown"  # The API server's answer to the eviction was lost.
+    TERMINATING = "terminating"
+    NOT_RECREATED = "notRecreated"
+    PENDING = "pending"
+    BOUND = "bound"
+
+
+@dataclass
+class Eviction:
+    pod: ModelPod
+    controller: Json
+    others: set[str]  # The UIDs of the controller's pods before it.
+    outcome: Outcome = Outcome.UNKNOWN
+    detail: str = "it is not known whether it was evicted"
+    replacement: Json | None = None
+
+    @property
+    def node(self) -> str:
+        return dig(self.replacement, "spec", "nodeName") or ""
+
+    async def look(self, api: Api) -> None:
+        """Find out what has become of the pod."""
+        pods = await pods_of(api, self.controller)
+        new = [
+            each
+            for each in pods
+            if each["metadata"]["uid"] not in self.others and "deletionTimestamp" not in each["metadata"]
+        ]
+        if self.controller["kind"].endswith("StatefulSet"):
+            new = [each for each in new if each["metadata"]["name"] == self.pod.name]
+        self.replacement = max(new, key=lambda each: bool(dig(each, "spec", "nodeName")), default=None)
+        old = next((each for each in pods if each["metadata"]["uid"] == self.pod.uid), None)
+        if self.node:
+            self.outcome, self.detail = (
+                Outcome.BOUND,
+                f"its replacement {dig(self.replacement, 'metadata', 'name')} is bound to {self.node}",
+            )
+        elif self.replacement:
+            said = scheduler_message(self.replacement) or "no scheduler has tried it"
+            self.outcome, self.detail = Outcome.PENDING, f"its replacement is not bound: {said}"
+        elif old is None:
+            self.outcome, self.detail = Outcome.NOT_RECREATED, "its controller has created no replacement"
+        elif "deletionTimestamp" in old["metadata"]:
+            self.outcome, self.detail = Outcome.TERMINATING, "it is still terminating"
 
 
 class Evictor:
-    def __init__(self, api: Api, model: ClusterModel, timeout: float, say: Callable[[str], None]) -> None:
-        self._api, self._model, self._timeout, self._say = api, model, timeout, say
-        self._waiting_for = ""
-        self.evicted = 0
-        self.made: list[Move] = []  # Each with the node that the replacement really got.
+    def __init__(self, api: Api, lock: Lock, taints: Taints, check_interrupted: Callable[[], None]) -> None:
+        self._api, self._lock, self._taints, self.check_interrupted = api, lock, taints, check_interrupted
+        self.evictions: list[Eviction] = []
 
-    async def carry_out(self, moves: Sequence[Move]) -> str | None:
-        """Returns why it stopped early, or None."""
-        try:
-            # Check every move first, so that a plan which cannot be finished is not started.
-            for pod, _ in moves:
-                await foretell_replacement(self._api, self._model, pod)
-                await self._check_eviction(pod)
-            for number, move in enumerate(moves, 1):
-                await self._move(move, f"[{number}/{len(moves)}]")
-        except (Surprise, ApiError) as error:
-            return str(error)
-        return None
+    async def pause(self) -> None:
+        self.check_interrupted()
+        await asyncio.sleep(POLL_SECONDS)
 
-    async def _move(self, move: Move, step: str) -> None:
-        pod, model = move.pod, self._model
-        was_broken = excess(model.nodes[pod.node])
-        await self._read_node(pod.node)
-        if was_broken and not excess(model.nodes[pod.node]):
-            raise Surprise(f"{pod.node} no longer needs repair")
-        replacement = await foretell_replacement(self._api, model, pod)
-        target = await self._find_room(move, replacement.pod)
-        could_return = target != pod.node and self._fits(pod, replacement.pod, pod.node)
-        known = {each["metadata"]["uid"] for each in await self._siblings(pod, replacement)}
-        self._say(f"{step} evicting {pod.title} from {pod.node}")
-        async with tainted(self._api, pod.node) if could_return else nullcontext():
-            try:
-                async with asyncio.timeout(self._timeout):
-                    await self._evict(pod)
-                    bound = await self._wait_for_replacement(pod, replacement, known)
-            except TimeoutError:
-                raise Surprise(f"after {self._timeout:g} s, {self._waiting_for}") from None
-        node = bound["spec"]["nodeName"]
-        self.made.append(Move(pod, node))
-        self._say(f"{step} its replacement {bound['metadata']['name']} is bound to {node}")
-        before = excess(model.nodes[node]) if node in model.nodes else 0
-        for name in {pod.node, node}:
-            await self._read_node(name)
-        if excess(model.nodes[node]) > before:
-            raise Surprise(f"the replacement for {pod.title} made {node} shared or oversold")
-        if node == pod.node != target and excess(model.nodes[node]) >= was_broken:
-            raise Surprise(f"the replacement for {pod.title} came back to {node}")
-
-    def _fits(self, old: ModelPod, new: ModelPod, node: str) -> bool:
-        model = self._model
-        with model.trial():
-            if present := model.nodes[old.node].pods.get(old.uid):
-                model.remove_pod(present)
-            return PodFilter(model, new, assume_enforced=True).rejects(model.nodes[node]) is None
-
-    async def _find_room(self, move: Move, new: ModelPod) -> str:
-        for node in [move.target, *(name for name in self._model.nodes if name != move.pod.node)]:
-            if self._fits(move.pod, new, node):
-                await self._read_node(node)
-                if self._fits(move.pod, new, node):
-                    return node
-        raise Surprise(f"no node has room for the replacement of {move.pod.title}, so it was not evicted")
-
-    async def _read_node(self, name: str) -> None:
-        if (node := await self._api.find(kinds.NODE.path(name=name))) is None:
-            raise Surprise(f"the node {name} has been deleted")
-        pods = await self._api.items(kinds.POD.path(), {"fieldSelector": f"spec.nodeName={name},{kinds.UNFINISHED}"})
-        self._model.reload_node(node, pods)
-
-    async def _check_eviction(self, pod: ModelPod) -> None:
+    async def why_not_evictable(self, pod: ModelPod) -> ApiError | None:
         try:
             await post_eviction(self._api, pod.namespace, pod.name, pod.uid, DRY_RUN)
         except ApiError as error:
-            raise Surprise(f"{pod.title} cannot be evicted: {error}") from None
+            return error
+        return None
 
-    async def _evict(self, pod: ModelPod) -> None:
-        """An earlier move may have used up the pod's disruption budget, until that replacement is ready."""
+    async def evict(self, pod: ModelPod, controller: Json, target: str) -> Eviction:
+        """Raises Skip if the API server refuses, and Stop if it is not known what it did."""
+        eviction = Eviction(pod, controller, {each["metadata"]["uid"] for each in await pods_of(self._api, controller)})
+        await self._lock.renew()
+        self.check_interrupted()
+        self.evictions.append(eviction)
+        try:
+            await post_eviction(self._api, pod.namespace, pod.name, pod.uid)
+        except ApiError as error:
+            if not 400 <= error.status < 500:
+                raise Stop(f"the eviction of {pod.title} got no clear answer: {error}") from None
+            self.evictions.pop()
+            raise Skip(Obstacle(f"it cannot be evicted: {error}", AGAIN)) from None
+        eviction.outcome, eviction.detail = Outcome.TERMINATING, "it is still terminating"
+        message = (
+            f"{REASON_PREFIX}`berth repair` evicted the pod from {pod.node}; {target} has room for its replacement"
+        )
+        with suppress(ApiError):  # The user may have no right to create Events.
+            await LiveClient(self._api, "").record_event(pod.namespace, pod.name, pod.uid, "RepairEvicted", message)
+        return eviction
+
+    async def see_through(self, eviction: Eviction, target: str, deadline: float) -> None:
+        """The target stays tainted until the replacement is nominated for it. From then on the scheduler and Berth keep
+        its room from pods of equal and lower priority. Raises Stop at the deadline."""
+        was_nominated = False
         while True:
-            self._waiting_for = f"{pod.title} has not been evicted"
-            try:
-                await post_eviction(self._api, pod.namespace, pod.name, pod.uid)
-                self.evicted += 1
+            await eviction.look(self._api)
+            # A ReplicaSet does not wait for the old pod to go, but the next move may need its room.
+            if eviction.node and await self._is_gone(eviction.pod):
                 return
-            except ApiError as error:
-                if error.status != 429:
-                    raise Surprise(f"{pod.title} cannot be evicted: {error}") from None
-                self._waiting_for += f": {error}"
-                await asyncio.sleep(2 * _POLL_SECONDS)
+            if asyncio.get_running_loop().time() > deadline:
+                late = "it is still terminating" if eviction.node else eviction.detail
+                raise Stop(f"{eviction.pod.title} was evicted, but at the timeout {late}")
+            if not eviction.node and (new := eviction.replacement) and scheduler_message(new):
+                if was_nominated:  # A round later, so that the scheduler has seen it.
+                    await self._taints.keep_only(self._taints.nodes - {target})
+                if not dig(new, "status", "nominatedNodeName"):
+                    await self._nominate(new, target)
+                was_nominated = True
+            await self.pause()
 
-    async def _siblings(self, pod: ModelPod, replacement: Replacement) -> list[Json]:
-        def is_sibling(obj: Json) -> bool:
-            return any(each["uid"] == replacement.owner_uid for each in obj["metadata"].get("ownerReferences", ()))
+    async def _is_gone(self, pod: ModelPod) -> bool:
+        found = await self._api.find(kinds.POD.path(pod.namespace, pod.name))
+        return found is None or found["metadata"]["uid"] != pod.uid
 
-        return await self._api.items(kinds.POD.path(pod.namespace), {"labelSelector": replacement.selector}, is_sibling)
-
-    async def _wait_for_replacement(self, pod: ModelPod, replacement: Replacement, known: set[str]) -> Json:
-        while True:
-            siblings = await self._siblings(pod, replacement)
-            new = [each for each in siblings if each["metadata"]["uid"] not in known]
-            if any(each["metadata"]["uid"] == pod.uid for each in siblings):
-                self._waiting_for = f"{pod.title} is still terminating"
-            elif not new:
-                self._waiting_for = f"the controller of {pod.title} has created no replacement"
-            elif bound := next((each for each in new if dig(each, "spec", "nodeName")), None):
-                return bound
-            else:
-                said = scheduler_message(schemas.parse(schemas.Pod, new[0])) or "no scheduler has tried it"
-                self._waiting_for = f"the replacement for {pod.title} is not bound: {said}"
-            await asyncio.sleep(_POLL_SECONDS)
+    async def _nominate(self, pod: Json, node: str) -> None:
+        meta = pod["metadata"]
+        patch = {"metadata": {"resourceVersion": meta["resourceVersion"]}, "status": {"nominatedNodeName": node}}
+        with suppress(ApiError):  # The pod has changed, or the user has no right to. It is scheduled all the same.
+            await self._api.call("PATCH", kinds.POD.path(meta["namespace"], meta["name"]) + "/status", patch)

@@ -22,6 +22,8 @@ from webhook.planning.owners import Owners
 from webhook.planning.spread import SpreadIndex
 from webhook.planning.volumes import Claim, FreeVolumes, Name
 
+NO_ALLOCATABLE = "resources, on nodes that have no status.allocatable"
+
 
 @dataclass(slots=True, eq=False)
 class ModelNode:
@@ -41,12 +43,20 @@ class ModelNode:
 
 class ClusterModel:
     def __init__(
-        self, cache: ClusterCache, objects: ClusterObjects, *, with_claims: bool = True, will_advertise: bool = True
+        self,
+        cache: ClusterCache,
+        objects: ClusterObjects,
+        *,
+        with_claims: bool = True,
+        will_advertise: bool = True,
+        for_repair: bool = False,
     ) -> None:
         """Without `with_claims`, only bound pods take up room: no claim entry, hold or nominated pod does.
 
         With `will_advertise`, a node that advertises no bandwidth yet is taken to be about to, if the config says so.
+        With `for_repair`, the repair's own taint is left out, since the repair removes it.
         """
+        self._is_for_repair = for_repair
         self._will_advertise, self.owners = will_advertise and cache.config.placement.mode != "observe", Owners()
         self.cache, self.config, self.objects = cache, cache.config, objects
         self.affinity = AffinityIndex({name: labels for (_, name), labels in cache.records(kinds.NAMESPACE).items()})
@@ -56,6 +66,7 @@ class ClusterModel:
         for node in self.nodes.values():
             self.by_hostname.setdefault(node.labels.get(keys.HOSTNAME), []).append(node.name)
         self.pending: list[ModelPod] = []
+        self.replacements: dict[str, ModelPod] = {}  # By UID, for pods whose replacement is known to differ.
         self.kept_for = {hold.title for node in self.nodes.values() for hold in node.info.holds}
         self.keeps_room = any(node.info.holds or node.info.nominated for node in self.nodes.values())
         self._undo: list[Callable[[], object]] = []
@@ -85,6 +96,12 @@ class ClusterModel:
             self._load_pod(read_model_pod(schemas.parse(schemas.Pod, pod)))
         self._undo.clear()
 
+    def reload_pending(self, pods: list[Json]) -> None:
+        self.pending = []
+        for obj in pods:
+            pod = schemas.parse(schemas.Pod, obj)
+            self._load_pod(self.with_demand(read_model_pod(pod), self.cache.read_pod(pod)))
+
     def _node(self, name: str, node: Node, with_claims: bool) -> ModelNode:
         config, cache = self.config, self.cache
         info = cache.node_info(name) if with_claims else cache.node_info(name, ())._replace(holds=(), nominated=())
@@ -94,7 +111,7 @@ class ClusterModel:
         return ModelNode(
             name,
             node.labels,
-            node.taints,
+            tuple(taint for taint in node.taints if not (self._is_for_repair and taint.key == keys.REPAIR)),
             self.objects.allocatable.get(name),
             info,
             checks_bandwidth=not berths_figure and (config.advertises or config.placement.route in ("binding", "none")),
@@ -133,7 +150,7 @@ class ClusterModel:
             ):
                 found.append(f"{name} on nodes whose allocatable lacks it, since DRA may provide it")
         if len(self.objects.allocatable) < len(self.cache.nodes):
-            found.append("resources, on nodes that have no status.allocatable")
+            found.append(NO_ALLOCATABLE)
         return list(dict.fromkeys(found))
 
     def listed_nodes(self, selection: NodeSelection) -> list[str] | None:

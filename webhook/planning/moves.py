@@ -1,12 +1,14 @@
 """Moving Berth's pods within the model: which may move, and to where."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 from webhook.domain.datasets import Placement
 from webhook.planning.filters import PodFilter
 from webhook.planning.model import ClusterModel, ModelNode
 from webhook.planning.objects import ModelPod
+from webhook.planning.placing import Group, by_shape, fill
 
 
 class Move(NamedTuple):
@@ -14,15 +16,21 @@ class Move(NamedTuple):
     target: str
 
 
-def why_it_stays(model: ClusterModel, pod: ModelPod) -> str | None:
-    """Why the pod must not be evicted, or None."""
-    if pod.controller is None:
-        return "it has no controller, so nothing would recreate it"
-    if pod.tied_to_node:
-        return f"its controller is a {pod.controller.kind}, which would recreate it on the same node"
-    if pod.controller.kind == "Job":
-        return "it belongs to a Job, which may count the eviction as a failure"
-    return model.objects.blocking_budget(pod)
+class Waiting:
+    """The pending pods that would take any room that a move frees."""
+
+    def __init__(self, model: ClusterModel, pods: Collection[ModelPod]) -> None:
+        self._model = model
+        placed = {uid for node in model.nodes.values() for uid in node.pods} if pods else set()
+        self._groups = by_shape(
+            model, sorted((pod for pod in pods if pod.uid not in placed), key=lambda pod: -pod.priority)
+        )
+
+    def take(self, nodes: Collection[ModelNode]) -> None:
+        for pod_filter, pods in self._groups:
+            if count := fill(Group(pod_filter, pods), nodes):
+                self._model.on_roll_back(partial(pods.__setitem__, slice(0, 0), pods[:count]))
+                del pods[:count]
 
 
 def rank(pods: Iterable[ModelPod]) -> dict[str, int]:
@@ -33,8 +41,8 @@ def rank(pods: Iterable[ModelPod]) -> dict[str, int]:
 
 
 class Mover:
-    def __init__(self, model: ClusterModel, pods: Iterable[ModelPod]) -> None:
-        self.model = model
+    def __init__(self, model: ClusterModel, pods: Iterable[ModelPod], waiting: Waiting) -> None:
+        self.model, self.waiting = model, waiting
         self.pods = {pod.uid: pod for pod in pods}  # Those that may move.
         self.ranks = rank(self.pods.values())
         self._filters: dict[str, PodFilter] = {}
@@ -44,7 +52,9 @@ class Mover:
 
     def filter(self, pod: ModelPod) -> PodFilter:
         if pod.uid not in self._filters:
-            self._filters[pod.uid] = PodFilter(self.model, pod, assume_enforced=True)
+            self._filters[pod.uid] = PodFilter(
+                self.model, self.model.replacements.get(pod.uid, pod), assume_enforced=True
+            )
         return self._filters[pod.uid]
 
     def candidates(self, pod: ModelPod) -> list[ModelNode]:
@@ -87,6 +97,7 @@ class Mover:
             self.model.roll_back(checkpoint)
             return False
         self.filter(pod).place(pod, target)
+        self.waiting.take([self.model.nodes[pod.node]])
         return True
 
     def note_room(self, node: ModelNode) -> None:

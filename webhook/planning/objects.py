@@ -12,6 +12,7 @@ from webhook.domain.objects import (
     controller_of,
     dig,
     is_finished,
+    is_ready,
     labels_of,
     pod_uid,
     scheduler_message,
@@ -22,6 +23,7 @@ from webhook.planning.resources import read_allocatable
 from webhook.planning.schemas import Selector
 from webhook.planning.selectors import LabelSelector, read_selector
 from webhook.planning.volumes import Claim, Storage, name_of
+from webhook.workloads.fields import count, text
 
 
 class Controller(NamedTuple):
@@ -51,6 +53,8 @@ class ModelPod(NamedTuple):
     demand: Demand = Demand()
     nic: str = ""
     dataset_selection: NodeSelection | None = None  # Node affinity that its replacement would get from its Dataset.
+    started: bool = True  # Its phase is not Pending.
+    ready: bool = True
     images: tuple[str, ...] = ()
     new_claims: tuple[Claim, ...] = ()  # The PVCs that its StatefulSet would create with it.
 
@@ -75,7 +79,7 @@ def read_model_pod(obj: schemas.Pod) -> ModelPod:
     meta: ReadOnlyJson = obj.get("metadata") or {}
     spec = obj.get("spec") or {}
     namespace = sys.intern(meta.get("namespace") or "default")
-    owner = controller_of(obj)
+    owner, phase = controller_of(obj), dig(obj, "status", "phase")
     claims = (dig(volume, "persistentVolumeClaim", "claimName") for volume in spec.get("volumes") or ())
     return ModelPod(
         uid=pod_uid(meta),
@@ -91,6 +95,8 @@ def read_model_pod(obj: schemas.Pod) -> ModelPod:
         nominated=dig(obj, "status", "nominatedNodeName") or "",
         terminating=bool(meta.get("deletionTimestamp")),
         failed_before=not spec.get("nodeName") and bool(scheduler_message(obj)),
+        started=phase != "Pending",
+        ready=phase is None or is_ready(obj),  # A pod that is written by hand has no status.
         images=tuple(sys.intern(each.get("image") or "") for each in spec.get("containers") or ()),
     )
 
@@ -99,6 +105,7 @@ class Budget(NamedTuple):
     name: str
     selector: LabelSelector | None
     disruptions_allowed: int
+    lets_unready_go: bool
 
 
 class ClusterObjects:
@@ -142,10 +149,14 @@ class ClusterObjects:
         selector = dig(obj, "spec", "selector")
         selector = None if selector is None else schemas.parse(Selector, selector, "spec.selector")
         allowed = schemas.parse(int, dig(obj, "status", "disruptionsAllowed") or 0, "status.disruptionsAllowed")
-        self.budgets.setdefault(namespace, {})[name] = Budget(name, read_selector(selector), allowed)
+        healthy, desired = (count(obj, "status", field, default=0) for field in ("currentHealthy", "desiredHealthy"))
+        lets_unready_go = text(obj, "spec", "unhealthyPodEvictionPolicy") == "AlwaysAllow" or healthy >= desired > 0
+        self.budgets.setdefault(namespace, {})[name] = Budget(name, read_selector(selector), allowed, lets_unready_go)
 
     def blocking_budget(self, pod: ModelPod) -> str | None:
         """Why the Eviction API would not let the pod go now, or None."""
+        if not pod.started:
+            return None
         budgets = [
             each
             for each in self.budgets.get(pod.namespace, {}).values()
@@ -153,6 +164,6 @@ class ClusterObjects:
         ]
         if len(budgets) > 1:
             return "it has more than one PodDisruptionBudget, which the Eviction API refuses"
-        if budgets and budgets[0].disruptions_allowed < 1:
+        if budgets and budgets[0].disruptions_allowed < 1 and (pod.ready or not budgets[0].lets_unready_go):
             return f"the PodDisruptionBudget {budgets[0].name} allows no disruption"
         return None

@@ -1,6 +1,6 @@
 """The fewest moves that leave no shared node and no oversold NIC."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from webhook.domain.datasets import Placement
@@ -8,17 +8,23 @@ from webhook.planning.filters import PodFilter, describe
 from webhook.planning.greedy import GreedyRepair
 from webhook.planning.growth import NO_MORE_NODES, Growth, MoreNodes
 from webhook.planning.model import ClusterModel, ModelNode
-from webhook.planning.moves import Move, Mover, why_it_stays
+from webhook.planning.moves import Move, Mover, Waiting
 from webhook.planning.objects import ModelPod
+from webhook.planning.obstacles import AGAIN, Obstacle, Obstacles
 from webhook.planning.placing import place_pending
 from webhook.planning.search import Search
 from webhook.planning.violations import everyone, excess, removals, staying
+
+_ONLY_REPORTED = Obstacle(
+    "Katalyst reports bandwidth for it, but it is not on the node", "Check Katalyst's agent there."
+)
+_NOT_BOUND = Obstacle("it is not bound yet", AGAIN)
 
 
 class Stuck(NamedTuple):
     title: str
     node: str
-    reason: str
+    obstacle: Obstacle
     pod: ModelPod | None = None  # None if only Katalyst's report mentions it.
 
 
@@ -29,18 +35,29 @@ class Repair(NamedTuple):
     more_nodes: MoreNodes  # For the stuck pods that lack only room.
 
 
-def plan_repair(model: ClusterModel, *, any_pod: bool = False) -> Repair:
-    """Leaves the model as it was. With `any_pod`, controllers, budgets and pending pods are left out of account."""
+NOTHING_TO_DO = Repair([], [], True, NO_MORE_NODES)
+
+
+def plan_repair(model: ClusterModel, *, any_pod: bool = False, excluded: Mapping[str, Obstacle] = {}) -> Repair:
+    """Leaves the model as it was. With `any_pod`, controllers, budgets and pending pods are left out of account.
+
+    `excluded` has, by UID, pods that must stay for a reason that the model does not show.
+    """
     broken = [node for node in model.nodes.values() if excess(node)]
     if not broken:
-        return Repair([], [], True, NO_MORE_NODES)
+        return NOTHING_TO_DO
     ours = [pod for node in model.nodes.values() for pod in node.pods.values() if pod.demand and not pod.terminating]
+    obstacles, pending = dict(excluded), [] if any_pod else model.pending
+    if not any_pod:
+        found = Obstacles(model)
+        obstacles |= {pod.uid: obstacle for pod in ours if pod.uid not in excluded and (obstacle := found.of(pod))}
     with model.trial():
-        place_pending(model, () if any_pod else model.pending)
-        mover = Mover(model, (pod for pod in ours if any_pod or why_it_stays(model, pod) is None))
+        place_pending(model, pending)
+        (waiting := Waiting(model, pending)).take(model.nodes.values())
+        mover = Mover(model, (pod for pod in ours if pod.uid not in obstacles), waiting)
         moves, smallest = _fewest_moves(mover, broken)
         moves = _make_in_order(mover, moves)
-        stuck = _stuck(mover, broken)
+        stuck = _stuck(mover, broken, obstacles)
         homeless = [each.pod for each in stuck if each.pod and each.pod.uid in mover.pods]
         growth = Growth(model)
         for pod in homeless:
@@ -89,29 +106,31 @@ def _make_in_order(mover: Mover, moves: list[Move]) -> list[Move]:
     return moves
 
 
-def _stuck(mover: Mover, broken: Sequence[ModelNode]) -> list[Stuck]:
+def _stuck(mover: Mover, broken: Sequence[ModelNode], obstacles: Mapping[str, Obstacle]) -> list[Stuck]:
     model, found = mover.model, []
-    reasons: dict[Hashable, str] = {}
+    reasons: dict[Hashable, Obstacle] = {}
     for node in broken:
         info = staying(node)
         for uid in (removals(info, mover.ranks) or removals(info, everyone(info, mover.ranks)))[0]:
             if (pod := node.pods.get(uid)) is None:
                 title = next(each.pod for each in info.inventory.allocations if each.uid == uid)
-                found.append(Stuck(title, node.name, "Katalyst reports bandwidth for it, but it is not on the node"))
+                found.append(Stuck(title, node.name, _ONLY_REPORTED))
             elif uid not in mover.pods:
-                found.append(Stuck(pod.title, node.name, why_it_stays(model, pod) or "it is not bound yet", pod))
+                found.append(Stuck(pod.title, node.name, obstacles.get(uid, _NOT_BOUND), pod))
             else:
                 pod_filter = mover.filter(pod)
                 if pod_filter.shape not in reasons:
-                    reasons[pod_filter.shape] = _no_room(model, pod_filter)
+                    reasons[pod_filter.shape] = _no_room(model, pod, pod_filter)
                 found.append(Stuck(pod.title, node.name, reasons[pod_filter.shape], pod))
     return found
 
 
-def _no_room(model: ClusterModel, pod_filter: PodFilter) -> str:
+def _no_room(model: ClusterModel, pod: ModelPod, pod_filter: PodFilter) -> Obstacle:
     with model.trial():
-        model.remove_pod(model.nodes[pod_filter.pod.node].pods[pod_filter.pod.uid])
+        model.remove_pod(pod)
         reasons = pod_filter.reasons()
     if reasons.total() < len(model.nodes):
-        return "moving it would not help, unless other pods on its node can move too"
-    return f"no node has room for it ({describe(reasons)})"
+        return Obstacle("moving it would not help, unless other pods on its node can move too", AGAIN)
+    remedy = "Add a node that suits it, beyond those that waiting pods need."
+    which = "the replacement that its controller would create" if pod.uid in model.replacements else "it"
+    return Obstacle(f"no node has room for {which} ({describe(reasons)})", remedy)

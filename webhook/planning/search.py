@@ -52,12 +52,13 @@ class Search:
             with model.trial():
                 model.remove_pod(pod)
                 gain = before - excess(source)
-                self._checks -= len(model.nodes)
+                self._checks -= len(model.nodes) + len(source.pods)
                 if self._checks < 0:
                     raise _OutOfWork
                 for target in [node for node in model.nodes.values() if pod_filter.rejects(node) is None]:
                     with model.trial():
                         nic = pod_filter.place(pod, target).nic
+                        self._mover.waiting.take([source])
                         reached = state | {(pod.uid, target.name, nic)}
                         if (target is source and nic == pod.nic) or reached in self._seen:
                             continue

@@ -1,6 +1,7 @@
 """Which pods would have to leave a node for it to be neither shared nor oversold."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from webhook.domain.datasets import Placement
 from webhook.domain.fit import NodeInfo
@@ -41,27 +42,38 @@ def everyone(info: NodeInfo, ranks: Ranks) -> Ranks:
 
 def excess(node: ModelNode) -> int:
     """The fewest pods that would have to leave. It is 0 for a clean node, and one move lowers it by at most 1."""
-    info = staying(node)
+    return _excess(staying(node))
+
+
+@lru_cache(maxsize=4096)  # The planners ask again and again about the same node.
+def _excess(info: NodeInfo) -> int:
     return len(removals(info, everyone(info, {}))[0])
 
 
 def _relieve_nics(info: NodeInfo, ranks: Ranks) -> list[str] | None:
-    if not info.inventory.nics or not (info.inventory.allocations or any(each.mbps for each in info.occupants)):
+    nics = info.inventory.nics
+    if not nics or not (info.inventory.allocations or any(each.mbps for each in info.occupants)):
         return []
     leaving: list[str] = []
-    for nic in info.inventory.nics:
-        usage = info.without(leaving).usage(certain=True)[nic.id]
-        chosen = _fewest(
-            {uid: mbps for uid, mbps in usage.items() if uid in ranks}, sum(usage.values()) - nic.allocatable, ranks
-        )
-        if chosen is None:
+    usage = info.usage(certain=True)
+    for nic in (nic for nic in nics if not nic.has_unknown_speed):
+        sizes = {uid: mbps for uid, mbps in usage[nic.id].items() if uid not in leaving}
+        movable = {uid: mbps for uid, mbps in sizes.items() if uid in ranks}
+        if (chosen := _fewest(movable, sum(sizes.values()) - nic.allocatable, ranks)) is None:
             return None
         leaving += chosen
-    while cannot_pack(*info.without(leaving).unplaced_and_free()):
-        movable = [each for each in info.without(leaving).occupants if each.mbps and each.uid in ranks]
-        if not movable:
+    if any(nic.has_unknown_speed for nic in nics):  # A pod whose NIC is not known may be on that one.
+        return leaving
+    info = info.without(leaving)
+    largest_last = sorted(
+        (each for each in info.occupants if each.mbps and each.uid in ranks),
+        key=lambda each: (each.mbps, -ranks[each.uid]),
+    )
+    while cannot_pack(*info.unplaced_and_free()):
+        if not largest_last:
             return None
-        leaving.append(max(movable, key=lambda each: (each.mbps, -ranks[each.uid])).uid)
+        leaving.append(largest_last.pop().uid)
+        info = info.without(leaving[-1:])
     return leaving
 
 

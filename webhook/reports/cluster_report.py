@@ -43,7 +43,8 @@ class NotAllowedToList(BerthError):
 class ClusterReport:
     """A filled cache, plus what reports need and the cache does not keep."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, *, for_repair: bool = False) -> None:
+        self._is_for_repair = for_repair
         self.cache = with_holds(ClusterCache(config))
         self.objects = ClusterObjects()
         self.unrelated: dict[str, str] = {}  # By UID: the node of each pod that has a claim entry but is not cached.
@@ -75,7 +76,9 @@ class ClusterReport:
     @cached_property
     def model(self) -> ClusterModel:
         has_had_its_chance = self.health.is_installed and advertises_nothing(self.cache)
-        return ClusterModel(self.cache, self.objects, will_advertise=not has_had_its_chance)
+        return ClusterModel(
+            self.cache, self.objects, will_advertise=not has_had_its_chance, for_repair=self._is_for_repair
+        )
 
     @cached_property
     def members(self) -> Members:

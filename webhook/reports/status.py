@@ -10,7 +10,7 @@ from webhook.planning.filters import NOT_ADVERTISED, PodFilter, describe
 from webhook.planning.model import ClusterModel
 from webhook.planning.placing import place_nominated
 from webhook.planning.selectors import LabelSelector
-from webhook.reports.audit import Finding, audit, audited_nodes
+from webhook.reports.audit import ADVICE, Finding, audit, audited_nodes
 from webhook.reports.cluster_report import ClusterReport
 from webhook.reports.health import SWITCHED_OFF, advertises_nothing, dead_nodes, why_nothing_is_advertised
 from webhook.returning.waiting import describe_wait
@@ -97,6 +97,11 @@ def status(report: ClusterReport, namespace: str | None, selector: LabelSelector
     conditions = [SWITCHED_OFF] * health.switched_off + [health.down] * bool(health.down)
     conditions += [*conditions_of(findings), *dead_nodes(cache)]
     notices = observe_notices(cache.config.placement)
+    notices += [
+        f"{each.kind}: {each.subject}: {each.detail}. {ADVICE[each.kind]}"
+        for each in findings
+        if each.kind in ("repair_taint", "unknown_speed")
+    ]
     waiting = _waiting(report.model, namespace)
     is_expected = health.is_installed and cache.config.advertises and cache.config.placement.mode != "observe"
     is_needed = any(NOT_ADVERTISED.message in row["reason"] for row in waiting)
