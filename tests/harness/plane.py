@@ -122,6 +122,7 @@ class ControlPlane:
             + ",-node-lifecycle-controller,-taint-eviction-controller,-ttl-controller" * (not self._has_kubelet),
             f"--service-account-private-key-file={folder}/accounts.key",
             f"--root-ca-file={self.ca}",
+            "--resource-quota-sync-period=5s",  # A quota can count too much until then. The default is five minutes.
             "--kube-api-qps=500",
             "--kube-api-burst=1000",
         )

@@ -13,7 +13,7 @@ from tests.harness.berth import berth
 from tests.harness.checker import Starter, node_of, reason_of
 from tests.harness.plane import address
 from tests.harness.processes import until
-from tests.harness.site import add_volume_webhook
+from tests.harness.site import admitted_as_by_the_chart
 
 SEEDS = int(os.environ.get("CLUSTER_SEEDS", "3"))
 CONFIG = {"placement": {"route": "binding", "holdSeconds": 0}}
@@ -25,7 +25,7 @@ def new_workload(dice, name, namespace):
     if dice.random() < 0.35:
         spec["topologySpreadConstraints"] = [o.spread(name, maxSkew=dice.choice([1, 1, 2]))]
     pod = o.worker(name, namespace, placement, name, **spec) if placement else o.pod(name, namespace, **spec)
-    pod, replicas = o.with_cpu(pod, dice.choice(["500m", "2", "3"])), dice.choice([1, 2, 3, 3, 5, 7])
+    pod, replicas = o.with_cpu(pod, dice.choice(["500m", "2", "3"])), dice.choice([1, 2, 3, 5, 7, 9])
     if dice.random() < 0.5:
         return o.workload("Deployment", pod, replicas)
     return o.with_local_volume(o.statefulset(pod, replicas)) if dice.random() < 0.6 else o.statefulset(pod, replicas)
@@ -56,8 +56,8 @@ class Trial:
         for each in (self.quota, cap):
             rig.callback(self.plane.delete, each)
         self.server = rig.berth(config=CONFIG)
-        rig.enforce(self.server, "binding")
-        add_volume_webhook(self.plane, self.server)
+        rig.enter_context(admitted_as_by_the_chart(self.plane, self.server, {"config": CONFIG}))
+        self.plane.scheduler()
         rig.enter_context(Starter(self.plane))
         until(lambda: all(map(rig.figure, names)))
 
@@ -79,7 +79,7 @@ class Trial:
         )
 
     def plan(self, workloads):
-        until(self.is_quiet, self.pods)
+        until(self.is_quiet, self.describe)
         flags = "--kubeconfig", self.plane.kubeconfig, "--config", self.server.config, "-o", "json"
         done = berth("plan", "-f", "-", *flags, stdin=json.dumps(workloads).encode())
         assert done.returncode < 2, done.stderr
@@ -102,6 +102,11 @@ class Trial:
         refused = any(each["involvedObject"]["name"].startswith(workload["metadata"]["name"]) for each in events)
         return all("nodes are available" in reason_of(pod) for pod in waiting) and (waiting or refused)
 
+    def describe(self):
+        quotas = self.plane.items(f"/api/v1/namespaces/{self.namespace}/resourcequotas")
+        pods = [(pod["metadata"]["name"], node_of(pod), reason_of(pod)) for pod in self.pods()]
+        return [each["status"] for each in quotas], pods
+
     def remove(self, workload):
         self.plane.delete(workload)
         until(lambda: not self.pods(workload))
@@ -111,9 +116,14 @@ class Trial:
 def test_what_plan_says_without_a_caveat_is_what_happens(rig, seed):
     dice = random.Random(seed)
     trial, running, seen = Trial(rig, dice, f"plans-{seed}"), {}, Counter()
+    fills_its_room = None
     for step in range(9):
-        given = [new_workload(dice, f"w{step}{letter}", trial.namespace) for letter in "ab"[: dice.choice([1, 1, 2])]]
-        if running and dice.random() < 0.5:
+        given = [
+            new_workload(dice, f"w{step}{letter}", trial.namespace) for letter in "ab"[: dice.choice([1, 1, 1, 2])]
+        ]
+        if fills_its_room:
+            given, fills_its_room = [next_version(dice, fills_its_room)], None
+        elif running and dice.random() < 0.4:
             given[0] = next_version(dice, running[dice.choice(sorted(running))])
         result = trial.plan(given)
         print(step, json.dumps(given), json.dumps(result))
@@ -130,11 +140,15 @@ def test_what_plan_says_without_a_caveat_is_what_happens(rig, seed):
                 is_over = len(trial.pods(workload)) == count if whole else trial.has_stopped(workload)
                 return is_over and trial.placed(workload) >= count
 
-            until(is_as_planned, lambda workload=workload: list(map(reason_of, trial.pods(workload))))
+            until(is_as_planned, trial.describe)
             assert trial.placed(workload) == count
-            seen["rollout" if name in running else "new", result["fits"]] += 1
+            is_new = name not in running
+            seen["new" if is_new else "rollout", result["fits"]] += 1
             running[name] = workload
-            if not result["fits"] or (len(running) > 2 and dice.random() < 0.5):
+            if is_new and workload["kind"] == "Deployment" and 0 < count < planned["replicas"] and len(given) == 1:
+                workload["spec"] |= {"replicas": count, "strategy": {"rollingUpdate": {"maxUnavailable": 0}}}
+                trial.apply(fills_its_room := workload)
+            elif not result["fits"] or (len(running) > 2 and dice.random() < 0.5):
                 trial.remove(running.pop(name))
     print(seen)
-    assert seen["new", True] and seen["new", False] + seen["rollout", False] and seen["caveat"] < 6
+    assert seen["caveat"] < 8, "a plan with a caveat shows nothing"

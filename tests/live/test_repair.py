@@ -1,6 +1,5 @@
 """`berth repair --apply` on a cluster that was filled before Berth came."""
 
-
 import pytest
 
 from tests.harness import objects as o

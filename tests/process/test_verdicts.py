@@ -101,6 +101,12 @@ def test_a_new_image_needs_room_for_the_rollouts_surge(offline):
         )
 
 
+def test_a_rollout_that_may_delete_several_pods_first_needs_no_room(offline):
+    newer = o.workload("Deployment", o.pod("web", containers=[o.container(mbps=9000, image="app:2")]), 7)
+    newer["spec"]["strategy"] = {"rollingUpdate": {"maxUnavailable": 3}}
+    assert offline.verdict(ZONES + deployed(7), newer) == "Everything fits."
+
+
 def test_any_change_of_the_stored_template_is_a_rollout(offline):
     given = o.workload("Deployment", o.pod("web", mbps=9000), 3)
     stored = copy.deepcopy(given) | {"kind": "ReplicaSet", "metadata": o.meta("web-abc", "default")}

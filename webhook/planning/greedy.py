@@ -78,6 +78,8 @@ class GreedyRepair:
     def _move_or_vacate(self, pod: ModelPod) -> bool:
         if self._move(pod):
             return True
+        if not pod.demand.placement:  # Only a worker has others in its way.
+            return False
         key = self._mover.filter(pod).node_rules, pod.demand
         if key not in self._to_vacate:
             usable = dict.fromkeys(self._mover.candidates(pod))

@@ -13,7 +13,7 @@ from webhook.cluster.nodes import Node
 from webhook.cluster.pods import Pod
 from webhook.domain import keys, schemas
 from webhook.domain.affinity import Condition, conditions
-from webhook.domain.fit import NodeInfo
+from webhook.domain.fit import Demand, NodeInfo
 from webhook.domain.node_selection import NodeSelection, Taint
 from webhook.domain.objects import Json
 from webhook.planning.affinity import AffinityIndex
@@ -35,6 +35,15 @@ class ModelNode:
     checks_bandwidth: bool = False  # The scheduler compares requests with a figure that is not Berth's.
     pods: dict[str, ModelPod] = field(default_factory=dict)
     requested: Counter[str] = field(default_factory=Counter)
+    _most_free: tuple[NodeInfo, int] | None = None  # Mbps on one NIC, and the `info` that it was computed from.
+
+    def surely_lacks(self, demand: Demand) -> bool:
+        """A quick test for a pod that is not on the node. It saves most checks where pods have many sizes."""
+        if not demand.mbps or demand.declared:
+            return False
+        if self._most_free is None or self._most_free[0] is not self.info:
+            self._most_free = self.info, max(self.info.free().values(), default=0)
+        return demand.mbps > self._most_free[1]
 
     @property
     def workers(self) -> list[ModelPod]:

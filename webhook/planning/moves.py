@@ -40,6 +40,14 @@ def rank(pods: Iterable[ModelPod]) -> dict[str, int]:
     return {pod.uid: position for position, pod in enumerate(ordered)}
 
 
+def has_room(pod_filter: PodFilter, node: ModelNode) -> bool:
+    """The pod must have left its own node. The quick tests come first."""
+    demand = pod_filter.pod.demand
+    return not (
+        node.surely_lacks(demand) or node.info.conflicting_workers(demand.placement) or pod_filter.rejects(node)
+    )
+
+
 class Mover:
     def __init__(self, model: ClusterModel, pods: Iterable[ModelPod], waiting: Waiting) -> None:
         self.model, self.waiting = model, waiting
@@ -81,7 +89,7 @@ class Mover:
             first = found = None
             while found is None and position < len(candidates):
                 node = candidates[position]
-                if not node.info.conflicting_workers(pod.demand.placement) and pod_filter.rejects(node) is None:
+                if has_room(pod_filter, node):
                     first = position if first is None else first
                     found = None if node is source else node
                 position += 1

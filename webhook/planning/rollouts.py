@@ -68,7 +68,7 @@ class Controllers:
         for deleted, old in enumerate(change.rolled):
             still_running = len(change.kept) + len(change.rolled) - deleted - 1
             needed = len(change.new) if rollout.all_first else rollout.pods_to_keep(change.replicas) - still_running
-            for pod in change.new[placed:needed]:
+            for pod in change.new[placed : max(needed, 0)]:
                 if not self._create(change, pod):
                     change.left = change.new[placed:]
                     change.blocked_by.append("the rollout would stop, since it creates a pod before it deletes one")

@@ -6,7 +6,7 @@ makes room for later ones. The search allows no such move at first, then one, an
 
 from collections.abc import Sequence
 
-from webhook.planning.moves import Move, Mover
+from webhook.planning.moves import Move, Mover, has_room
 from webhook.planning.violations import excess
 
 MAX_CHECKS = 200_000  # Of a pod against a node. Counting these, not seconds, gives every run the same plan.
@@ -55,7 +55,7 @@ class Search:
                 self._checks -= len(model.nodes) + len(source.pods)
                 if self._checks < 0:
                     raise _OutOfWork
-                for target in [node for node in model.nodes.values() if pod_filter.rejects(node) is None]:
+                for target in [node for node in model.nodes.values() if has_room(pod_filter, node)]:
                     with model.trial():
                         nic = pod_filter.place(pod, target).nic
                         self._mover.waiting.take([source])
