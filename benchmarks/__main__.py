@@ -14,6 +14,7 @@ from benchmarks import (
     scale,
     scheduling,
     snapshot,
+    tenants,
     unrelated,
 )
 from benchmarks.publish import publish, table
@@ -25,6 +26,7 @@ PARTS = {
     "filter": filtering.measure,
     "scheduling": scheduling.measure,
     "bindings": bindings.measure,
+    "tenants": tenants.measure,
     "unrelated": unrelated.measure,
     "scale": scale.measure,
     "planning": planning.measure,

@@ -70,11 +70,13 @@ def _pod_reads(plane: Any) -> float:
     return float(sum(n for labels, n in counts.items() if {"GET", "pods"} <= set(labels)))
 
 
-def _on_the_route_binding(rig: Any, pods: list[Json], with_berth: bool, reads: list[float]) -> float:
+def bind_rate(
+    rig: Any, pods: list[Json], with_berth: bool, reads: list[float], config: Json = BINDING, probed: str = "default"
+) -> float:
     plane = rig.plane
     plane.create_all(pods)
-    server = rig.berth(config=BINDING) if with_berth else None
-    with admitted_as_by_the_chart(plane, server, {"config": BINDING}) if server else nullcontext():
+    server = rig.berth(config=config) if with_berth else None
+    with admitted_as_by_the_chart(plane, server, {"config": config}, probed) if server else nullcontext():
         before = _pod_reads(plane)
         rate = _rate(plane, {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"})
         reads.append(_pod_reads(plane) - before)
@@ -84,7 +86,7 @@ def _on_the_route_binding(rig: Any, pods: list[Json], with_berth: bool, reads: l
     return rate
 
 
-def _row(name: str, work: str, target: float, run: Callable[[bool], float]) -> Row:
+def side_by_side(name: str, work: str, target: float, run: Callable[[bool], float]) -> Row:
     plain, ours = (median(column) for column in zip(*[(run(False), run(True)) for _ in range(RUNS)], strict=True))
     figure = f"{ours:.0f} pods a second, {ours / plain:.2f} of {plain:.0f} without Berth"
     return Row(work, figure, f"at least {target}", ours / plain >= target, {name: ours / plain})
@@ -97,13 +99,13 @@ def measure(folder: Path, certs: Path) -> list[Row]:
         ordinary = [o.pod(f"p-{n}", f"team-{n % 10}") for n in range(PODS)]
         reads: list[float] = []
         return [
-            _row("binding", f"{work}, route `binding`", 0.7, lambda on: _on_the_route_binding(rig, workers, on, [])),
-            _row("extender", f"{work}, through the extender", 0.7, lambda on: _through_the_extender(rig, on)),
-            _row(
+            side_by_side("binding", f"{work}, route `binding`", 0.7, lambda on: bind_rate(rig, workers, on, [])),
+            side_by_side("extender", f"{work}, through the extender", 0.7, lambda on: _through_the_extender(rig, on)),
+            side_by_side(
                 "ordinary",
                 "600 ordinary pods, route `binding`",
                 0.85,
-                lambda on: _on_the_route_binding(rig, ordinary, on, reads),
+                lambda on: bind_rate(rig, ordinary, on, reads),
             ),
             Row(
                 "Reads from the API server for those, in all runs",

@@ -39,16 +39,16 @@ def _creation_ms(plane: Any) -> float:
     return spent * 1000 / CREATIONS
 
 
-def _creation(rig: Any) -> Row:
-    plane, server, runs = rig.plane, rig.berth(config=BINDING), []
+def creation_cost(rig: Any, work: str, most: float, config: dict[str, Any], probed: str = "default") -> Row:
+    plane, server, runs = rig.plane, rig.berth(config=config), []
     for _ in range(RUNS):
         without = _creation_ms(plane)
-        with admitted_as_by_the_chart(plane, server, {"config": BINDING}):
+        with admitted_as_by_the_chart(plane, server, {"config": config}, probed):
             runs.append((without, _creation_ms(plane)))
     server.kill()
     ratio, without = median(ours / plain for plain, ours in runs), median(plain for plain, _ in runs)
     figure = f"{ratio:.2f} times the {without:.1f} ms without the chart's webhooks"
-    return Row("API server CPU to create an ordinary pod", figure, "at most 1.4", ratio <= 1.4)
+    return Row(work, figure, f"at most {most}", ratio <= most)
 
 
 def _change_us(plane: Any, server: Any, pods: list[Any], behind: bool) -> float:
@@ -90,4 +90,4 @@ def measure(folder: Path, certs: Path) -> list[Row]:
     with ControlPlane(folder) as plane, Rig(plane, folder, certs) as rig:
         plane.namespace("others")
         plane.controllers.kill()
-        return [_creation(rig), *_changes(rig)]
+        return [creation_cost(rig, "API server CPU to create an ordinary pod", 1.4, BINDING), *_changes(rig)]

@@ -72,6 +72,8 @@ def test_workloads_are_warned_and_reports_work_with_little_access(site):
     for workload in workloads:
         assert "berth.dev" not in json.dumps(plane.create(workload, dry_run=True)["spec"])
         assert "its pods will be refused: unknown_level" in plane.warnings[0]
+    with pytest.raises(Failure, match="only for Berth's own pods"):
+        plane.create(o.pod(priorityClassName="berth"))
     calls = site.webhook_calls()
     plane.create(o.workload("Deployment", o.pod("plain")), dry_run=True)
     assert site.webhook_calls() == calls

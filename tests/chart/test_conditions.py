@@ -21,7 +21,13 @@ from webhook.expanders.chain import Chain
 INJECT = "berth.dev/inject"
 NAMESPACES = [
     {"apiVersion": "v1", "kind": "Namespace", "metadata": o.meta(name, labels=labels)}
-    for name, labels in {"plain": {}, "batch": {}, "opted-in": {INJECT: "true"}, "cheap": {"class": "cheap"}}.items()
+    for name, labels in {
+        "plain": {},
+        "batch": {},
+        "opted-in": {INJECT: "true"},
+        "cheap": {"class": "cheap"},
+        "tenant": {"berth.dev/policy": "low"},
+    }.items()
 ]
 MATCHES = [
     {"labels": {"app": "web"}},
@@ -44,7 +50,9 @@ SETTINGS = [
     ("qos", "levelSelectors", {"reclaimed_cores": {"example.com/tier": "batch"}}),
     ("qos", "enhancementAliases", {"memory": ["example.com/mem"]}),
     ("qos", "allowedNamespaces", {"system_cores": ["batch"], "reclaimed_cores": []}),
+    ("qos", "allowedNamespaces", {"shared_cores": ["batch"]}),
     ("qos", "classIdNamespaces", []),
+    ("policies", "low", {"levels": ["reclaimed_cores"], "placements": ["Shared"]}),
     ("services", "global", {"nodeSelector": {"pool": "general"}}),
     ("services", "profiles", {"drain": {}, "web": {"match": {"labels": {"app": "web"}}}}),
     ("services", "profiles", {"kibana": {"match": {"labels": {"role": "kibana"}}}}),
@@ -92,7 +100,7 @@ def add_trait(dice, pod, kinds=("label", "annotation", "spec")):
 
 def random_object(dice, name):
     """With few traits, so that one alone often decides."""
-    pod = o.pod(name, dice.choices(["plain", "batch", "opted-in", "cheap"], [5, 2, 1, 1])[0])
+    pod = o.pod(name, dice.choices(["plain", "batch", "opted-in", "cheap", "tenant"], [5, 2, 1, 1, 1])[0])
     for _ in range(dice.choice([0, 1, 1, 1, 2, 3])):
         add_trait(dice, pod)
     if dice.random() < 0.1:

@@ -231,3 +231,13 @@ def test_each_alert_fires_when_it_should_and_not_otherwise(tmp_path):
     (tmp_path / "test.yaml").write_text(yaml.safe_dump({"rule_files": ["rules.yaml"], "tests": tests}))
     done = subprocess.run([tool, "test", "rules", tmp_path / "test.yaml"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_no_query_sums_a_namespaces_use_over_replicas():
+    panels = json.loads(render(EVERYTHING)["ConfigMap", "berth-dashboard"]["data"]["berth.json"])["panels"]
+    queries = " ".join(target["expr"] for panel in panels for target in panel["targets"])
+    assert (
+        re.findall(r"(\w+) by \([^)]*\) \(berth_namespace_", queries)
+        == ["max"] * queries.count("berth_namespace_")
+        != []
+    )

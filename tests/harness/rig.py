@@ -122,10 +122,10 @@ class Rig(ExitStack):
         ]
 
 
-def is_mutating(plane):
+def is_mutating(plane, namespace="default"):
     try:
-        return objects.APPLIED in plane.create(objects.worker("probe", mode="Shared"), dry_run=True)["metadata"].get(
-            "annotations", {}
-        )
+        return objects.APPLIED in plane.create(objects.worker("probe", namespace, "Shared"), dry_run=True)[
+            "metadata"
+        ].get("annotations", {})
     except Failure:
         return False

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -39,13 +40,14 @@ def add_volume_webhook(plane, server):
 
 
 @contextmanager
-def admitted_as_by_the_chart(plane, server, values):
+def admitted_as_by_the_chart(plane, server, values, probed="default"):
+    """`probed` is a namespace in which Berth is called."""
     text = json.dumps({"apiVersion": "v1", "kind": "List", "items": admission_of_the_chart(server, values)})
     plane.tool("kubectl", "create", "-f", "-", stdin=text)
-    until(lambda: is_mutating(plane))
+    until(lambda: is_mutating(plane, probed))
     yield
     plane.tool("kubectl", "delete", "-f", "-", stdin=text)
-    until(lambda: not is_mutating(plane))
+    until(lambda: not is_mutating(plane, probed))
 
 
 class Site(Rig):
@@ -102,17 +104,24 @@ class Site(Rig):
         }
 
     def shell(self, script):
-        path = ":".join([*(str(Path(program(name)).parent) for name in ("kubectl", "helm")), environment()["PATH"]])
+        path = ":".join(
+            [
+                *(str(Path(program(name)).parent) for name in ("kubectl", "helm")),
+                str(Path(sys.executable).parent),
+                environment()["PATH"],
+            ]
+        )
         env = environment(KUBECONFIG=str(self.plane.kubeconfig), PATH=path, HOME=str(self.dir))
         done = subprocess.run(
             ["bash", "-euo", "pipefail", "-c", script], env=env, cwd=ROOT, capture_output=True, text=True
         )
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
 
-    def follow(self, heading, block=0, before=""):
-        """Run the commands that docs/operating.md gives under a heading."""
-        section = (ROOT / "docs" / "operating.md").read_text().partition(f"## {heading}\n")[2]
-        self.shell(before + re.findall(r"```sh\n(.*?)```", section, re.S)[block])
+    def follow(self, heading, block=0, before="", page="operating.md"):
+        """Run the commands that a page of the docs gives under a heading."""
+        section = (ROOT / "docs" / page).read_text().partition(f"## {heading}\n")[2]
+        return self.shell(before + re.findall(r"```sh\n(.*?)```", section, re.S)[block])
 
 
 @contextmanager

@@ -140,6 +140,12 @@ def make_pod(dice, name, claims, bound=False):
         **sometimes(0.5, {"tolerations": dice.sample(tolerations, dice.choice([1, 2]))}),
         **sometimes(0.15, {"volumes": volumes}),
     }
+    if dice.random() < 0.2:
+        policies = dice.choice([{}, {"nodeAffinityPolicy": "Ignore"}, {"nodeTaintsPolicy": "Honor"}, {"minDomains": 4}])
+        selector = {"matchExpressions": [o.is_in("role", *dice.sample("pqrs", 3))]}
+        spec["topologySpreadConstraints"] = [
+            o.spread("", dice.choice([ZONE, HOST]), labelSelector=selector, **policies)
+        ]
     if dice.random() < 0.1:  # The API server then makes the container's port a host port.
         spec["hostNetwork"], main["ports"] = True, [{"containerPort": 80}]
     labels, annotations = {"role": dice.choice("pqrs")}, None
@@ -209,6 +215,8 @@ def test_the_model_agrees_with_kube_scheduler(rig, seed):
         name, namespace = f"set-{number}", pod["metadata"]["namespace"]
         workload = o.statefulset({**pod, "metadata": pod["metadata"] | {"name": name}}, 14)
         (planned,) = ask("plan", given=[workload])["workloads"]
+        if pod["spec"].get("topologySpreadConstraints") and "overlapping" in str(planned["notChecked"]):
+            continue  # The count is then not even a lower bound.
         plane.create(workload)
         path = f"/api/v1/namespaces/{namespace}/pods?labelSelector=app={name}"
 

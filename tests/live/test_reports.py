@@ -93,7 +93,7 @@ def test_each_kind_of_finding_is_found_with_no_berth_installed(rig, ask):
         "broken_inventory": "broken",
         "overcommitted_node": "node-3",
     }
-    elsewhere = "pinned_volume", "unknown_speed", "repair_taint"  # In test_holds.py and test_repair_faults.py.
+    elsewhere = "pinned_volume", "unknown_speed", "repair_taint", "unknown_policy", "policy_violation"
     found = {kind: advice for kind, advice in ADVICE.items() if kind not in elsewhere}
     assert [finding["advice"] for finding in report["findings"]] == list(found.values())
     assert (report["workersToMove"], report["freeNodes"], report["moreNodesNeeded"]) == (5, 4, 1)

@@ -156,3 +156,14 @@ def test_a_commands_own_options_fit_on_a_screen(command):
     own, network = berth(command, "--help", env={"COLUMNS": "120"}).stdout.split("Katalyst's network flags:")
     assert len(own.splitlines()) <= 30 and "--network-resource" not in own
     assert len(re.findall(r"(?m)^  --", network)) == 17
+
+
+def test_check_applies_the_policy_of_a_namespace_among_the_files(offline):
+    config = {"policies": {"batch": {"placements": ["Shared"]}}}
+    namespace = {
+        "apiVersion": "v1",
+        "kind": "Namespace",
+        "metadata": o.meta("default", labels={"berth.dev/policy": "batch"}),
+    }
+    assert "placement_forbidden" in offline.text("check", given=[o.runtime(), namespace], config=config, status=1)
+    assert "not found, so no policy was applied" in offline.text("check", given=[o.worker()], config=config)

@@ -83,7 +83,7 @@ def test_a_refusal_is_exit_1_and_users_text_stays_text():
             "Dataset: metadata.name is missing",
         ),
         (["plan", "-f", "-", *CLUSTER], [o.with_cpu(o.pod(), "lots")], 'containers[0].resources.cpu: "lots" is not'),
-        (["plan", "-f", "-", *CLUSTER], [o.statefulset(o.pod(), 10**9)], "spec.replicas: must be less"),
+        (["plan", "-f", "-", *CLUSTER], [o.statefulset(o.pod(), 10**9)], "1,000,000,000 replicas together"),
         (["plan", *CLUSTER], [], "give -f FILE"),
         (["repair", "--apply", *CLUSTER], [], "needs a live cluster"),
         (["check"], [], "give files or folders"),
@@ -183,9 +183,7 @@ def test_the_readme_shows_real_output():
 
 def test_an_empty_file_earns_a_warning(tmp_path):
     (empty := tmp_path / "empty.yaml").touch()
-    assert (
-        run("audit", *CLUSTER, "--objects", empty, "--config", empty, status=1).stderr.count("empty.yaml is empty") == 2
-    )
+    assert run("audit", *CLUSTER, "--objects", empty, "--config", empty).stderr.count("empty.yaml is empty") == 2
 
 
 def test_kubectl_agrees_about_those_scalars():

@@ -143,6 +143,8 @@ def test_every_caller_gives_the_same_answer_on_generated_clusters():
     async def check(seed):
         dice = random.Random(seed)
         cluster, config, manifest = some_cluster(dice), dice.choice(CONFIGS), some_pod(dice, "p", "team")
+        if "observeNamespaces" in str(config):  # Berth does not route such a pod, so it must name the scheduler itself.
+            manifest["spec"]["schedulerName"] = "berth"
         found = await answers(cluster, config, manifest)
         assert found == dict.fromkeys(found, found["filter"]), f"seed {seed}"
         decided_by.update({"fits": len(found["filter"])})

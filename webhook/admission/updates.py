@@ -1,35 +1,39 @@
 """An update to a pod. Only the labels and annotations that it changes are checked, and Berth adds nothing new."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from webhook.admission.bypass import check_node
 from webhook.admission.mutate import run_chain
 from webhook.admission.record import undo_edits
 from webhook.admission.verdict import Verdict
+from webhook.cluster.cache import ClusterCache
+from webhook.cluster.enforcement import is_routed, route_for, scheduler_of
 from webhook.cluster.reader import ClusterReader
 from webhook.config.model import Config
 from webhook.domain import enhancements, keys, schemas
 from webhook.domain.datasets import stated_placement
 from webhook.domain.errors import Refusal, quoted
-from webhook.domain.objects import annotations_of, labels_of
+from webhook.domain.objects import annotations_of, dig, labels_of
 from webhook.domain.qos import stated_class_id
-from webhook.expanders import guards
 from webhook.expanders.chain import Chain
+from webhook.expanders.guards import Guards
+from webhook.expanders.policy import guards_of
 
 
 def _changed(old: dict[str, str], new: dict[str, str]) -> set[str]:
     return {key for key in old.keys() | new.keys() if (key in old, old.get(key)) != (key in new, new.get(key))}
 
 
-def _berths_own_values(chain: Chain, reader: ClusterReader, obj: schemas.Pod, namespace: str) -> set[str]:
+def _berths_own_values(
+    chain: Chain, reader: ClusterReader, obj: schemas.Pod, namespace: str, guards: Guards
+) -> set[str]:
     """The class annotations whose value comes from Berth. An in-place update copies them from the template."""
     config, annotations = chain.config, annotations_of(obj)
     class_keys = {config.network.net_class_annotation_key, config.network.class_id_allocation_anno_key}
     as_written = annotations_of(undo_edits(obj).pod)
     recorded = {key for key in class_keys if annotations.get(key) not in (None, as_written.get(key))}
-    allowed = config.qos.class_id_namespaces
-    if allowed is None or namespace in allowed:
+    if guards.allows_own_class:
         # The template may date from an older config. The record can be forged, but this pod may state any class.
         return recorded
     computed = run_chain(chain, reader, obj, namespace).annotations
@@ -42,15 +46,21 @@ def check_update(chain: Chain, reader: ClusterReader, stored: schemas.Pod, obj: 
     refusals: list[Refusal] = []
     labels, annotations, old = labels_of(obj), annotations_of(obj), annotations_of(stored)
     changed = _changed(old, annotations)
+    try:
+        guards = guards_of(config, reader, namespace)
+    except Refusal as refusal:
+        return Verdict.denied(obj, [refusal])
     if keys.APPLIED in changed:
-        changed -= _berths_own_values(chain, reader, obj, namespace)
+        changed -= _berths_own_values(chain, reader, obj, namespace, guards)
     before, after = cache.read_pod(stored), cache.read_pod(obj)
     checks: list[Callable[[], object]] = []
 
     if keys.DATASET in labels and _changed(labels_of(stored), labels) & {keys.DATASET, keys.PLACEMENT}:
         checks.append(partial(stated_placement, labels))
     if after.demand.placement not in (None, before.demand.placement):
-        refusals += guards.exclusive(config, namespace, after.demand.placement)
+        refusals += guards.placement(after.demand.placement)
+        if before.demand.placement is None:
+            refusals += _becoming_a_worker(cache, guards, obj, namespace)
         if after.node:
             check_node(cache, obj, warnings, refusals)
     if before.claim_pending and not after.claim_pending and not before.node and after.demand:
@@ -59,9 +69,11 @@ def check_update(chain: Chain, reader: ClusterReader, stored: schemas.Pod, obj: 
         )
 
     levels, class_key = config.qos.levels, config.network.net_class_annotation_key
-    refusals += guards.levels(config, namespace, set(levels.matching(annotations)) - set(levels.matching(old)))
+    refusals += guards.levels(set(guards.possible_levels(annotations)) - set(guards.possible_levels(old)))
+    if not any(guards.oom_priority(old)):
+        refusals += guards.oom_priority(annotations)
     if class_key in changed:
-        refusals += guards.class_id(config, namespace, annotations)
+        refusals += guards.class_id(annotations)
     if labels.get(keys.INJECT) != "false":
         if changed & levels.keys:
             checks.append(partial(levels.stated, annotations))
@@ -85,8 +97,24 @@ def check_update(chain: Chain, reader: ClusterReader, stored: schemas.Pod, obj: 
     return Verdict.denied(obj, refusals, warnings) if refusals else Verdict.allowed(obj, warnings)
 
 
+def _becoming_a_worker(cache: ClusterCache, guards: Guards, obj: schemas.Pod, namespace: str) -> Iterator[Refusal]:
+    """Such a pod has none of what admission gives a worker, and its spec can no longer be changed."""
+    placement = cache.config.placement
+    if guards.policy_name is not None or any(cap.counts_only_workers for cap in cache.caps(namespace)):
+        cause = "the namespace's cap would not count it" if guards.policy_name is None else "its namespace has a policy"
+    elif not dig(obj, "spec", "nodeName") and route_for(scheduler_of(obj), placement) and not is_routed(obj, placement):
+        cause = "it could be bound without Berth"
+    else:
+        return
+    yield Refusal("late_worker", f"label {keys.DATASET} may not be added, since {cause}; create the pod with it")
+
+
 def _allocation_keys(config: Config, requests_bandwidth: bool) -> set[str]:
     fixed = set(config.network.result_keys)
     if requests_bandwidth:
-        fixed |= {keys.MAIN_CONTAINER, keys.QRM_DECLARATION, *(keys.SHAPING if config.network.shape else ())}
+        fixed |= {
+            keys.MAIN_CONTAINER,
+            keys.QRM_DECLARATION,
+            *((*keys.SHAPING, *keys.CNI_SHAPING) if config.network.shape else ()),
+        }
     return fixed

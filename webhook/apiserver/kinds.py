@@ -55,7 +55,7 @@ THIN_PROFILE = Kind("ThinRuntimeProfile", DATASET.api_version, "thinruntimeprofi
 WATCHED = (NODE, NIC_REPORT, NAMESPACE, DATASET, LEASE, POD)
 CLUSTER_SCOPED = (NAMESPACE, PRIORITY_CLASS, WEBHOOK)
 LOOKED_UP = (NAMESPACE, DATASET, PVC, PRIORITY_CLASS, *RUNTIMES.values())
-_KNOWN = {(kind.api_version, kind.name): kind for kind in (*WATCHED, *LOOKED_UP, WEBHOOK)}
+_KNOWN = {(kind.api_version, kind.name): kind for kind in (*WATCHED, *LOOKED_UP, WEBHOOK, QUOTA)}
 
 
 def on_node(name: str) -> str:

@@ -3,6 +3,7 @@ Berth need not be installed."""
 
 from typing import Any
 
+from webhook.apiserver import kinds
 from webhook.cli import render
 from webhook.cli.options import Parser
 from webhook.cli.reports import add_report_options, open_session
@@ -15,6 +16,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(**options: Any) -> int:
     with open_session(**options) as session:
+        session.report.on_read(kinds.POD, session.report.compliance.note_pod)
         session.read()
     result = full_audit(session.report)
     session.print(result, render.audit)

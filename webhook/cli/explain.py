@@ -71,6 +71,7 @@ def _explain_existing(session: Session, namespace: str, name: str) -> Json:
     if not found:
         raise BadInput(f"no pod {quoted(name)} in namespace {quoted(namespace)}")
     session.read_health()
+    cluster.read_optional(report, kinds.QUOTA, "the namespaces' caps")
     cluster.prepare_admission(report, [Document("", found[-1])], namespace)
     (admitted,) = cluster.run(report, [partial(admit_existing, session.chain, found[-1])])
     result, pod = explain(admitted, report), report.cache.read_pod(admitted.final)

@@ -125,6 +125,23 @@ def _summary(page: Page, nodes: list[Json]) -> None:
     page.line("Narrow the map with --namespace or --selector, or give --all.", "dim")
 
 
+def _namespaces(page: Page, namespaces: list[Json]) -> None:
+    rows = [
+        (
+            row["namespace"],
+            row["policy"] or "-",
+            *map(str, (*row["nodes"].values(), row["kept"])),
+            "-" if row["cap"] is None else str(row["cap"]),
+            str(row["mbps"]),
+        )
+        for row in namespaces
+    ]
+    if rows:
+        page.heading("Nodes and bandwidth by namespace")
+        page.table(("NAMESPACE", "POLICY", "EXCLUSIVE", "SHARED", "KEPT", "CAP", "MBPS"), page.few(rows, _MOST_NODES))
+        page.rest(rows, _MOST_NODES)
+
+
 def status(page: Page, result: Json) -> None:
     page.line(f"State: {result['state']}", f"bold {_COLOURS[result['state']]}")
     for condition in page.few(result["conditions"]):
@@ -142,6 +159,7 @@ def status(page: Page, result: Json) -> None:
     elif nodes:
         _node_rows(page, nodes)
     render_delivery.of_nodes(page, nodes)
+    _namespaces(page, result["namespaces"])
     if kept := [(node["name"], hold) for node in nodes for hold in node["keptFor"]]:
         page.heading(f"Kept for returning workers: {len(kept)}")
         for name, hold in page.few(kept):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from webhook.apiserver import kinds
 from webhook.cli import render
 from webhook.cli.options import Parser
 from webhook.cli.reports import add_report_options, open_session
@@ -20,6 +21,7 @@ def run(namespace: str | None, selector: str, **options: Any) -> int:
     with open_session(**options) as session:
         session.read()
         session.read_health()
+        session.cluster.read_optional(session.report, kinds.QUOTA, "the namespaces' caps")
     result = status(session.report, namespace, wanted)
     session.print(result, render.status)
     return int(result["state"] == "Error")

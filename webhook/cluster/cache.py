@@ -14,6 +14,7 @@ from webhook.cluster.shapes import NodeShapes
 from webhook.config.model import Config
 from webhook.domain import schemas
 from webhook.domain.bounded import drop_oldest
+from webhook.domain.caps import Cap, read_cap
 from webhook.domain.claims import Claim, node_of, read_claim
 from webhook.domain.datasets import Dataset, Placement, has_fluid_webhook, read_dataset, read_pvc, read_runtime
 from webhook.domain.departures import Departure
@@ -40,6 +41,7 @@ _READERS: dict[Kind, Callable[[Json], object]] = {
     kinds.NAMESPACE: labels_of,
     kinds.DATASET: read_dataset,
     kinds.PVC: read_pvc,
+    kinds.QUOTA: read_cap,
     kinds.PRIORITY_CLASS: _read_priority_class,
     kinds.WEBHOOK: lambda obj: has_fluid_webhook(obj) or None,
     **dict.fromkeys(kinds.RUNTIMES.values(), read_runtime),
@@ -78,13 +80,16 @@ class ClusterCache:
         self.clock = clock or Clock()
         self._config = config
         self._tables: dict[Kind, dict[Any, Any]] = {
-            kind: {} for kind in (*kinds.WATCHED, *kinds.LOOKED_UP, kinds.WEBHOOK)
+            kind: {} for kind in (*kinds.WATCHED, *kinds.LOOKED_UP, kinds.WEBHOOK, kinds.QUOTA)
         }
         self._synced = {kind: asyncio.Event() for kind in kinds.WATCHED}
         self._datasets_by_id: dict[tuple[str, str], Dataset] = {}
         self._pod_index = index = PodIndex()
         self._claim_index = claim_index = ClaimIndex()
         self._holds: dict[str, tuple[Departure, ...]] = {}
+        self._wanted_holds: dict[str, tuple[Departure, ...]] = {}
+        self._caps: dict[str, list[Cap]] = {}
+        self._cap_listeners: list[Callable[[], None]] = []
         self._removed_workers: dict[str, Pod] = {}
         self._deleted_claims: dict[str, None] = {}
         self._ordinary_pending: dict[str, None] = {}
@@ -116,6 +121,8 @@ class ClusterCache:
         # How many pods, bound or pending, have each request in Mbps and each rule.
         self.requests: Mapping[tuple[int, NicRule | None], int] = index.requests
         self.holds: Mapping[str, tuple[Departure, ...]] = self._holds  # By node. See returning/holds.py.
+        self.wanted_holds: Mapping[str, tuple[Departure, ...]] = self._wanted_holds  # With those that exceed a cap.
+        self.workers: Mapping[str, int] = index.workers  # By namespace: how many it has, bound or pending.
 
     # Reading
 
@@ -139,6 +146,18 @@ class ClusterCache:
     def records(self, kind: Kind) -> Mapping[Any, Any]:
         """All records of one kind, by `key_of`."""
         return self._tables[kind]
+
+    def caps(self, namespace: str) -> list[Cap]:
+        """The ResourceQuotas that limit its workers. Without `crossNamespace`, those with a scope do not count them."""
+        found = self._caps.get(namespace, ())
+        return [cap for cap in found if self._config.placement.cross_namespace or not cap.counts_only_workers]
+
+    @property
+    def capped_namespaces(self) -> list[str]:
+        return [namespace for namespace in self._caps if self.caps(namespace)]
+
+    def cap(self, namespace: str) -> int | None:
+        return min((cap.pods for cap in self.caps(namespace)), default=None)
 
     def inventory(self, name: str) -> Inventory:
         return inventory_of(self.nodes.get(name), self.nic_reports.get(name), self._config.network)
@@ -189,6 +208,9 @@ class ClusterCache:
     def on_claim_change(self, listener: Callable[[set[str]], None]) -> None:
         """Call `listener` with the claim's node, and the other nodes whose claims name one of the same workers."""
         self._claim_listeners.append(listener)
+
+    def on_cap_change(self, listener: Callable[[], None]) -> None:
+        self._cap_listeners.append(listener)
 
     def on_pod_updated(self, listener: Callable[[Pod], None]) -> None:
         self._update_listeners.append(listener)
@@ -245,6 +267,11 @@ class ClusterCache:
         if self.claims.get(node) is previous:
             self._set(kinds.LEASE, node, claim)
 
+    def set_wanted_holds(self, node: str, holds: tuple[Departure, ...]) -> None:
+        self._wanted_holds[node] = holds
+        if not holds:
+            del self._wanted_holds[node]
+
     def set_holds(self, node: str, holds: tuple[Departure, ...]) -> None:
         if holds != self._holds.get(node, ()):
             self._holds[node] = holds
@@ -275,6 +302,8 @@ class ClusterCache:
             self._index_pod(old, record)
         elif kind is kinds.DATASET:
             self._index_dataset(old, record)
+        elif kind is kinds.QUOTA:
+            self._index_cap(key[0], old, record)
         elif kind is kinds.LEASE:
             self._index_claim(key, old, record)
         elif kind is kinds.NODE and old and record and old._replace(version=record.version) == record:
@@ -308,6 +337,13 @@ class ClusterCache:
         for namespace in {dataset.namespace for dataset in (old, new) if dataset}:
             for uid in list(self._pod_index.unlabelled.get(namespace, ())):
                 self._set(kinds.POD, uid, self._with_datasets_placement(self.pods[uid]))
+
+    def _index_cap(self, namespace: str, old: Cap | None, new: Cap | None) -> None:
+        self._caps[namespace] = [cap for cap in (*self._caps.get(namespace, ()), new) if cap and cap is not old]
+        if not self._caps[namespace]:
+            del self._caps[namespace]
+        for listener in self._cap_listeners:
+            listener()
 
     def _index_claim(self, node: str, old: Claim | None, new: Claim | None) -> None:
         related = self._claim_index.replace(node, old, new)

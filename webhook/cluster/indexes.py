@@ -31,6 +31,7 @@ class PodIndex:
         self.pending_workers: dict[str, dict[str, Pod]] = {}
         self.nominated: dict[str, dict[str, Pod]] = {}
         self.claims_pending: Counter[str] = Counter()
+        self.workers: Counter[str] = Counter()
         self.requests: Counter[tuple[int, NicRule | None]] = Counter()
         self.unlabelled: dict[str, dict[str, None]] = {}  # Workers with no placement label, by namespace.
 
@@ -43,6 +44,8 @@ class PodIndex:
                 self.nominated.setdefault(pod.nominated, {})[pod.uid] = pod
         if pod.demand.mbps:
             self.requests[pod.demand.mbps, pod.nic_rule] += 1
+        if pod.demand.placement:
+            self.workers[pod.namespace] += 1
         if pod.unlabelled:
             self.unlabelled.setdefault(pod.namespace, {})[pod.uid] = None
         if pod.claim_pending:
@@ -55,6 +58,8 @@ class PodIndex:
             _discard(self.pending_workers, pod.title, pod.uid)
         _discard(self.nominated, pod.nominated, pod.uid)
         _discard(self.unlabelled, pod.namespace, pod.uid)
+        if pod.demand.placement:
+            decrement(self.workers, pod.namespace)
         if pod.claim_pending:
             decrement(self.claims_pending, pod.namespace)
         if pod.demand.mbps:

@@ -63,8 +63,13 @@ class ClusterReader:
         default = default or self._get(Ref(kinds.PRIORITY_CLASS, "", "", by_id=True))
         return int(default.value) if default else 0
 
+    def namespace(self, name: str, *, fetch: bool = True) -> dict[str, str] | None:
+        """Its labels, or None if it is not known. Without `fetch`, only the cache is asked."""
+        found: dict[str, str] | None = self.cache.records(kinds.NAMESPACE).get(("", name))
+        return self._get(Ref(kinds.NAMESPACE, "", name)) if found is None and fetch else found
+
     def namespace_labels(self, name: str) -> dict[str, str]:
-        return {"kubernetes.io/metadata.name": name, **(self._get(Ref(kinds.NAMESPACE, "", name)) or {})}
+        return {"kubernetes.io/metadata.name": name, **(self.namespace(name) or {})}
 
     def _get(self, ref: Ref) -> Any:
         """Raises Refusal if the look-up failed: treating the object as absent would leave a wrong pod for life."""

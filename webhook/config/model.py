@@ -4,8 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from webhook.config.base import NUMBER, Key, Namespace, ObjectName, Section
+from webhook.config.base import NUMBER, Key, LabelValue, Namespace, ObjectName, Section
 from webhook.config.network import Network
+from webhook.config.policies import Policy
 from webhook.config.qos import Qos
 from webhook.config.services import BUILT_IN, Services
 from webhook.domain.errors import not_one_of
@@ -86,6 +87,12 @@ class Config(Section):
     qos: Qos = Field(default_factory=Qos, description="Levels, enhancements and their guards.")
     services: Services = Field(default_factory=Services, description="Per-service placement.")
     network: Network = Field(default_factory=Network, description="Class ids and NICs.")
+    policies: dict[LabelValue, Policy] = Field(
+        {}, description="A namespace picks one with the label `berth.dev/policy`."
+    )
+    require_policy: bool = Field(
+        False, description="Only namespaces with that label may have workers and bandwidth pods, or call Berth at all."
+    )
 
     @property
     def advertises(self) -> bool:

@@ -10,6 +10,7 @@ import orjson
 
 from webhook.domain import keys
 from webhook.domain.errors import Refusal, quoted, suggestion
+from webhook.domain.objects import dig
 from webhook.domain.qos import DEDICATED, LEVELS, RECLAIMED, SHARED, SYSTEM
 
 FAMILIES = ("cpu", "memory", "network")
@@ -114,6 +115,13 @@ def namespace_type(annotations: Mapping[str, str], aliases: Mapping[str, Sequenc
             with suppress(Refusal):
                 families[family] = parse(key, annotations[key])
     return flatten(families).get("namespace_type", "")
+
+
+def has_top_oom_priority(text: str) -> bool:
+    """It reads as little as it can, since a pod that has opted out is not refused for its other values."""
+    with suppress(orjson.JSONDecodeError, ValueError):
+        return int(str(dig(orjson.loads(text), "oom_priority"))) == _OOM_TOP
+    return False
 
 
 def oom_priority(level: str, memory: Values) -> int:

@@ -7,6 +7,7 @@ CLAIMS = "berth.dev/claims"
 NICS = "berth.dev/nics"
 ENFORCEMENT = "berth.dev/enforcement"  # On a node: what its agent has read back from the kernel.
 TOUCHED = "berth.dev/touched"
+POLICY = "berth.dev/policy"  # A label on a namespace.
 ROUTE_RESOURCE = "berth.dev/placement"
 
 # A label. On a pod, PENDING makes the admission policy deny any Binding that has neither of the other two values.
@@ -48,6 +49,13 @@ QRM_DECLARATION = "qrm.katalyst.kubewharf.io/quantity-from-qrm-declaration"
 MIRROR = "kubernetes.io/config.mirror"
 MAIN_CONTAINER = "kubernetes.io/main-container-name"
 SHAPING = ("kubernetes.io/egress-bandwidth", "kubernetes.io/ingress-bandwidth")
+# CNI plug-ins' own keys, which they prefer to those above. Each is with the bits a second that one unit of it means.
+CNI_SHAPING = {
+    "qos.projectcalico.org/egressBandwidth": 1,
+    "qos.projectcalico.org/ingressBandwidth": 1,
+    "ovn.kubernetes.io/egress_rate": 10**6,
+    "ovn.kubernetes.io/ingress_rate": 10**6,
+}
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 HOSTNAME = "kubernetes.io/hostname"
 DEFAULT_SCHEDULER = "default-scheduler"

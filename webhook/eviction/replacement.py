@@ -10,12 +10,13 @@ from webhook.apiserver.api import Api
 from webhook.apiserver.errors import ApiError
 from webhook.cluster.enforcement import is_routed, scheduler_of
 from webhook.domain import keys, schemas
+from webhook.domain.caps import CROSS_NAMESPACE
 from webhook.domain.errors import BerthError
 from webhook.domain.objects import Json, annotations_of, controller_of, dig, labels_of
 from webhook.planning.model import ClusterModel
 from webhook.planning.objects import ModelPod, read_model_pod
 from webhook.planning.obstacles import AGAIN, Obstacle, of_its_controller, of_quota
-from webhook.planning.quotas import CROSS_NAMESPACE, Account, pod_charges, read_quota
+from webhook.planning.quotas import Account, pod_charges, read_quota
 from webhook.planning.workloads import with_default_tolerations
 
 DRY_RUN = {"dryRun": "All"}

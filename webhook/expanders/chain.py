@@ -14,6 +14,7 @@ from webhook.expanders.neighbours import NeighboursStage
 from webhook.expanders.network import NetworkStage
 from webhook.expanders.placement import PlacementStage
 from webhook.expanders.plugins import load_plugins
+from webhook.expanders.policy import apply_policy
 from webhook.expanders.returning import ReturningStage
 from webhook.expanders.route import RouteStage
 from webhook.expanders.scope import ScopeStage
@@ -47,6 +48,12 @@ class Chain:
     def run(self, subject: Subject, reader: ClusterReader) -> PodMutation:
         """Later stages still run after a refusal, so that the user sees all errors at once."""
         mutation = PodMutation(subject)
+        try:
+            if not apply_policy(self.config, mutation, reader):
+                return mutation
+        except Refusal as refusal:
+            mutation.refusals.append(refusal)
+            return mutation
         for stage in self._stages:
             mutation.stage = stage.name
             try:

@@ -6,7 +6,6 @@ from webhook.cluster.reader import ClusterReader
 from webhook.config.model import Config
 from webhook.domain import keys, qos
 from webhook.domain.errors import not_one_of
-from webhook.expanders import guards
 from webhook.expanders.api import LevelExpander
 from webhook.expanders.mutation import PodMutation
 from webhook.expanders.plugins import LoadedPlugin
@@ -27,16 +26,24 @@ class LevelStage:
     def __call__(self, mutation: PodMutation, reader: ClusterReader) -> None:
         if not mutation.in_scope:
             return
-        annotations = mutation.annotations
+        annotations, guards = mutation.annotations, mutation.guards
+        # A template gets no default from the policy, so that a change of label or policy reaches its next pods.
+        default = None if mutation.is_template else guards.default_level
         if matching := self._levels.matching(annotations):
-            mutation.refusals += guards.levels(self._config, mutation.namespace, matching)
-        if mutation.opted_out:
+            mutation.refusals += guards.levels(matching)
+        mutation.refusals += guards.oom_priority(annotations)
+        if mutation.opted_out and not default:
             mutation.level = self._levels.effective(annotations)
+            if not matching and not mutation.is_template:
+                mutation.refusals += guards.levels([qos.SHARED])
             return
         stated = self._levels.stated(annotations)
         mutation.level = stated or qos.SHARED
         source, forced = "the pod's own annotations" if stated else "", False
-        for level, why, force in self._proposals(mutation):
+        if default and not stated:
+            mutation.level, source, forced = default, f"policy {guards.policy_name}", True
+            mutation.refusals += guards.levels([default])
+        for level, why, force in () if mutation.opted_out else self._proposals(mutation):
             if force or not stated:
                 if obstacle := self._obstacle(mutation, level, force):
                     mutation.warn(f"{why} would set {level}, but {obstacle}")
@@ -46,7 +53,7 @@ class LevelStage:
             for key in self._levels.conflicts(mutation.level, annotations):
                 if key != keys.LEVEL:
                     mutation.remove_annotation(key, f"it conflicts with {source}")
-        if source or self._config.qos.write_default:
+        if source or (self._config.qos.write_default and guards.policy.levels is None):
             mutation.annotate(keys.LEVEL, mutation.level, source or "the default level")
 
     def _proposals(self, mutation: PodMutation) -> Iterator[tuple[str, str, bool]]:
@@ -64,6 +71,8 @@ class LevelStage:
         # Tenants write the labels that rules match, so guards also apply to rules.
         if not self._config.qos.allows(level, mutation.namespace):
             return "qos.allowedNamespaces forbids that here"
+        if not mutation.guards.policy.allows_level(level):
+            return f"the policy {mutation.guards.policy_name} forbids that"
         if not force and (conflicting := self._levels.conflicts(level, mutation.annotations)):
             return f"annotation {conflicting[0]} conflicts with that"
         return None

@@ -14,6 +14,7 @@ from webhook.domain.json_edits import JsonEditor, Path
 from webhook.domain.objects import Json, ReadOnlyJson, annotations_of, dig, labels_of
 from webhook.domain.qos import SHARED
 from webhook.expanders.fields import WritableField
+from webhook.expanders.guards import Guards
 
 
 class Action(StrEnum):
@@ -58,6 +59,8 @@ class Edit:
 
 
 class PodMutation:
+    guards: Guards  # The chain sets it before the first stage.
+
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
         self.namespace = subject.namespace

@@ -9,7 +9,6 @@ from webhook.domain.containers import bandwidth, bandwidth_quantity, containers_
 from webhook.domain.errors import quoted
 from webhook.domain.qos import LEVELS, stated_class_id
 from webhook.domain.quantity import parse_quantity
-from webhook.expanders import guards
 from webhook.expanders.mutation import PodMutation
 
 _IMPLAUSIBLE_MBPS = 10**6
@@ -19,7 +18,6 @@ class NetworkStage:
     name = "network"
 
     def __init__(self, config: Config) -> None:
-        self._config = config
         self._network = config.network
         self._class_key = config.network.net_class_annotation_key
         self._classes = {level: (str(config.network.class_id(level)), f"the class of {level}") for level in LEVELS}
@@ -30,10 +28,10 @@ class NetworkStage:
             return
         network = self._network
         if self._class_key in mutation.annotations:
-            mutation.refusals += guards.class_id(self._config, mutation.namespace, mutation.annotations)
+            mutation.refusals += mutation.guards.class_id(mutation.annotations)
         mutation.mbps = pod_bandwidth(mutation.pod)
         results = {}
-        if mutation.mbps or not mutation.opted_out:
+        if mutation.mbps or not mutation.opted_out or mutation.guards.policy.levels:
             self._name_main_container(mutation)
             results[network.class_id_allocation_anno_key] = self._class_id(mutation)
         if mutation.mbps and (main_mbps := bandwidth(mutation.main)):
@@ -85,8 +83,11 @@ class NetworkStage:
                 "network.shape has no effect on a hostNetwork pod unless agent.enforce is on, because no CNI plug-in "
                 "handles its traffic"
             )
-        for key in keys.SHAPING:
+        present = {key: unit for key, unit in keys.CNI_SHAPING.items() if key in mutation.annotations}
+        for key, unit in (dict.fromkeys(keys.SHAPING, 1) | present).items():
             with suppress(ValueError):
-                if 0 < parse_quantity(mutation.annotations.get(key)) <= mutation.mbps * 10**6:
+                if 0 < parse_quantity(mutation.annotations.get(key)) * unit <= mutation.mbps * 10**6:
                     continue  # The pod may limit itself further.
-            mutation.annotate(key, f"{mutation.mbps}M", "for the CNI plug-in to enforce")
+            if key in present:
+                mutation.warn(f"annotation {key} was lowered to the pod's request, {mutation.mbps} Mbps")
+            mutation.annotate(key, f"{mutation.mbps}{'M' * (unit == 1)}", "for the CNI plug-in to enforce")

@@ -8,7 +8,6 @@ from webhook.domain import affinity, keys, schemas
 from webhook.domain.datasets import FUSE_PREFIX, Dataset, Placement, node_label, stated_placement
 from webhook.domain.errors import quoted
 from webhook.domain.objects import dig
-from webhook.expanders import guards
 from webhook.expanders.fields import WritableField
 from webhook.expanders.mutation import PodMutation
 from webhook.expanders.scope import is_worker
@@ -45,7 +44,7 @@ class PlacementStage:
             mutation.warn(f"Dataset {quoted(dataset_id)} not found; its pods get their placement when they are created")
             return
         placement = mutation.placement = self._placement(mutation, dataset)
-        mutation.refusals += guards.exclusive(self._config, mutation.namespace, placement)
+        mutation.refusals += mutation.guards.placement(placement)
         if dataset is None:
             if _fluid_will_add_rules(mutation):
                 mutation.warn(f"Dataset {quoted(dataset_id)} not found; the rules go on the pods, not the template")

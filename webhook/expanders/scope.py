@@ -11,6 +11,7 @@ from webhook.config.model import Config
 from webhook.config.services import OPNI_SERVICE
 from webhook.domain import keys
 from webhook.domain.containers import requests_bandwidth
+from webhook.domain.qos import SHARED
 from webhook.expanders.fields import WritableField
 from webhook.expanders.mutation import PodMutation
 from webhook.expanders.rules import Rules
@@ -69,6 +70,8 @@ class ScopeStage:
         labels, pod = mutation.labels, mutation.pod
         return (
             is_worker(labels)
+            or (mutation.guards.policy.levels is not None and not mutation.is_template)
+            or (mutation.opted_out and not mutation.guards.allows_level(SHARED) and not mutation.is_template)
             or mutation.inject == "true"
             or is_fluid_application(self._config, labels)
             or has_service_settings(self._config, mutation)

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from webhook.domain import keys
+from webhook.domain.caps import CROSS_NAMESPACE
 from webhook.domain.node_selection import Taint
 from webhook.domain.objects import Json, dig, group_of
 from webhook.planning.accounts import Accounts
 from webhook.planning.filters import PodFilter
 from webhook.planning.model import NO_ALLOCATABLE, ClusterModel
 from webhook.planning.objects import ModelPod
-from webhook.planning.quotas import CROSS_NAMESPACE
 from webhook.returning.holds import wants_ordinal
 
 _REPAIR_TAINT = Taint(keys.REPAIR, "", "NoSchedule")

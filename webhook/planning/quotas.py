@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from webhook.domain import schemas
 from webhook.domain.affinity import PREFERRED, REQUIRED
+from webhook.domain.caps import CROSS_NAMESPACE
 from webhook.domain.containers import containers_of, init_containers_of
 from webhook.domain.objects import Json, ReadOnlyJson, dig
 from webhook.planning.resources import CPU, MEMORY, PODS, pod_limits, read_amounts, shown
 from webhook.planning.selectors import LabelSelector, read_selector
 from webhook.workloads.fields import read, section
 
-CROSS_NAMESPACE = "CrossNamespacePodAffinity"
 _PRIORITY = "PriorityClass"
 _SCOPES = {"Terminating", "NotTerminating", "BestEffort", "NotBestEffort", _PRIORITY, CROSS_NAMESPACE}
 

@@ -11,6 +11,8 @@ from webhook.domain.nics import cannot_pack
 
 # Only the command can find these: the server keeps no ordinary pods and no volumes.
 OVERCOMMITTED, PINNED = "overcommitted_node", "pinned_volume"
+UNKNOWN_POLICY, POLICY_VIOLATION = "unknown_policy", "policy_violation"
+FOUND_ONLY_BY_THE_COMMAND = (OVERCOMMITTED, PINNED, UNKNOWN_POLICY, POLICY_VIOLATION)
 ADVICE = {
     "shared_node": "Run `berth repair`. It lists the fewest moves, each with a node that has room.",
     "oversold_nic": "Run `berth repair`. Until then Berth evicts nobody, and places no more on that NIC.",
@@ -25,6 +27,8 @@ ADVICE = {
     "repair_taint": "If no `berth repair --apply` is running, one was killed. Run it again, which removes the taint.",
     PINNED: "Make room on that node. Or delete the PVC and then the pod, which gives up the data in that volume.",
     OVERCOMMITTED: "Delete a pod there, or its kubelet will fail one. To keep to one scheduler, use the route binding.",
+    UNKNOWN_POLICY: "Correct the label, or add the policy. Until then no pod can be created there.",
+    POLICY_VIOLATION: "It keeps running, but its replacement must comply. Change the workload, label or policy.",
 }
 HARMLESS = ("missed_webhook",)  # Their remedy is to do nothing.
 

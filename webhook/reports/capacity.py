@@ -39,7 +39,7 @@ def _free_nodes(model: ClusterModel, moving: set[str]) -> int:
 
 def full_audit(report: ClusterReport) -> Json:
     model = ClusterModel(report.cache, report.objects, with_claims=False, for_repair=True)
-    findings = [*audit(report.cache, report.unrelated), *_overcommitted(model)]
+    findings = [*audit(report.cache, report.unrelated), *_overcommitted(model), *report.compliance.findings()]
     if any(pod.claims and pod.demand for pod in model.pending):
         findings += filter(None, (pinned_volume(report.model, pod) for pod in report.model.pending))
     repair = plan_repair(model, any_pod=True)

@@ -18,6 +18,7 @@ from webhook.planning.model import ClusterModel
 from webhook.planning.objects import ClusterObjects
 from webhook.planning.volumes import name_of
 from webhook.planning.workloads import Members
+from webhook.reports.compliance import Compliance
 from webhook.reports.delivery import Delivery
 from webhook.reports.health import Health, advertises_nothing
 from webhook.reports.other_admission import OtherAdmission
@@ -32,7 +33,9 @@ Hook = Callable[[Json], None]
 # A manifest of one of these kinds changes the model, and is not needed at admission.
 FOR_THE_MODEL = (kinds.VOLUME, kinds.BUDGET, kinds.QUOTA, kinds.STORAGE_CLASS, kinds.DEVICE_CLASS)
 _NOT_CACHED = {
-    (kind.api_version, kind.name): kind for kind in (*FOR_THE_MODEL, kinds.ROLE_BINDING, kinds.VALIDATING_WEBHOOK)
+    (kind.api_version, kind.name): kind
+    for kind in (*FOR_THE_MODEL, kinds.ROLE_BINDING, kinds.VALIDATING_WEBHOOK)
+    if kind is not kinds.QUOTA
 }
 
 
@@ -54,6 +57,7 @@ class ClusterReport:
         self._hooks: dict[Kind, list[Hook]] = {kinds.POD: [self._note_pod, self.health.note_pod]}
         self.on_read(kinds.ROLE_BINDING, self.health.note_role_binding)
         self.on_read(kinds.WEBHOOK, self.health.note_webhook)
+        self.compliance = Compliance(self.cache)
         self.on_read(kinds.NODE, self.delivery.note_node)
         self.on_read(kinds.POD, self.delivery.note_pod)
 
@@ -166,6 +170,8 @@ class ClusterReport:
                     exists = name_of(obj) in storage.claims if kind is kinds.PVC else name_of(obj)[1] in storage.volumes
                     if not (exists and kind in (kinds.PVC, kinds.VOLUME)):
                         self._note(kind, obj)
+                    if kind is kinds.QUOTA:
+                        self.cache.update(kind, obj)
 
     def _note(self, kind: Kind, obj: Json) -> None:
         for hook in self._hooks.get(kind, ()):

@@ -9,6 +9,7 @@ from webhook.apiserver import kinds
 from webhook.cluster.enforcement import is_routed
 from webhook.cluster.reader import ClusterReader
 from webhook.domain import keys, schemas
+from webhook.domain.errors import BadInput, quoted
 from webhook.domain.objects import Json, annotations_of, dig, includes, is_finished, labels_of
 from webhook.expanders.chain import Chain
 from webhook.files.large import pack, unpack
@@ -49,7 +50,9 @@ class Impact:
 
     def _note_coverage(self, configuration: Json) -> None:
         if includes(labels_of(configuration), SERVER_LABELS):
-            self._covered = read_selector(dig(configuration, "webhooks", 0, "namespaceSelector")) or LabelSelector()
+            selector = read_selector(dig(configuration, "webhooks", 0, "namespaceSelector")) or LabelSelector()
+            # Whether a policy is required is for the config that is being tried to say.
+            self._covered = LabelSelector(frozenset(each for each in selector.requirements if each.key != keys.POLICY))
 
     def jobs(self, chain: Chain) -> Iterator["partial[list[Effect]]"]:
         return (partial(self._effects, chain, *each) for each in self._pods)
@@ -72,6 +75,19 @@ class Impact:
         edits = new_edits(pod, mutation.edits)
         edits += edits_no_longer_made(pod, mutation.edits, "an earlier edit that would no longer be made")
         return list(dict.fromkeys(Effect(CHANGE, edit.stage, edit.why, namespace, name) for edit in edits))
+
+
+def relabel(report: ClusterReport, changes: Iterable[str]) -> None:
+    """Each is NAMESPACE=POLICY. With nothing after the sign, the label is removed."""
+    known = report.cache.records(kinds.NAMESPACE)
+    for change in changes:
+        name, sign, policy = change.partition("=")
+        if not sign or ("", name) not in known:
+            cause = f"there is no namespace {quoted(name)}" if sign else f"{quoted(change)} is not NAMESPACE=POLICY"
+            raise BadInput(f"--policy: {cause}")
+        labels = {key: value for key, value in known["", name].items() if key != keys.POLICY}
+        labels |= {keys.POLICY: policy} if policy else {}
+        report.cache.update(kinds.NAMESPACE, {"metadata": {"name": name, "labels": labels}})
 
 
 def impact_report(by_pod: Iterable[list[Effect]], with_names: bool) -> Json:

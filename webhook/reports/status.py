@@ -13,6 +13,7 @@ from webhook.planning.selectors import LabelSelector
 from webhook.reports.audit import ADVICE, Finding, audit, audited_nodes
 from webhook.reports.cluster_report import ClusterReport
 from webhook.reports.health import SWITCHED_OFF, advertises_nothing, dead_nodes, why_nothing_is_advertised
+from webhook.reports.namespaces import namespace_table
 from webhook.returning.waiting import describe_wait
 
 _ERRORS = ("shared_node", "oversold_nic", "unreadable_claim", "broken_inventory")
@@ -123,5 +124,6 @@ def status(report: ClusterReport, namespace: str | None, selector: LabelSelector
             _node(cache, name) | {"enforcement": report.delivery.of_node(name, cache.bound.get(name, {}))}
             for name in names
         ],
+        "namespaces": [row for row in namespace_table(cache) if namespace in (None, row["namespace"])],
         "waiting": waiting,
     }

@@ -61,18 +61,48 @@ def with_holds(cache: ClusterCache) -> ClusterCache:
     def on_pod(pod: Pod) -> None:
         if pod.owner:
             refresh_holds(cache, cache.worker_nodes.get(pod.title, ()))
+        if pod.demand.placement and cache.wanted_holds and cache.caps(pod.namespace):
+            _apply_caps(cache, list(cache.wanted_holds))
 
     cache.on_claim_change(partial(refresh_holds, cache))
+    cache.on_cap_change(lambda: _apply_caps(cache, list(cache.wanted_holds)))
     cache.on_pod_updated(on_pod)
     cache.on_pod_removed(on_pod)
     return cache
 
 
 def refresh_holds(cache: ClusterCache, nodes: Iterable[str]) -> None:
+    nodes, is_capped = list(nodes), False
     for node in nodes:
         claim = cache.claims.get(node)
         holds = (_as_hold(cache, node, each) for each in (claim.departures if claim else ()))
-        cache.set_holds(node, tuple(each for each in holds if _is_held(cache, node, each)))
+        wanted = tuple(each for each in holds if _is_held(cache, node, each))
+        is_capped |= any(cache.caps(each.namespace) for each in (*wanted, *cache.wanted_holds.get(node, ())))
+        cache.set_wanted_holds(node, wanted)
+    if is_capped:
+        _apply_caps(cache, {*nodes, *cache.wanted_holds})
+    else:
+        for node in nodes:
+            cache.set_holds(node, cache.wanted_holds.get(node, ()))
+
+
+def _apply_caps(cache: ClusterCache, nodes: Iterable[str]) -> None:
+    """A quota counts a hold's replacement once it exists. Other holds share the rest of the cap, latest first."""
+    room: dict[str, int | None] = {}
+    beyond = set()
+    everywhere = (hold for holds in cache.wanted_holds.values() for hold in holds)
+    for hold in sorted(everywhere, key=lambda hold: (hold.left, hold.uid), reverse=True):
+        if hold.namespace not in room:
+            cap = cache.cap(hold.namespace)
+            room[hold.namespace] = None if cap is None else cap - cache.workers.get(hold.namespace, 0)
+        left = room[hold.namespace]
+        # A watch that lags may still show the pod that left.
+        if left is not None and replacement_of(cache, hold) is None and hold.uid not in cache.pods:
+            room[hold.namespace] = left - 1
+            if left < 1:
+                beyond.add(hold.uid)
+    for node in nodes:
+        cache.set_holds(node, tuple(hold for hold in cache.wanted_holds.get(node, ()) if hold.uid not in beyond))
 
 
 def _as_hold(cache: ClusterCache, node: str, departure: Departure) -> Departure:

@@ -139,7 +139,7 @@ class ReturnTracker:
     async def end_holds(self) -> None:
         """End those whose time is up, or whose replacement will not need them. A failed write is made next time."""
         cache = self._cache
-        refresh_holds(cache, list(cache.holds))
+        refresh_holds(cache, cache.wanted_holds)
         if not cache.holds or not cache.synced:
             return
         workers = {pod.title: pod for pod in cache.pods.values() if pod.owner}

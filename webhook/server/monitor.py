@@ -7,6 +7,7 @@ from webhook.claims.collector import ClaimCollector
 from webhook.clock import Pacer
 from webhook.cluster.cache import ClusterCache
 from webhook.reports.audit import Finding, audited_nodes, node_findings, pod_findings
+from webhook.reports.namespaces import Showback
 from webhook.reports.usage import Usage
 
 
@@ -20,7 +21,7 @@ class Monitor:
         self._collector = collector
         self.switched_off = False
         self.findings: list[Finding] = []
-        self.usage = Usage()
+        self.usage, self.showback = Usage(), Showback()
         self.scheduler_versions_behind = 0
         self._cache = cache
         self._stale_before: set[Finding] = set()
@@ -29,9 +30,10 @@ class Monitor:
         cache = self._cache
         await cache.wait_for_sync()
         findings: list[Finding] = []
-        pacer, usage = Pacer(), Usage()
+        pacer, usage, showback = Pacer(), Usage(), Showback()
         for node in audited_nodes(cache):
             findings += node_findings(cache, node, dict.fromkeys(self._collector.untracked.get(node, ()), node))
+            showback.add_node(cache, node)
             if node in cache.nodes:
                 usage.add_node(cache, node)
             await pacer.yield_if_due()
@@ -41,7 +43,7 @@ class Monitor:
         # An entry whose bind is in flight looks stale for a moment, so report it only if two audits find it.
         stale = {finding for finding in findings if finding.kind == "stale_claim"}
         self.findings = [finding for finding in findings if finding not in stale or finding in self._stale_before]
-        self._stale_before, self.usage = stale, usage
+        self._stale_before, self.usage, self.showback = stale, usage, showback
 
     async def check_switch(self, api: Api, namespace: str, name: str) -> None:
         """Ask the authorizer what the webhooks' match conditions ask it."""

@@ -57,7 +57,9 @@ class ServerState:
         self.metrics = RequestMetrics()
         self.listening = self.draining = False
         self.watches = [
-            CacheWatch(api, cache, kind, options.namespace) for kind in (*kinds.WATCHED, kinds.WEBHOOK) if api
+            CacheWatch(api, cache, kind, options.namespace)
+            for kind in (*kinds.WATCHED, kinds.WEBHOOK, kinds.QUOTA)
+            if api
         ]
         self._lookups = Lookups(api, cache) if api else None
         client = LiveClient(api, options.namespace) if api else self._load_snapshot(options.objects)

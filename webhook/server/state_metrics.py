@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from webhook import __version__
-from webhook.reports.audit import ADVICE, OVERCOMMITTED, PINNED
+from webhook.reports.audit import ADVICE, FOUND_ONLY_BY_THE_COMMAND
 from webhook.server.probes import own_errors
 from webhook.server.state import ServerState
 
@@ -68,13 +68,14 @@ class StateCollector(Collector):
         expiry = {name: when.timestamp() for name, when in server.identity.expiry.items()}
         yield _gauges("certificate_expiry_timestamp_seconds", "When each certificate expires.", "certificate", expiry)
         found = Counter(finding.kind for finding in server.monitor.findings)
-        by_kind = {kind: found[kind] for kind in ADVICE if kind not in (OVERCOMMITTED, PINNED)}
+        by_kind = {kind: found[kind] for kind in ADVICE if kind not in FOUND_ONLY_BY_THE_COMMAND}
         yield _gauges("audit_findings", "Findings of the last audit.", "kind", by_kind)
         usage = server.monitor.usage
         yield _gauges("nodes", "Nodes by the placement of their workers.", "placement", usage.nodes)
         yield _gauges("nics", "NICs by the percentage that is allocated.", "use", usage.nics)
         yield _gauges("nic_mbps", "The bandwidth of all NICs together.", "state", usage.mbps)
         yield _gauge("nic_largest_free_mbps", "The most that any one NIC has free.", usage.largest_free_mbps)
+        yield from self._by_namespace()
         since = [pod.waiting_since for pod in cache.pending.values() if pod.demand.placement and pod.waiting_since]
         waited = max(0, cache.clock.wall() - min(since)) if since else 0
         yield _gauge("worker_longest_wait_seconds", "The age of the oldest worker with no node and no gates.", waited)
@@ -83,3 +84,20 @@ class StateCollector(Collector):
         yield _gauge("pods_waiting", "Workers and bandwidth pods that have no node.", len(cache.pending))
         behind = server.monitor.scheduler_versions_behind
         yield _gauge("scheduler_minor_versions_behind", "How far the scheduler is behind the cluster.", behind)
+
+    def _by_namespace(self) -> Iterator[Metric]:
+        """Every replica gives the same values, so a query takes their maximum."""
+        cache, namespaces = self._server.cache, self._server.monitor.showback.namespaces
+        nodes = GaugeMetricFamily(
+            "berth_namespace_nodes", "Nodes with a namespace's workers.", labels=["namespace", "placement"]
+        )
+        for name, usage in namespaces.items():
+            for placement, count in usage.nodes.items():
+                nodes.add_metric([name, placement], count)
+        yield nodes
+        kept = {name: usage.kept for name, usage in namespaces.items()}
+        yield _gauges("namespace_nodes_kept", "Other nodes that are kept for its returning workers.", "namespace", kept)
+        mbps = {name: usage.mbps for name, usage in namespaces.items()}
+        yield _gauges("namespace_mbps", "The bandwidth that its bound pods request.", "namespace", mbps)
+        caps = {name: cap for name in namespaces if (cap := cache.cap(name)) is not None}
+        yield _gauges("namespace_cap", "The most workers that its ResourceQuotas allow.", "namespace", caps)

@@ -33,9 +33,18 @@ optional.ofNonZeroValue(dyn({{ first . }}.orValue(dyn(null)))).orValue({{ last .
 {{- $keys | uniq | sortAlpha | toJson }}
 {{- end }}
 
+{{/* A JSON list of the annotations with which a CNI plug-in limits a pod's bandwidth. */}}
+{{- define "berth.shapingKeys" -}}
+{{- concat .keys.SHAPING (keys .keys.CNI_SHAPING | sortAlpha) | toJson }}
+{{- end }}
+
+{{- define "berth.cel.observed" -}}
+({{ ternary "true" (printf "request.namespace in %s" (toJson .config.placement.observeNamespaces)) (eq .config.placement.mode "observe") }})
+{{- end }}
+
 {{/* True for a CREATE, and for an UPDATE that changes a template or one of Berth's keys on a pod. */}}
 {{- define "berth.cel.changed" -}}
-{{- $more := concat (list .keys.MAIN_CONTAINER .keys.QRM_DECLARATION) (ternary .keys.SHAPING list .config.network.shape) -}}
+{{- $more := concat (list .keys.MAIN_CONTAINER .keys.QRM_DECLARATION) (ternary (include "berth.shapingKeys" . | fromJsonArray) list .config.network.shape) -}}
 oldObject == null || (request.kind.kind != "Pod" ? ["template", "jobTemplate"].exists(k, object.?spec[?k] != oldObject.?spec[?k]) :
   {{ list .keys.DATASET .keys.PLACEMENT .keys.CLAIM | toJson }}.exists(k, object.metadata.?labels[?k] != oldObject.metadata.?labels[?k]) ||
   ({{ include "berth.annotationKeys" . }} + {{ toJson $more }}).exists(k,
@@ -53,7 +62,9 @@ oldObject == null || (request.kind.kind != "Pod" ? ["template", "jobTemplate"].e
 {{ toJson .keys.DATASET }} in labels || {{ include "berth.cel.bandwidth" . }}
 {{- range $level, $namespaces := $qos.allowedNamespaces }}
 || (!(request.namespace in {{ toJson $namespaces }}) && (annotations[?{{ toJson $.keys.LEVEL }}] == optional.of({{ toJson $level }})
-  {{- range $key, $value := dig $level dict $qos.levelSelectors }} || annotations[?{{ toJson $key }}] == optional.of({{ toJson $value }}){{ end }}))
+  {{- range $key, $value := dig $level dict $qos.levelSelectors }} || annotations[?{{ toJson $key }}] == optional.of({{ toJson $value }}){{ end }}
+  {{- if eq $level "shared_cores" }} || labels[?{{ toJson $.keys.INJECT }}] == optional.of("false"){{ end }}
+  {{- if eq $level "system_cores" }} || {{ include "berth.annotationKeys" $ }}.exists(k, annotations[?k].orValue("").contains("oom_priority")){{ end }}))
 {{- end }}
 {{- if kindIs "slice" $qos.classIdNamespaces }}
 || (!(request.namespace in {{ toJson $qos.classIdNamespaces }}) && {{ toJson .config.network.netClassAnnotationKey }} in annotations)
@@ -72,7 +83,7 @@ alone would restart the pods.
 {{/* An update that may set a pod that Berth has edited back to how it was written, as `kubectl apply` does. */}}
 {{- define "berth.cel.reapplied" -}}
 (oldObject != null && request.kind.kind == "Pod" && oldObject.metadata.?annotations[?{{ toJson .keys.APPLIED }}].hasValue()
-&& (object.spec != oldObject.spec || {{ concat (list .keys.DATASETS_IN_USE) .keys.SHAPING | toJson }}.exists(k,
+&& (object.spec != oldObject.spec || {{ concat (list .keys.DATASETS_IN_USE) (include "berth.shapingKeys" . | fromJsonArray) | toJson }}.exists(k,
   object.metadata.?annotations[?k] != oldObject.metadata.?annotations[?k])))
 {{- end }}
 
@@ -115,8 +126,7 @@ false
 
 {{/* What `optional` gets. It looks for guarded pods only where `required` does not, which saves the API server work. */}}
 {{- define "berth.cel.optional" -}}
-{{- $observed := ternary "true" (printf "request.namespace in %s" (toJson .config.placement.observeNamespaces)) (eq .config.placement.mode "observe") -}}
-({{ $observed }} && ({{ include "berth.cel.guarded" . }}))
+({{ include "berth.cel.observed" . }} && ({{ include "berth.cel.guarded" . }}))
 || {{ include "berth.cel.otherwiseInScope" . }}
 {{- end }}
 

@@ -129,7 +129,8 @@ what the route and `previousRoute` need: `runsScheduler`, `usesExtender` and `de
 */}}
 {{- define "berth.settings" -}}
 {{- $settings := .Files.Get "files/constants.json" | fromJson }}
-{{- range $name, $section := $settings.defaults }}
+{{- $_ := set $settings.defaults "requirePolicy" (eq (toString (get .Values.config "requirePolicy")) "true") }}
+{{- range $name, $section := omit $settings.defaults "requirePolicy" }}
 {{- range $key, $value := get $.Values.config $name | default dict }}
 {{- if not (kindIs "invalid" $value) }}{{ $_ := set $section $key $value }}{{ end }}
 {{- end }}
@@ -147,7 +148,10 @@ what the route and `previousRoute` need: `runsScheduler`, `usesExtender` and `de
 {{- omit $settings "defaults" | toJson }}
 {{- end }}
 
-{{/* Takes (list $ MORE-EXCLUDED LABELS). As JSON: the namespaces that a webhook or a policy covers. */}}
+{{/*
+Takes (list $ MORE-EXCLUDED LABELS [OPERATOR]). As JSON: the namespaces that a webhook or a policy covers. OPERATOR is
+Exists or DoesNotExist, for the label that names a policy, or empty.
+*/}}
 {{- define "berth.namespaceSelector" -}}
 {{- $root := first . }}
 {{- $excluded := concat (list $root.Release.Namespace "kube-system") $root.Values.webhook.excludedNamespaces (index . 1) | uniq }}
@@ -156,8 +160,11 @@ what the route and `previousRoute` need: `runsScheduler`, `usesExtender` and `de
 {{- range $key, $value := .matchLabels }}{{ $expressions = append $expressions (dict "key" $key "operator" "In" "values" (list $value)) }}{{ end }}
 {{- $expressions = concat $expressions (.matchExpressions | default list) }}
 {{- end }}
+{{- if and (eq (len .) 4) (last .) }}
+{{- $expressions = append $expressions (dict "key" ($root.Files.Get "files/constants.json" | fromJson).keys.POLICY "operator" (last .)) }}
+{{- end }}
 {{- $selector := dict "matchExpressions" $expressions }}
-{{- with last . }}{{ $_ := set $selector "matchLabels" . }}{{ end }}
+{{- with index . 2 }}{{ $_ := set $selector "matchLabels" . }}{{ end }}
 {{- toJson $selector }}
 {{- end }}
 

@@ -9,7 +9,8 @@ metadata: {{- include "berth.metadata" (list . "server" $name $monitoring.labels
 spec:
   selector:
     matchLabels: {{- include "berth.selector" (list . "server") | nindent 6 }}
-  endpoints: [{port: metrics, interval: 30s}]
+  # The label namespace of berth_namespace_* names the tenant, not Berth.
+  endpoints: [{port: metrics, interval: 30s, honorLabels: true}]
 {{- if .Values.agent.enforce }}
 ---
 apiVersion: monitoring.coreos.com/v1

@@ -25,7 +25,7 @@ spec:
   - expression: |-
       params.metadata.name != object.metadata.name
       || request.userInfo.username == {{ include "berth.serverUser" . | toJson }} || {{ include "berth.cel.off" . }}
-    message: "berth: this pod is bound only with Berth's approval, and Berth did not answer"
+    message: "berth: this pod is bound only with Berth's approval, and Berth did not answer{{ if $settings.config.requirePolicy }}, or its namespace has lost the label {{ $keys.POLICY }}{{ end }}"
     reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

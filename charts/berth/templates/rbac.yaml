@@ -25,6 +25,8 @@ rules:
 - {apiGroups: [apps, apps.kruise.io], resources: [statefulsets], verbs: [get]}
 - {apiGroups: [workload.fluid.io], resources: [advancedstatefulsets], verbs: [get]}
 - {apiGroups: [node.katalyst.kubewharf.io], resources: [customnoderesources], verbs: [list, watch]}
+# So that holds count against a namespace's cap.
+- {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations]
   resourceNames: [{{ $name }}]

@@ -3,10 +3,15 @@
 {{- $settings := include "berth.settings" . | fromJson }}
 {{- $required := include "berth.cel.required" $settings }}
 {{- $inScope := include "berth.cel.either" (include "berth.cel.inScope" $settings) }}
+{{- $labelled := ternary "Exists" "" $settings.config.requirePolicy }}
+{{- $observed := include "berth.cel.observed" $settings }}
 {{- $hooks := list (dict "name" "required" "policy" "Fail" "mutates" true "when" $required) }}
 {{- $hooks = append $hooks (dict "name" "optional" "mutates" true "when" (printf "%s && !%s" (include "berth.cel.either" (include "berth.cel.optional" $settings)) $required) "otherwise" (include "berth.cel.reapplied" $settings)) }}
 {{- $hooks = append $hooks (dict "name" "workloads" "warns" true "when" $inScope) }}
 {{- $hooks = append $hooks (dict "name" "namespace" "mutates" true "warns" true "labels" (dict $settings.keys.INJECT "true") "when" (printf "!%s" $inScope)) }}
+{{- /* A policy applies to every pod in its namespace, and fails closed. */}}
+{{- $hooks = append $hooks (dict "name" "policy" "policy" "Fail" "pods" true "labelled" "Exists" "when" (printf "!%s && !%s" $observed $required)) }}
+{{- $hooks = append $hooks (dict "name" "policy-warnings" "pods" true "warns" true "labelled" "Exists" "when" (printf "(request.kind.kind != \"Pod\" || %s) && !%s" $observed $inScope)) }}
 {{- range $index, $rule := $settings.config.qos.rules }}
 {{- with ($rule.match | default dict).namespaceLabels }}
 {{- $matches := include "berth.cel.either" (include "berth.cel.rule" (list $settings $rule.match)) }}
@@ -32,8 +37,10 @@ webhooks:
   clientConfig:
     service: {name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}, port: 8443, path: /mutate}
   rules:
-  {{- if .mutates }}
+  {{- if or .mutates .pods }}
   - {operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+  {{- end }}
+  {{- if .mutates }}
   - {operations: [CREATE, UPDATE], apiGroups: [apps, apps.kruise.io], apiVersions: ["*"], resources: [statefulsets]}
   - {operations: [CREATE, UPDATE], apiGroups: [workload.fluid.io], apiVersions: ["*"], resources: [advancedstatefulsets]}
   {{- end }}
@@ -41,7 +48,7 @@ webhooks:
   - {operations: [CREATE, UPDATE], apiGroups: [apps], apiVersions: [v1], resources: [deployments, daemonsets]}
   - {operations: [CREATE, UPDATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs]}
   {{- end }}
-  namespaceSelector: {{ include "berth.namespaceSelector" (list $ list .labels) }}
+  namespaceSelector: {{ include "berth.namespaceSelector" (list $ list .labels (.labelled | default $labelled)) }}
   matchConditions:
   # A single expression: the API server evaluates every condition in a list, and the authorizer check is slow.
   - name: concerns-berth
@@ -60,7 +67,7 @@ webhooks:
     service: {name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}, port: 8443, path: /binding}
   rules:
   - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings]}
-  namespaceSelector: {{ include "berth.namespaceSelector" (list . list dict) }}
+  namespaceSelector: {{ include "berth.namespaceSelector" (list . list dict $labelled) }}
   matchConditions:
   # Berth's extender has reserved before it posts a Binding.
   - name: concerns-berth
@@ -78,7 +85,7 @@ webhooks:
     service: {name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}, port: 8443, path: /volume}
   rules:
   - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [persistentvolumes, persistentvolumeclaims]}
-  namespaceSelector: {{ include "berth.namespaceSelector" (list . list dict) }}
+  namespaceSelector: {{ include "berth.namespaceSelector" (list . list dict $labelled) }}
   matchConditions:
   - name: concerns-berth
     expression: |-

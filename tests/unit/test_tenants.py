@@ -1,0 +1,84 @@
+"""Policies and caps, with no cluster. tests/chart/test_tenants.py has them with the chart."""
+
+import pytest
+
+from tests.harness import objects as o
+from tests.harness.offline import admit, annotations, cache_of, codes, mutated
+from tests.unit.test_one_answer import hold, lease
+from webhook.apiserver import kinds
+
+OPT_OUT = {"berth.dev/inject": "false"}
+POLICIES = {"policies": {"low": {"levels": ["reclaimed_cores", "shared_cores"], "placements": []}, "open": {}}}
+SCOPED = {"scopes": ["CrossNamespacePodAffinity"]}
+
+
+def namespace(policy):
+    return {
+        "apiVersion": "v1",
+        "kind": "Namespace",
+        "metadata": o.meta("default", labels=policy and {"berth.dev/policy": policy}),
+    }
+
+
+def test_where_a_guard_and_a_policy_both_apply_the_stricter_wins():
+    config = POLICIES | {
+        "qos": {"allowedNamespaces": {"reclaimed_cores": []}, "rules": [{"level": "dedicated_cores", "force": True}]}
+    }
+    verdict = admit(o.pod(), [namespace("low")], config)
+    assert annotations(verdict.result)[o.LEVEL] == "shared_cores" and "policy low forbids" in verdict.warnings[0]
+    for level in ("reclaimed_cores", "system_cores"):
+        assert codes(admit(o.pod(annotations={o.LEVEL: level}), [namespace("low")], config)) == ["level_forbidden"]
+
+
+def test_what_each_label_means():
+    assert codes(admit(o.worker(mode="Shared"), [namespace("low")], POLICIES)) == ["placement_forbidden"]
+    assert admit(o.pod(), [namespace("open")], POLICIES).outcome == "unchanged"
+    assert codes(admit(o.pod(), [namespace("low")])) == ["unknown_policy"]
+    required = POLICIES | {"requirePolicy": True}
+    assert codes(admit(o.worker(), [namespace(None)], required)) == ["policy_required"]
+    assert admit(o.pod(annotations={o.LEVEL: "typo"}), [namespace(None)], required).outcome == "unchanged"
+
+
+def test_a_template_gets_no_level_from_the_policy_and_a_pod_is_settled():
+    cluster, config = [namespace("low")], {"policies": {"low": {"levels": ["reclaimed_cores"]}}}
+    assert o.LEVEL not in annotations(mutated(o.statefulset(o.worker()), cluster, config))
+    pod = mutated(o.worker(labels=OPT_OUT), cluster, config)
+    assert annotations(pod)[o.LEVEL] == "reclaimed_cores" and mutated(pod, cluster, config) == pod
+
+
+def test_opting_out_gets_no_pod_a_level_that_a_guard_forbids():
+    rule = {"level": "reclaimed_cores", "force": True}
+    config = {"qos": {"allowedNamespaces": {"shared_cores": [], "system_cores": []}, "rules": [rule]}}
+    assert annotations(mutated(o.pod(), config=config))[o.LEVEL] == "reclaimed_cores"
+    assert codes(admit(o.pod(labels=OPT_OUT), config=config)) == ["level_forbidden"]
+    never = {o.K + "memory_enhancement": '{"oom_priority": "+300"}'}
+    assert codes(admit(o.pod(annotations=never), config=config)) == ["oom_priority_forbidden"]
+
+
+@pytest.mark.parametrize(
+    ("node", "cluster", "refused"),
+    [
+        (None, [], True),
+        ("n", [], False),
+        ("n", [o.quota({"pods": 1}, **SCOPED)], True),
+        ("n", [o.quota({"pods": 9})], False),
+    ],
+)
+def test_a_pod_becomes_a_worker_only_if_it_is_bound_and_no_cap_would_miss_it(node, cluster, refused):
+    verdict = admit(o.worker(nodeName=node), [o.node("n"), *cluster], stored=o.pod("worker", nodeName=node))
+    assert codes(verdict) == ["late_worker"] * refused
+
+
+@pytest.mark.parametrize("scope", [{}, SCOPED])
+def test_holds_share_what_the_workers_leave_of_the_cap_latest_first(scope):
+    claims = [lease(f"n{n}", holds=[hold("default", f"w{n}-0")]) for n in range(6)]
+    cache = cache_of(claims)
+    assert len(cache.holds) == 6
+    cache.update(kinds.QUOTA, quota := o.quota({"pods": 2}, **scope))
+    assert cache.holds.keys() == {"n4", "n5"}
+    cache.update(kinds.POD, o.owned(o.worker("w0-0")))  # A replacement is counted already, and keeps its hold.
+    assert cache.holds.keys() == {"n0", "n5"}
+    cache.update(kinds.POD, o.worker("other"))
+    assert cache.holds.keys() == {"n0"}
+    cache.apply_event(kinds.QUOTA, quota, True)
+    assert len(cache.holds) == 6

@@ -1,0 +1,63 @@
+"""What each namespace uses: for `berth status`, and for the server's metrics."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from webhook.apiserver import kinds
+from webhook.cluster.cache import ClusterCache
+from webhook.domain import keys
+from webhook.domain.datasets import Placement
+from webhook.domain.objects import Json
+
+
+@dataclass
+class NamespaceUsage:
+    nodes: Counter[str] = field(
+        default_factory=Counter
+    )  # By placement. A node counts for each namespace that is on it.
+    kept: int = 0  # Nodes that are kept for its returning workers, and have none of its workers now.
+    mbps: int = 0
+
+
+class Showback:
+    def __init__(self) -> None:
+        self.namespaces: dict[str, NamespaceUsage] = {}
+
+    def _of(self, namespace: str) -> NamespaceUsage:
+        return self.namespaces.get(namespace) or self.namespaces.setdefault(namespace, NamespaceUsage())
+
+    def add_node(self, cache: ClusterCache, node: str) -> None:
+        placements: dict[str, str] = {}
+        for pod in cache.bound.get(node, {}).values():
+            self._of(pod.namespace).mbps += pod.demand.mbps
+            if pod.demand.placement and placements.get(pod.namespace) != Placement.EXCLUSIVE:
+                placements[pod.namespace] = pod.demand.placement.value
+        for namespace, placement in placements.items():
+            self._of(namespace).nodes[placement] += 1
+        for namespace in {hold.namespace for hold in cache.holds.get(node, ())} - placements.keys():
+            self._of(namespace).kept += 1
+
+
+def namespace_table(cache: ClusterCache) -> list[Json]:
+    """The namespaces that use anything, or have a policy or a cap on workers."""
+    showback = Showback()
+    for node in {*cache.bound, *cache.holds}:
+        showback.add_node(cache, node)
+    policies = {
+        name: labels[keys.POLICY]
+        for (_, name), labels in cache.records(kinds.NAMESPACE).items()
+        if keys.POLICY in labels
+    }
+    capped = [name for name in cache.capped_namespaces if any(cap.counts_only_workers for cap in cache.caps(name))]
+    return [
+        {
+            "namespace": name,
+            "policy": policies.get(name),
+            "nodes": {placement.value: usage.nodes[placement.value] for placement in Placement},
+            "kept": usage.kept,
+            "mbps": usage.mbps,
+            "cap": cache.cap(name),
+        }
+        for name in sorted({*showback.namespaces, *policies, *capped})
+        for usage in [showback.namespaces.get(name, NamespaceUsage())]
+    ]
