@@ -93,7 +93,10 @@ def test_workloads_are_warned_and_reports_work_with_little_access(site):
     assert "an Exclusive worker needs a node with no other worker" in said.stdout
     assert "qos_level = reclaimed_cores" in said.stdout and "secret" not in said.stdout + said.stderr
 
-    quota = plane.create(from_the_docs("security.md"))
+    spec = {"hard": {f"requests.{o.BANDWIDTH}": "20k"}}
+    quota = plane.create(
+        {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": o.meta("bandwidth", "my-team"), "spec": spec}
+    )
     until(lambda: plane.get(quota)["status"].get("used"))
     plane.create(o.pod("within", "my-team", mbps=20000))
     with pytest.raises(Failure, match="exceeded quota"):

@@ -177,6 +177,27 @@ def test_a_cap_of_two_holds_in_a_burst_and_through_restarts_and_the_other_team_t
     assert "ResourceQuota workers" in report(site, "plan", "-f", manifest, status=1)["workloads"][0]["blockedBy"][0]
 
 
+def test_workers_that_the_quota_admits_beyond_the_cap_wait_in_turn(site):
+    search, plane, quota = site.search, site.plane, "/api/v1/namespaces/search/resourcequotas/workers"
+
+    def create(name):
+        """What the quota controller does when its cache is behind."""
+        plane.call("PATCH", f"{quota}/status", {"status": {"used": {"pods": "0"}}})
+        return not refusal(search.create, search.worker(name))
+
+    with schedulers_paused(site):
+        for name in "dcba":
+            until(lambda name=name: create(name))
+    d, c, b, a = (o.pod(name, "search") for name in "dcba")
+    for pod in (a, b):
+        assert not node_of(site.refused(pod, "ResourceQuota workers caps the namespace at 2 worker(s)"))
+    site.placed(d), site.placed(c)
+    assert "ResourceQuota workers caps" in report(site, "explain", "search/a")["conclusion"]
+    search.delete(d)
+    site.placed(b)
+    assert not node_of(plane.get(a))
+
+
 def test_churning_statefulsets_keeps_no_more_nodes_than_the_cap(site):
     search = site.search
     for number in range(5):
@@ -208,7 +229,7 @@ def test_a_pod_cannot_opt_out_of_its_policy(site):
     for code, annotations in ways.items():
         assert code in refusal(etl.attempt, o.pod("other", labels=OPT_OUT, annotations=annotations))
         assert code in refusal(etl.patch, pod, {"metadata": {"annotations": annotations}})
-    assert annotation(etl.patch(pod, {"metadata": {"annotations": {o.LEVEL: None}}}), o.LEVEL) == "reclaimed_cores"
+    assert "level_forbidden" in refusal(etl.patch, pod, {"metadata": {"annotations": {o.LEVEL: None}}})
 
 
 def test_the_charts_priority_class_is_refused_and_another_cnis_key_is_held_to_the_request(site):
@@ -251,7 +272,10 @@ def test_with_berth_stopped_other_namespaces_go_on_and_policies_fail_closed(site
 def test_the_guarantees_hold_when_a_label_is_removed(site):
     search, here = site.search, {"nodeSelector": {"kubernetes.io/hostname": "node-0"}}
     running = site.placed(search.create(search.worker("running", "Shared", mbps=5000, **here)))
-    with Checker(site.plane, {"node-0": {"eth0": 9000, "eth1": 9000}}) as checker, ExitStack() as later:
+    with (
+        Checker(site.plane, {f"node-{n}": {"eth0": 9000, "eth1": 9000} for n in range(2)}) as checker,
+        ExitStack() as later,
+    ):
         with schedulers_paused(site):
             pending = search.create(
                 search.worker("pending", mbps=5000, nodeSelector={"kubernetes.io/hostname": "node-1"})

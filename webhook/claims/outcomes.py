@@ -3,7 +3,7 @@
 import structlog
 
 from webhook.apiserver.events import EventRecorder
-from webhook.claims.reserve import SentBack, Unbindable
+from webhook.claims.reserve import BeyondCap, SentBack, Unbindable
 from webhook.claims.store import DoesNotFit
 from webhook.domain.fit import REASON_PREFIX
 
@@ -25,9 +25,9 @@ def report_failure(
     if isinstance(error, SentBack):
         return message, "sent_back"
     log.warning("not bound", pod=f"{namespace}/{name}", node=node, cause=cause)
-    if isinstance(error, Unbindable):
+    refused = isinstance(error, DoesNotFit | BeyondCap)
+    if isinstance(error, Unbindable) and not refused:
         return message, "obsolete"
-    refused = isinstance(error, DoesNotFit)
     if events:
         events.record(namespace, name, uid, "BindRefused" if refused else "BindFailed", message)
     return message, "refused" if refused else "error"

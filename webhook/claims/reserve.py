@@ -8,6 +8,7 @@ import orjson
 from webhook.claims.release import cancel_failing_rivals, forget_deleted_pods, release, release_predecessor
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cluster.cache import ClusterCache
+from webhook.cluster.caps import why_beyond_cap
 from webhook.cluster.enforcement import enforced_demand
 from webhook.cluster.fit import check_fit
 from webhook.cluster.pods import Pod
@@ -17,6 +18,7 @@ from webhook.domain.objects import MAX_ANNOTATION_BYTES, annotation_bytes
 
 _ALLOCATION_FORMAT = 1
 _TOUCHED_BYTES = 32
+_WATCH_WAITS = (0.01, 0.02, 0.04, 0.08, 0.16, 0.32)
 
 
 class Unbindable(Exception):
@@ -25,6 +27,10 @@ class Unbindable(Exception):
 
 class SentBack(Unbindable):
     """The Binding is denied, so that the scheduler tries the worker's previous node."""
+
+
+class BeyondCap(Unbindable):
+    """No other node would help, so the scheduler is left to try again after its backoff."""
 
 
 class Reservation(NamedTuple):
@@ -48,6 +54,8 @@ async def reserve(store: ClaimStore, pod: Pod | None, node: str) -> Reservation:
         return Reservation(pod.occupant(), {})
     if pod.annotation_bytes + _TOUCHED_BYTES > MAX_ANNOTATION_BYTES:  # Its entry could not be cancelled after a crash.
         raise DoesNotFit(fit.ANNOTATIONS_FULL)
+    if demand.placement and cache.caps(pod.namespace):
+        await _require_room_under_cap(cache, pod)
     await release_predecessor(store, pod)
     if pod.nominated == node and isinstance(check_fit(cache, pod, node), Unschedulable):
         with suppress(DoesNotFit):
@@ -59,6 +67,16 @@ async def reserve(store: ClaimStore, pod: Pod | None, node: str) -> Reservation:
     if pod.annotation_bytes + annotation_bytes(annotations) > MAX_ANNOTATION_BYTES:
         raise DoesNotFit(fit.ANNOTATIONS_FULL)
     return Reservation(entry, annotations)
+
+
+async def _require_room_under_cap(cache: ClusterCache, pod: Pod) -> None:
+    for seconds in _WATCH_WAITS:
+        if pod.uid not in cache.pods:
+            await cache.clock.sleep(seconds)
+    if pod.uid not in cache.pods:
+        raise BeyondCap("its namespace has a cap, and Berth's watch has not shown the pod yet")
+    if cause := why_beyond_cap(cache, pod):
+        raise BeyondCap(cause)
 
 
 async def reserve_only_here(store: ClaimStore, pod: Pod, node: str, read_first: bool) -> Reservation:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from webhook.cluster.caps import why_beyond_cap
 from webhook.cluster.enforcement import enforced_demand
 from webhook.cluster.pods import Pod
 from webhook.config.model import Config
@@ -52,7 +53,7 @@ def explain(admitted: Admitted, report: ClusterReport) -> Json:
         conclusion = "No nodes are known."
     elif report.health.outage and enforced_demand(pod, model.config.placement):
         conclusion = f"The pod has {len(allowed)} node(s) with room, but {report.health.outage}."
-    elif exists and (wait := describe_wait(model.cache, pod)):
+    elif exists and (wait := describe_wait(model.cache, pod) or why_beyond_cap(model.cache, pod)):
         conclusion = f"The pod is not scheduled, because {wait}"
     elif not allowed and (pinned := pinned_volume(model, modelled)):
         conclusion = f"{_without_room(admitted, refused)} Its {pinned.detail}. {ADVICE[pinned.kind]}"

@@ -12,9 +12,8 @@ from webhook.domain.objects import Json
 
 @dataclass
 class NamespaceUsage:
-    nodes: Counter[str] = field(
-        default_factory=Counter
-    )  # By placement. A node counts for each namespace that is on it.
+    # By placement. A node counts for each namespace that is on it.
+    nodes: Counter[str] = field(default_factory=Counter)
     kept: int = 0  # Nodes that are kept for its returning workers, and have none of its workers now.
     mbps: int = 0
 

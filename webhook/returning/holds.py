@@ -7,6 +7,7 @@ from functools import partial
 from webhook.apiserver.client import ClusterClient
 from webhook.apiserver.errors import ApiError
 from webhook.cluster.cache import ClusterCache
+from webhook.cluster.caps import why_beyond_cap
 from webhook.cluster.nodes import Node
 from webhook.cluster.pods import Pod
 from webhook.config.model import PlacementConfig
@@ -96,8 +97,12 @@ def _apply_caps(cache: ClusterCache, nodes: Iterable[str]) -> None:
             cap = cache.cap(hold.namespace)
             room[hold.namespace] = None if cap is None else cap - cache.workers.get(hold.namespace, 0)
         left = room[hold.namespace]
-        # A watch that lags may still show the pod that left.
-        if left is not None and replacement_of(cache, hold) is None and hold.uid not in cache.pods:
+        if left is None:
+            continue
+        if replacement := replacement_of(cache, hold):
+            if why_beyond_cap(cache, replacement):
+                beyond.add(hold.uid)
+        elif hold.uid not in cache.pods:  # A watch that lags may still show the pod that left.
             room[hold.namespace] = left - 1
             if left < 1:
                 beyond.add(hold.uid)
