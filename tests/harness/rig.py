@@ -124,8 +124,7 @@ class Rig(ExitStack):
 
 def is_mutating(plane, namespace="default"):
     try:
-        return objects.APPLIED in plane.create(objects.worker("probe", namespace, "Shared"), dry_run=True)[
-            "metadata"
-        ].get("annotations", {})
+        probe = plane.create(objects.worker("probe", namespace, "Shared"), dry_run=True)
+        return objects.APPLIED in probe["metadata"].get("annotations", {})
     except Failure:
         return False

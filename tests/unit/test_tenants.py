@@ -82,3 +82,10 @@ def test_holds_share_what_the_workers_leave_of_the_cap_latest_first(scope):
     assert cache.holds.keys() == {"n0"}
     cache.apply_event(kinds.QUOTA, quota, True)
     assert len(cache.holds) == 6
+
+
+@pytest.mark.parametrize(("scope", "holds"), [({}, 1), (SCOPED, 0)])
+def test_a_quota_of_no_pods_is_a_cap_only_with_the_scope(scope, holds):
+    cache = cache_of([lease("n", holds=[hold("default", "w-0")])])
+    cache.update(kinds.QUOTA, o.quota({"pods": 0}, **scope))
+    assert len(cache.holds) == holds

@@ -24,4 +24,8 @@ def read_cap(quota: Json) -> Cap | None:
         limits = [parse_quantity(each) for each in stated if each is not None]
     except (TypeError, ValueError) as error:
         raise BadInput(f"spec: {error}") from None
-    return Cap(quota["metadata"]["name"], min(limits), bool(scopes)) if limits and scopes <= {CROSS_NAMESPACE} else None
+    if not limits or scopes - {CROSS_NAMESPACE}:
+        return None
+    if not scopes and not min(limits):
+        return None  # This pauses the namespace. With no new pod it gains no node, so it may keep its holds.
+    return Cap(quota["metadata"]["name"], min(limits), bool(scopes))
