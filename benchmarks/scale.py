@@ -10,11 +10,27 @@ from tests.harness.plane import ControlPlane
 from tests.harness.processes import until
 from tests.harness.rig import Rig
 
+# Every feature that keeps anything in memory.
+CONFIG = {
+    "placement": {"route": "binding", "waitForNodeSeconds": 600},
+    "network": {"shape": True},
+    "requirePolicy": True,
+    "policies": {"cache": {"levels": ["shared_cores", "reclaimed_cores"]}},
+}
+
 
 class Sample(NamedTuple):
     seconds_to_ready: float
     peak_mib: float
     stall_ms: float
+
+
+def _add_teams(plane: Any) -> None:
+    cap = {"hard": {"pods": "2000"}, "scopes": ["CrossNamespacePodAffinity"]}
+    for name in ("ml-training", *(f"team-{n}" for n in range(10))):
+        plane.namespace(name)
+        plane.call("PATCH", f"/api/v1/namespaces/{name}", {"metadata": {"labels": {"berth.dev/policy": "cache"}}})
+        plane.create({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": o.meta("workers", name), "spec": cap})
 
 
 def _grow(plane: Any, start: int, stop: int) -> None:
@@ -37,18 +53,20 @@ def _grow(plane: Any, start: int, stop: int) -> None:
 
 
 def _sample(rig: Any, nodes: int) -> Sample:
-    first = rig.berth()  # It writes each node's claim, for the measured replica to load.
+    first = rig.berth(config=CONFIG)  # It writes each node's claim and bandwidth, for the measured replica to load.
     until(lambda: first.metrics()["berth_cache_objects", "claims"] == nodes, "a claim for each node", 900)
+    unadvertised = "/api/v1/nodes?labelSelector=!berth.dev/largest-nic&limit=1"
+    until(lambda: not rig.plane.call("GET", unadvertised)["items"], "each node to advertise", 900)
     first.kill()
     started = time.perf_counter()
-    server = rig.launch()
+    server = rig.launch(config=CONFIG)
     server.wait_for(lambda: server.probe("/readyz").status == 200, "Berth to sync", 600)
     ready = time.perf_counter() - started
     server.holds(pods=nodes * 3, nodes=nodes, claims=nodes)
     client, lists, worst = Client(rig.certs, server.admission), server.metrics()["berth_relists_total",], 0.0
     client.post("/mutate", REVIEW_BYTES)
     # This change makes it list every pod again, and work out every node afresh.
-    server.configure({"network": {"reservedBandwidth": 1}})
+    server.configure(CONFIG | {"network": {"shape": True, "reservedBandwidth": 1}})
     for _ in range(2000):
         for _ in range(100):
             before = time.perf_counter()
@@ -68,6 +86,7 @@ def measure(folder: Path, certs: Path) -> list[Row]:
     with ControlPlane(folder) as plane, Rig(plane, folder, certs) as rig:
         plane.controllers.kill()
         plane.install_crd(o.crd("Dataset"))
+        _add_teams(plane)
         plane.create(o.dataset("imagenet", "ml-training"))
         idle = _sample(rig, 0)
         _grow(plane, 0, 500)
@@ -81,7 +100,7 @@ def measure(folder: Path, certs: Path) -> list[Row]:
     return [
         Row("Memory, idle", f"{idle.peak_mib:.0f} MiB", "under 150", idle.peak_mib < 150),
         Row(
-            "Peak memory, 5,000 nodes and 15,000 workers, through a relist",
+            "Peak memory, 5,000 nodes and 15,000 workers, every feature on, through a relist",
             f"{large.peak_mib:.0f} MiB",
             "under 150",
             large.peak_mib < 150,

@@ -1,7 +1,9 @@
 """Time on the event loop: the clock for timers and backoff, and time slices for long loops."""
 
 import asyncio
+import math
 import time
+from contextlib import suppress
 
 # A request needs several turns of the event loop, and each turn waits for one slice of every busy task.
 SLICE_SECONDS = 0.001
@@ -33,3 +35,30 @@ class Pacer:
         if time.monotonic() - self._resumed > SLICE_SECONDS:
             await asyncio.sleep(0)
             self._resumed = time.monotonic()
+
+
+class Activity:
+    """When something that concerns Berth last happened. While nothing does, Berth wakes up less often."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock, self._last = clock, -math.inf
+        self._noted = asyncio.Event()
+
+    def note(self) -> None:
+        self._last = self._clock.now()
+        self._noted.set()
+
+    def is_quiet_for(self, seconds: float) -> bool:
+        return self._clock.now() - self._last >= seconds
+
+    async def wait(self, seconds: float) -> None:
+        """Until the next activity, or for this long."""
+        self._noted.clear()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._noted.wait()
+
+    async def rest_if_idle(self) -> None:
+        """For a loop that polls: it then runs once a second, until there is activity again."""
+        if self.is_quiet_for(2):
+            await self.wait(1)

@@ -1,5 +1,6 @@
 """The live cache survives what API servers and networks do."""
 
+import asyncio
 import json
 
 import pytest
@@ -9,8 +10,11 @@ from tests.harness.altered import altered
 from tests.harness.berth import berth
 from tests.harness.offline import affinity
 from tests.harness.processes import until
-from webhook.apiserver import credentials
+from webhook.apiserver import credentials, kinds, watch
 from webhook.apiserver.api import Api
+from webhook.cluster.cache import ClusterCache
+from webhook.cluster.watching import CacheWatch
+from webhook.config.model import Config
 from webhook.domain.claims import lease_name
 
 PROBE = o.worker("probe")
@@ -47,6 +51,26 @@ def test_it_keeps_nothing_of_unrelated_pods_and_reads_huge_events(rig):
     rig.plane.create(huge)
     until(lambda: is_held(server))
     assert server.metrics()["berth_cache_objects", "pods"] == 1
+
+
+async def test_a_quiet_watch_is_paused_until_there_is_activity(rig, monkeypatch):
+    monkeypatch.setattr(watch, "BATCH_SECONDS", 3600)
+    cache = ClusterCache(Config())
+    cache.mark_synced(kinds.LEASE)
+
+    async def when(condition):
+        await asyncio.to_thread(until, condition)
+
+    async with Api(str(rig.plane.kubeconfig)) as api:
+        pods = CacheWatch(api, cache, kinds.POD, "default")
+        running = asyncio.create_task(pods.run())
+        await when(lambda: pods.lists)
+        rig.plane.create(o.pod("unrelated"))
+        await when(lambda: cache.ordinary_pending and not pods._response.connection.transport.is_reading())
+        rig.plane.create(o.worker())
+        cache.activity.note()
+        await when(lambda: cache.pods)
+        running.cancel()
 
 
 def test_a_listing_of_several_pages_is_read_whole(rig):

@@ -125,6 +125,7 @@ class BindingWebhook:
             if request.uid in cache.ordinary_pending:
                 return None
             if seconds:
+                cache.activity.note()
                 await cache.clock.sleep(seconds)
         pod = await self._store.read_pod(request.namespace, request.name, request.uid)
         return pod if pod and pod.tracked else None
@@ -142,6 +143,7 @@ class BindingWebhook:
             if isinstance(answer := check_fit(self._cache, pod, request.node), Unschedulable):
                 raise DoesNotFit(answer)
             return Verdict.patched(binding, _with_metadata(binding, keys.CLAIM_GRANTED))
+        self._cache.activity.note()
         if await self._returns.should_send_back(pod, request.node):
             raise SentBack(SENT_BACK)
         self._returns.expect(pod, request.node)

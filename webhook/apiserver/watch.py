@@ -1,5 +1,6 @@
 """Keeps a store of one kind of object up to date, by listing that kind and then watching it."""
 
+import asyncio
 import random
 from collections.abc import AsyncIterable, AsyncIterator, Hashable
 from typing import Protocol
@@ -13,7 +14,7 @@ from webhook.apiserver.api import Api
 from webhook.apiserver.decoding import POD_EVENT, POD_PAGE, Decoder, decode
 from webhook.apiserver.errors import ApiError
 from webhook.apiserver.kinds import Kind
-from webhook.clock import Clock, Pacer
+from webhook.clock import Activity, Clock, Pacer
 from webhook.domain.objects import Json
 
 log = structlog.get_logger()
@@ -24,6 +25,9 @@ SILENCE_SECONDS = 25
 CRD_POLL_SECONDS = 3
 MAX_EVENT_BYTES = 32 * 2**20
 _MAX_BACKOFF = 3
+# Waking up for an event costs several times as much as reading it. So events that do not matter are left to pile up.
+BATCH_SECONDS = 0.2
+_BACKLOG_BYTES = 2**16
 
 
 async def events(chunks: AsyncIterable[bytes], decoder: Decoder = orjson.loads) -> AsyncIterator[Json]:
@@ -59,6 +63,17 @@ def _event(line: bytes | bytearray, decoder: Decoder) -> Json:
     raise ApiError(410, "a watch event cannot be read")  # 410 forces a relist, so the event is not lost.
 
 
+async def _pause(transport: asyncio.Transport, activity: Activity) -> None:
+    if hasattr(transport, "set_read_buffer_limits"):  # A paused TLS transport still reads up to this limit.
+        transport.set_read_buffer_limits(high=1, low=0)
+    transport.pause_reading()
+    try:
+        await activity.wait(BATCH_SECONDS)
+    finally:
+        if not transport.is_closing():
+            transport.resume_reading()
+
+
 class Store(Protocol):
     """Where a Watch puts what it reads."""
 
@@ -81,9 +96,13 @@ class Watch:
         namespace: str | None = None,
         field_selector: str = "",
         whole: bool = False,
+        activity: Activity | None = None,
     ) -> None:
-        """Of a pod, the store gets only the fields that the server reads, unless `whole` is set."""
-        self.kind = kind
+        """Of a pod, the store gets only the fields that the server reads, unless `whole` is set.
+
+        With `activity`, events are read in batches while that is quiet.
+        """
+        self.kind, self._activity = kind, activity
         self.last_contact = clock.now()
         self.error = ""
         self.lists = 0
@@ -153,7 +172,7 @@ class Watch:
             if self._relist:
                 return
             self._alive()
-            async for event in events(self._response.content.iter_any(), self._decode_event):
+            async for event in events(self._chunks(self._response), self._decode_event):
                 obj = event["object"]
                 if event["type"] == "DELETED":
                     self._store.remove(obj)
@@ -162,6 +181,14 @@ class Watch:
                 self._version = obj["metadata"]["resourceVersion"]
                 self._alive()
                 await self._pacer.yield_if_due()
+
+    async def _chunks(self, response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+        async for chunk in response.content.iter_any():
+            yield chunk
+            transport = response.connection and response.connection.transport
+            activity, is_behind = self._activity, len(chunk) >= _BACKLOG_BYTES
+            if transport and activity and activity.is_quiet_for(BATCH_SECONDS) and not is_behind:
+                await _pause(transport, activity)
 
     def _alive(self) -> None:
         self.last_contact, self.error = self._clock.now(), ""

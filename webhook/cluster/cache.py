@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 
 from webhook.apiserver import kinds
 from webhook.apiserver.kinds import Kind
-from webhook.clock import Clock
+from webhook.clock import Activity, Clock
 from webhook.cluster.indexes import ClaimIndex, PodIndex
 from webhook.cluster.nodes import Node, inventory_of, read_node
 from webhook.cluster.pods import Pod, may_be_tracked, read_pod
@@ -78,6 +78,7 @@ class ClusterCache:
 
     def __init__(self, config: Config, clock: Clock | None = None) -> None:
         self.clock = clock or Clock()
+        self.activity = Activity(self.clock)
         self._config = config
         self._tables: dict[Kind, dict[Any, Any]] = {
             kind: {} for kind in (*kinds.WATCHED, *kinds.LOOKED_UP, kinds.WEBHOOK, kinds.QUOTA)
@@ -313,6 +314,7 @@ class ClusterCache:
             self._node_changed(key)
 
     def _index_pod(self, old: Pod | None, new: Pod | None) -> None:
+        self.activity.note()
         if old:
             self._pod_index.remove(old)
         if new:
@@ -356,5 +358,6 @@ class ClusterCache:
         self._node_changed(node)
 
     def _node_changed(self, node: str) -> None:
+        self.activity.note()
         for listener in self._node_listeners:
             listener(node)

@@ -44,8 +44,8 @@ class _CacheStore:
 class CacheWatch(Watch):
     def __init__(self, api: Api, cache: ClusterCache, kind: Kind, claims_namespace: str) -> None:
         namespace = claims_namespace if kind is kinds.LEASE else None
-        field_selector = kinds.UNFINISHED if kind is kinds.POD else ""
-        super().__init__(api, kind, _CacheStore(cache, kind), cache.clock, namespace, field_selector)
+        field_selector, activity = (kinds.UNFINISHED, cache.activity) if kind is kinds.POD else ("", None)
+        super().__init__(api, kind, _CacheStore(cache, kind), cache.clock, namespace, field_selector, activity=activity)
         self._cache = cache
 
     async def run(self) -> None:

@@ -1,5 +1,6 @@
 """Whether a demand fits beside a node's occupants. To ask about a pod, call `check_fit` in cluster/fit.py."""
 
+import sys
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -56,7 +57,7 @@ class Unschedulable(NamedTuple):
 
     @property
     def reason(self) -> str:
-        return REASON_PREFIX + self.message
+        return sys.intern(REASON_PREFIX + self.message)
 
 
 HELD = Unschedulable("held", "node held by an Exclusive dataset")

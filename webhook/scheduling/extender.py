@@ -62,10 +62,11 @@ class Extender:
             drop_oldest(self._recent, _MAX_RECENT)
 
     async def filter(self, body: object) -> Answer:
-        args = schemas.parse(wire.FilterArgs, body)
+        args = wire.filter_args(body)
         pod, names = self._cache.read_pod(args["Pod"]), wire.node_names(args)
         if not self._cache.synced:
             return {"Error": _NOT_SYNCED}, "error"
+        self._cache.activity.note()
         self._remember(pod, args["Pod"])
         if previous := await self._previous_node_with_room(pod, names):
             names = [previous]
@@ -100,7 +101,7 @@ class Extender:
         return node if self.index.filter(pod, [node]).passed else None
 
     async def prioritize(self, body: object) -> Answer:
-        args, config = schemas.parse(wire.FilterArgs, body), self._cache.config
+        args, config = wire.filter_args(body), self._cache.config
         demand, names = enforced_demand(self._cache.read_pod(args["Pod"]), config.placement), wire.node_names(args)
         scores = self.index.score(demand, names) if demand.mbps else [0] * len(names)
         return [{"Host": name, "Score": score} for name, score in zip(names, scores, strict=True)], "scored"

@@ -52,6 +52,7 @@ class PodRequeuer:
     async def choose_in_rounds(self) -> None:
         self.recheck_all_nodes()
         while True:
+            await self._cache.activity.rest_if_idle()
             while self._index.refresh(limit=20):
                 await asyncio.sleep(0)
             pods = await self.choose()

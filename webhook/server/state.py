@@ -104,10 +104,10 @@ class ServerState:
             repeat(queue.name, partial(self._once_synced, queue.run))
         repeat("requeuer", partial(self._once_synced, self.extender.requeuer.choose_in_rounds))
         repeat("finished pods", partial(self._once_synced, self._labeler.queue_finished_pods))
-        repeat("requests", partial(self._once_synced, self.advertiser.review_requests), 0.2)
+        repeat("requests", partial(self._when_active, self.advertiser.review_requests), 0.2)
         repeat("holds", self.returns.end_holds, 1)
         repeat("departures", self.returns.forget_old_departures, 3600)
-        repeat("nominations", self.returns.nominate_due_pods, 0.1)
+        repeat("nominations", partial(self._when_active, self.returns.nominate_due_pods), 0.1)
         repeat("events", self._events.run)
         repeat("audit", self.monitor.audit, _AUDIT_SECONDS)
         if self._config.can_change:
@@ -116,6 +116,10 @@ class ServerState:
     async def _once_synced(self, work: Work) -> None:
         await self.cache.wait_for_sync()
         await work()
+
+    async def _when_active(self, work: Work) -> None:
+        await self.cache.activity.rest_if_idle()
+        await self._once_synced(work)
 
     @property
     def ready(self) -> bool:
@@ -139,6 +143,7 @@ class ServerState:
 
     async def mutate(self, review: object) -> tuple[Json, str]:
         uid, request = read_review(review)
+        self.cache.activity.note()
         work = partial(decide, self.chain, request)  # The request keeps this chain, even if the config is reloaded.
         verdict = await self._lookups.run_with_lookups(work) if self._lookups else work(ClusterReader(self.cache))
         if verdict.refusals or verdict.observed:
