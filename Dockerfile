@@ -17,6 +17,8 @@ RUN if command -v apt-get; then apt-get update \
  && apt-get install -y --no-install-recommends iproute2 nftables && rm -rf /var/lib/apt/lists/*; fi
 COPY --from=build /opt/berth /opt/berth
 ENV PATH=/opt/berth/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin PYTHONDONTWRITEBYTECODE=1
+# `make docs` writes the version.
+LABEL org.opencontainers.image.title="berth" org.opencontainers.image.version="0.3.0"
 USER 65532:65532
 EXPOSE 8443 8444 8080
 ENTRYPOINT ["berth"]

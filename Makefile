@@ -5,7 +5,7 @@ JOBS ?= 5
 PYTEST := $(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal
 LOCK := uv pip compile -q --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
-.PHONY: demo unit test test-oldest test-node lint sandbox fuzz bench soak docs lock setup
+.PHONY: demo unit test test-oldest test-node lint sandbox fuzz bench soak docs lock release setup
 
 demo: setup
 	@$(BIN)/python examples/demo.py
@@ -44,6 +44,9 @@ soak: setup
 
 docs: setup
 	$(BIN)/python docs/generate.py
+
+release: setup
+	@$(BIN)/python release.py --registry='$(REGISTRY)' --base='$(BASE)'
 
 # Needs uv.
 lock:

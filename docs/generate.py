@@ -1,10 +1,12 @@
-"""Writes the files that follow from the code: the config's reference and schemas, and the chart's keys and defaults."""
+"""Writes the files that follow from the code: the config's reference and schemas, the chart's keys, and versions."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from webhook import __version__
 from webhook.config.model import Config
 from webhook.config.network import KatalystFlags, flag_name
 from webhook.config.services import BUILT_IN, OPNI_SERVICE
@@ -78,6 +80,10 @@ def chart_constants() -> Schema:
     }
 
 
+def _with_version(path: Path) -> str:
+    return re.sub(r'(?m)(^version: |^appVersion: |image\.version=")[^"\s]+', rf"\g<1>{__version__}", path.read_text())
+
+
 def generated() -> dict[Path, str]:
     known = definitions()
     reference, values = ROOT / "docs/config.md", ROOT / "charts/berth/values.schema.json"
@@ -88,6 +94,7 @@ def generated() -> dict[Path, str]:
         "definitions": known,
     }
     return {
+        **{path: _with_version(path) for path in (ROOT / "charts/berth/Chart.yaml", ROOT / "Dockerfile")},
         reference: reference.read_text().partition(MARK)[0] + MARK + table,
         ROOT / "docs/config.schema.json": json.dumps(schema, indent=2) + "\n",
         ROOT / "charts/berth/files/constants.json": json.dumps(chart_constants(), indent=2) + "\n",

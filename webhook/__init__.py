@@ -1,3 +1,3 @@
 """Berth: a mutating admission webhook and scheduler extender for Kubernetes."""
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"

@@ -9,7 +9,8 @@ global:
   # Replaces the registry of both images.
   imageRegistry: ""
 
-# No image is published: build one, and name it here. The tag defaults to the chart's appVersion.
+# A released chart names its own image. With the chart from a checkout, build one and name it here.
+# The tag defaults to the chart's appVersion.
 image:
   repository: berth
   tag: ""

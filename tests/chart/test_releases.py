@@ -11,10 +11,10 @@ from tests.chart.test_lifecycle import QUICK, steady_creation
 from tests.chart.test_rendering import render
 from tests.harness import objects as o
 from tests.harness.berth import Server, berth
-from tests.harness.checker import Checker, Layout, node_of
+from tests.harness.checker import Checker, Layout, annotation, failed_by_a_starting_kubelet, node_of
 from tests.harness.processes import ROOT, until
-from tests.harness.release import COMMITS, release_at
-from tests.harness.site import CHART
+from tests.harness.release import COMMITS, last_release, release_at
+from tests.harness.site import CHART, NAMESPACE
 from tests.process.test_packaging import pip
 
 
@@ -79,6 +79,39 @@ def test_an_upgrade_and_a_rollback_fail_no_call_and_start_no_rollout(site, relea
         site.helm("rollback", "berth", helm=helm)
         site.settle()
         assert images() == {"berth:release"} and apply_and_look() == before
+
+
+def test_on_the_route_binding_an_upgrade_and_a_rollback_also_harm_no_pod_and_lose_no_hold(site):
+    plane, release = site.plane, last_release()
+    site.kubelet.commands["berth:release"] = release.command
+    site.uninstalled = True  # As above.
+    config = {"placement": {"route": "binding", "holdSeconds": 3600}}
+    site.install(QUICK | {"image": {"tag": "release"}, "config": config}, chart=release.source / "charts" / "berth")
+    until(lambda: all(site.figure(f"node-{n}") for n in range(3)))
+    for name, mode in (("running", "Shared"), ("away", "Exclusive")):
+        workers = o.statefulset(o.worker(name, mode=mode, mbps=5000, terminationGracePeriodSeconds=0))
+        plane.create(workers)
+        site.placed(until(lambda name=name: plane.get(o.pod(f"{name}-0"))))
+    running, away = plane.get(o.pod("running-0")), plane.get(o.pod("away-0"))
+    quota = site.block_new_pods()
+    plane.delete(away)
+    lease = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/berth-node-{node_of(away)}"
+    until(lambda: annotation(plane.find(lease), "berth.dev/departed"))
+    rival = plane.create(o.worker("rival", "other", nodeSelector={"kubernetes.io/hostname": node_of(away)}))
+
+    with steady_creation(site):
+        for command in (
+            ["upgrade", "berth", CHART, "--reuse-values", "--set=image.tag=current"],
+            ["rollback", "berth"],
+        ):
+            site.helm(*command)
+            site.settle()
+            assert not node_of(site.refused(rival, "kept for a returning worker"))
+            assert plane.get(running)["metadata"]["uid"] == running["metadata"]["uid"]
+            assert not failed_by_a_starting_kubelet(plane.get(o.node(node_of(running))), plane.pods())
+    plane.delete(quota)
+    plane.patch(workers, {"metadata": {"annotations": {"example.com/retry": "now"}}})
+    assert node_of(site.placed(until(lambda: plane.get(away)))) == node_of(away)
 
 
 def test_every_command_and_flag_is_still_there(release):

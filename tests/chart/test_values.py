@@ -7,6 +7,7 @@ import pytest
 
 from tests.chart.test_rendering import EVERYTHING, render
 from tests.harness.site import CHART
+from webhook import __version__
 
 DIGEST = "sha256:" + "a" * 64
 
@@ -29,7 +30,7 @@ def test_common_labels_are_on_everything_and_change_no_selector():
 @pytest.mark.parametrize(
     ("image", "registry", "expected"),
     [
-        ({}, "mirror.test:5000/", "mirror.test:5000/berth:0.1.0"),
+        ({}, "mirror.test:5000/", f"mirror.test:5000/berth:{__version__}"),
         ({"repository": "old.test/team/berth", "tag": "1"}, "mirror.test", "mirror.test/team/berth:1"),
         ({"repository": "team/berth", "digest": DIGEST}, "mirror.test", f"mirror.test/team/berth@{DIGEST}"),
     ],

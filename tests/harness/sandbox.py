@@ -73,7 +73,7 @@ def main():
             "that are older than Berth share a node. In another terminal:\n\n"
             f"  export KUBECONFIG={plane.kubeconfig} PATH={folder}:{Path(sys.executable).parent}:$PATH\n"
             + "".join(f"  {command}\n" for command in TOUR)
-            + "\nPods are bound, but never start. Ctrl-C stops everything.",
+            + "\nOr follow docs/tutorial.md. Pods are bound, but never start. Ctrl-C stops everything.",
             flush=True,
         )
         with suppress(KeyboardInterrupt):

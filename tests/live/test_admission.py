@@ -15,6 +15,7 @@ from tests.harness.network import Background, serve_https
 from tests.harness.offline import affinity, annotations
 from tests.harness.plane import Failure, address
 from tests.harness.processes import free_port, until
+from webhook import __version__
 
 
 @pytest.fixture
@@ -246,7 +247,7 @@ def test_a_reload_under_load_loses_nothing_and_mixes_nothing(rig):
     assert [load.result() for load in loads] == [None] * 4
     assert all(rule == network for rule, network in seen)
     server.reconfigure(config(5))
-    until(lambda: server.status() == {"state": "Ready", "conditions": []})
+    until(lambda: server.status() == {"state": "Ready", "conditions": [], "version": __version__})
 
 
 def test_an_update_can_neither_forge_nor_free_an_allocation(rig, server):

@@ -5,7 +5,8 @@ import shutil
 import sys
 
 from tests.harness.programs import program
-from tests.node.build import NEEDS, build_berth, build_root, source
+from tests.node.build import NEEDS, build_root
+from tests.node.registry import publish
 
 if missing := sorted({package for name, package in NEEDS.items() if not shutil.which(name)}):
     sys.exit(f"make test-node needs these Debian packages: apt-get install {' '.join(missing)}")
@@ -13,7 +14,7 @@ if os.geteuid():
     sys.exit("make test-node needs root, to make a file system, images and a network namespace")
 for name in ("etcd", "kubelet", "kubectl", "helm"):
     program(name)
-print("Building the machine and the image. The first time, this takes some minutes.", flush=True)
+print("Building the machine and a release. The first time, this takes some minutes.", flush=True)
 build_root()
-build_berth(source())
+publish()
 os.execvp("unshare", ["unshare", "--net", sys.executable, "-m", "pytest", "--verbose", "tests/node", *sys.argv[1:]])

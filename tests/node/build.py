@@ -6,18 +6,23 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from tests.harness.processes import ROOT
 from tests.harness.programs import CACHE
-from tests.harness.release import release_at
 
-FOLDER = CACHE / "node"
-POD_IMAGE, BERTH_IMAGE = "example.test/tools:1", "example.test/berth:test"
+FOLDER = CACHE / "machine"
+POD_IMAGE = "example.test/tools:1"
+BUILDAH = {
+    "CONTAINERS_STORAGE_CONF": str(FOLDER / "storage.conf"),
+    "STORAGE_DRIVER": "vfs",
+    "BUILDAH_ISOLATION": "chroot",
+}
 # By program: the Debian package that has it.
 NEEDS = {
     "debootstrap": "debootstrap",
     "qemu-system-x86_64": "qemu-system-x86",
     "mke2fs": "e2fsprogs",
     "buildah": "buildah",
+    "docker-registry": "docker-registry",
+    "git": "git",
     "tc": "iproute2",
     "iperf3": "iperf3",
     "unshare": "util-linux",
@@ -29,41 +34,40 @@ _NODE_PACKAGES = (
 _CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 
 
-def source():
-    """The checkout, or the release that TEST_RELEASE names."""
-    return release_at(commit).source if (commit := os.environ.get("TEST_RELEASE")) else ROOT
-
-
 def _run(*command):
-    env = os.environ | {"STORAGE_DRIVER": "vfs", "BUILDAH_ISOLATION": "chroot", "DEBIAN_FRONTEND": "noninteractive"}
+    env = os.environ | BUILDAH | {"DEBIAN_FRONTEND": "noninteractive"}
     done = subprocess.run(list(map(str, command)), env=env, capture_output=True, text=True)
     assert done.returncode == 0, f"{command} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}"
     return done.stdout.strip()
 
 
-def _buildah(*arguments):
-    return _run("buildah", f"--root={FOLDER}/images", *arguments)
+def buildah(*arguments):
+    return _run("buildah", *arguments)
 
 
 def _image_from(folder, name, *settings):
-    container = _buildah("from", "scratch")
-    _buildah("add", container, folder, "/")
-    _buildah("config", *settings, container)
-    _buildah("commit", "--rm", container, name)
+    container = buildah("from", "scratch")
+    buildah("add", container, folder, "/")
+    buildah("config", *settings, container)
+    buildah("commit", "--rm", container, name)
 
 
 def _export(name, archive):
     archive.unlink(missing_ok=True)
-    _buildah("push", name, f"docker-archive:{archive}:{name}")
+    buildah("push", name, f"docker-archive:{archive}:{name}")
 
 
 def build_root():
-    """Takes a few minutes, once. It pulls from no image registry: the Dockerfile's base is made from Debian too."""
+    """Takes a few minutes, once. It pulls from no outside registry: the Dockerfile's base is made from Debian too."""
     root, tools = FOLDER / "root", FOLDER / "tools"
     if (FOLDER / "complete").exists():
         return
     shutil.rmtree(FOLDER, ignore_errors=True)
     FOLDER.mkdir(parents=True)
+    settings = {"driver": "vfs", "graphroot": FOLDER / "images", "runroot": FOLDER / "run"}
+    (FOLDER / "storage.conf").write_text(
+        "[storage]\n" + "".join(f'{key} = "{value}"\n' for key, value in settings.items())
+    )
     _run("debootstrap", "--variant=minbase", "--include=python3,python3-venv,ca-certificates", "bookworm", root)
     for unneeded in ("var/cache/apt", "usr/share/doc", "usr/share/locale"):
         shutil.rmtree(root / unneeded)
@@ -90,10 +94,3 @@ def build_root():
     _image_from(tools, POD_IMAGE, "--cmd=sleep 99999999", "--env=PATH=/bin:/usr/bin")
     _export(POD_IMAGE, root / "tools.tar")
     (FOLDER / "complete").touch()
-
-
-def build_berth(source):
-    """The image of this checkout, put where the machine imports it at boot."""
-    _buildah("build", "--layers", "--build-arg=BASE=localhost/berth-base", f"--tag={BERTH_IMAGE}", source)
-    _export(BERTH_IMAGE, FOLDER / "root" / "berth.tar")
-    _buildah("rmi", "--prune")

@@ -7,10 +7,13 @@ from tests.harness import objects as o
 from tests.harness.berth import read_metrics
 from tests.harness.plane import ControlPlane, address
 from tests.harness.processes import until
+from tests.harness.release import release_at
 from tests.harness.rig import is_mutating
 from tests.harness.site import NAMESPACE, Site
-from tests.node.build import BERTH_IMAGE, POD_IMAGE, source
+from tests.node.build import POD_IMAGE
 from tests.node.machine import LINKS, NAME, SERVICES, Machine, lay_the_links
+from tests.node.registry import PAST_RELEASE, REGISTRY, serving
+from webhook import __version__
 
 SLOW = 600  # Seconds. Under emulation, Python takes most of a minute to start.
 _API_FLAGS = [
@@ -39,19 +42,27 @@ class RealSite(Site):
         return self.plane.open("GET", f"{address(pod)}/log").data.decode()
 
     def upgrade(self, **agent):
-        repository, _, tag = BERTH_IMAGE.partition(":")
-        values = {
-            "image": {"repository": repository, "tag": tag},
-            "replicas": 1,
-            "drainSeconds": 0,
-            "webhook": {"timeoutSeconds": 30},
-            "config": {"placement": {"route": "binding"}},
-            "agent": {"enabled": True, **agent},
-        }
-        self.helm("upgrade", "--install", "berth", source() / "charts" / "berth", values=values)
+        """The released chart with its recommended values, and what one slow node needs besides."""
+        values = {"replicas": 1, "drainSeconds": 0, "webhook": {"timeoutSeconds": 30}, "agent": agent}
+        if PAST_RELEASE:
+            values |= {"image": {"repository": f"{REGISTRY}/berth"}, "config": {"placement": {"route": "binding"}}}
+            chart = [release_at(PAST_RELEASE).source / "charts" / "berth"]
+            agent.pop("enforce", None)
+        else:
+            source = [f"oci://{REGISTRY}/charts/berth", f"--version={__version__}", "--plain-http"]
+            if not (self.dir / "berth").exists():
+                self.helm("pull", *source, "--untar", f"--untardir={self.dir}")
+            chart = [*source, f"--values={self.dir}/berth/values-recommended.yaml"]
+        self.helm("upgrade", "--install", "berth", *chart, values=values)
         for workload in ("deployment/berth", "daemonset/berth-agent"):
             self.plane.tool("kubectl", "-n", NAMESPACE, "rollout", "status", workload, f"--timeout={SLOW}s")
         until(lambda: is_mutating(self.plane), "the webhook", SLOW)
+
+    def stop_enforcing(self):
+        """The agent then lists every NIC. Does nothing if that is so already."""
+        agent = self.plane.find(f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets/berth-agent")
+        if not agent or "--enforce" in str(agent["spec"]):
+            self.upgrade(enabled=True, enforce=False)
 
     def start(self, pod, script="sleep 99999999", **container):
         pod["spec"]["containers"][0] |= {"image": POD_IMAGE, "command": ["sh", "-c", script], **container}
@@ -91,15 +102,16 @@ def installed(tmp_path_factory, certs):
     folder = tmp_path_factory.mktemp("node")
     lay_the_links()
     with (
+        serving("0.0.0.0") as registry,
         ControlPlane(folder, api_flags=_API_FLAGS, address=LINKS[0].peer) as plane,
         RealSite(plane, folder, certs) as site,
     ):
         plane.scheduler()
+        site.registry = registry
         site.machine = Machine(folder, plane.tool("kubectl", "config", "view", "--flatten"))
         site.callback(site.machine.kill)
         site.machine.wait_for(lambda: site.node() and is_ready(site.node()) and site.machine.is_up(), "the node", SLOW)
         plane.namespace(NAMESPACE)
-        site.upgrade()
         yield site
 
 

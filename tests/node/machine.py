@@ -14,6 +14,7 @@ import psutil
 from tests.harness.processes import Process
 from tests.harness.programs import program
 from tests.node.build import FOLDER, POD_IMAGE
+from tests.node.registry import HOST, PORT
 
 NAME, PODS, SERVICES = "machine", "198.51.100.0/24", "203.0.113.0/24"
 
@@ -36,6 +37,7 @@ _FILES = {
 sandbox_image = "{POD_IMAGE}"
 disable_apparmor = true
 cni.bin_dir = "/usr/lib/cni"
+registry.mirrors."{HOST}".endpoint = ["http://{LINKS[0].peer}:{PORT}"]  # That loopback address is not the machine's.
 """,
     "etc/cni/net.d/pods.conflist": {
         "cniVersion": "0.4.0",

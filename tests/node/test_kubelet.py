@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.harness import objects as o
 from tests.harness.checker import annotation, node_of, required_terms
 from tests.harness.processes import until
@@ -9,6 +11,11 @@ from tests.node.conftest import SLOW, is_ready
 from tests.node.machine import LINKS, NAME
 
 NICS, LABEL = "berth.dev/nics", "berth.dev/largest-nic"
+
+
+@pytest.fixture(autouse=True)
+def not_enforcing(site):
+    site.stop_enforcing()
 
 
 def test_the_probes_pass_and_the_agent_reports_the_nics(site):

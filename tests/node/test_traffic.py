@@ -20,9 +20,7 @@ WINDOW = 15
 
 @pytest.fixture(autouse=True)
 def not_enforcing_yet(site):
-    """Whatever became of the test before."""
-    if annotation(site.node(), "berth.dev/enforcement"):
-        site.upgrade(enforce=False)
+    site.stop_enforcing()
 
 
 def start_sending(site, name, streams=1, **more):
@@ -93,7 +91,7 @@ def test_pods_get_their_requests_beside_a_flood_through_a_kill_and_until_enforci
     until(lambda: site.metrics_of_the_agent().get(("berth_agent_enforced", NAME)), "the new agent", SLOW)
     assert have_their_requests(rates())
 
-    site.upgrade(enforce=False)
+    site.stop_enforcing()
     assert kernel_state() == untouched and not report()
     assert not have_their_requests(rates()), "without classes the flood wins"
 

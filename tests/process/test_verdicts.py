@@ -1,10 +1,12 @@
 """What `plan` counts and what it admits to not knowing, and Berth's own state in the reports."""
 
 import copy
+import json
 
 import pytest
 
 from tests.harness import objects as o
+from tests.harness.berth import berth
 from tests.harness.offline import mutated
 
 ZONES = [o.node(f"n{n}", [o.nic()], {"zone": zone}, "8") for n, zone in enumerate("aaaaabb")]
@@ -225,3 +227,26 @@ def test_impact_finds_no_change_in_pods_that_named_their_node(offline, route):
         mutated(pod, THREE, config) for pod in (o.worker(mode="Shared", nodeName="n0"), o.pod(mbps=10, nodeName="n1"))
     ]
     assert offline.json("impact", cluster=THREE + pods, config=config)["rules"] == []
+
+
+def test_status_says_when_replicas_or_agents_differ(tmp_path):
+    def own(name, component, version, tag):
+        labels = {
+            f"app.kubernetes.io/{key}": value
+            for key, value in {"name": "berth", "component": component, "version": version}.items()
+        }
+        pod = o.pod(
+            name, "berth-system", labels=labels, containers=[{"name": "berth", "image": f"example.test/berth:{tag}"}]
+        )
+        return pod | {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}
+
+    def said(*pods):
+        (path := tmp_path / "cluster.json").write_text(json.dumps([o.node("node-0"), *pods]))
+        return berth("status", "--objects", path).stdout
+
+    alike = own("a", "server", "0.3.0", "0.3.0"), own("b", "server", "0.3.0", "0.3.0")
+    assert "Version: 0.3.0\n" in said(*alike) and "differ" not in said(*alike, own("c", "agent", "0.3.0", "0.3.0"))
+    assert "1 agent(s) of chart 0.1.0" in said(*alike, own("c", "agent", "0.1.0", "0.1.0"))
+    assert "1 replica(s) of chart 0.3.0 with image example.test/berth:mine" in said(
+        *alike, own("c", "server", "0.3.0", "mine")
+    )

@@ -149,6 +149,8 @@ def status(page: Page, result: Json) -> None:
     page.rest(result["conditions"])
     for notice in result.get("notices", ()):
         page.line(f"  {notice}", "yellow")
+    if versions := sorted({row["version"] for row in result["versions"]}):
+        page.line(f"Version: {', '.join(versions)}")
     nodes, waiting = result["nodes"], result["waiting"]
     placements = Counter(node["mode"] for node in nodes)
     page.heading(

@@ -22,6 +22,7 @@ from webhook.reports.compliance import Compliance
 from webhook.reports.delivery import Delivery
 from webhook.reports.health import Health, advertises_nothing
 from webhook.reports.other_admission import OtherAdmission
+from webhook.reports.versions import Versions
 from webhook.returning.holds import with_holds
 
 if TYPE_CHECKING:
@@ -60,6 +61,8 @@ class ClusterReport:
         self.compliance = Compliance(self.cache)
         self.on_read(kinds.NODE, self.delivery.note_node)
         self.on_read(kinds.POD, self.delivery.note_pod)
+        self.versions = Versions()
+        self.on_read(kinds.POD, self.versions.note_pod)
 
     def on_read(self, kind: Kind, hook: Hook) -> None:
         """Call `hook` with each whole object of this kind, as it is read."""

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 
 from webhook.cluster.cache import ClusterCache
+from webhook.cluster.caps import why_beyond_cap
 from webhook.config.model import PlacementConfig
 from webhook.domain.departures import timestamp
 from webhook.domain.objects import Json
@@ -83,7 +84,7 @@ def _waiting(model: ClusterModel, namespace: str | None) -> list[Json]:
             reasons[alike] = fits, f"it fits on {fits} of the nodes" if fits else describe(refused)
         fits, reason = reasons[alike]
         if known := model.cache.pods.get(pod.uid):
-            reason = describe_wait(model.cache, known) or reason
+            reason = describe_wait(model.cache, known) or why_beyond_cap(model.cache, known) or reason
         rows.append(
             {"pod": pod.title, "mode": pod.demand.placement, "mbps": pod.demand.mbps, "fits": fits, "reason": reason}
         )
@@ -97,7 +98,7 @@ def status(report: ClusterReport, namespace: str | None, selector: LabelSelector
     health = report.health
     conditions = [SWITCHED_OFF] * health.switched_off + [health.down] * bool(health.down)
     conditions += [*conditions_of(findings), *dead_nodes(cache)]
-    notices = observe_notices(cache.config.placement)
+    notices = observe_notices(cache.config.placement) + report.versions.notices()
     notices += [
         f"{each.kind}: {each.subject}: {each.detail}. {ADVICE[each.kind]}"
         for each in findings
@@ -126,4 +127,5 @@ def status(report: ClusterReport, namespace: str | None, selector: LabelSelector
         ],
         "namespaces": [row for row in namespace_table(cache) if namespace in (None, row["namespace"])],
         "waiting": waiting,
+        "versions": report.versions.rows(),
     }

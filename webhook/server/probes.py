@@ -4,6 +4,7 @@ import orjson
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from webhook import __version__
 from webhook.domain.objects import Json
 from webhook.reports.health import SWITCHED_OFF
 from webhook.reports.status import conditions_of, observe_notices, state
@@ -35,7 +36,8 @@ def _status(server: ServerState) -> Json:
     # Taken from the cache, which is more recent than the last audit.
     conditions += [f"unreadable_claim: {c.node}: {c.fault}" for c in server.cache.claims.values() if c.fault]
     conditions += conditions_of([finding for finding in server.monitor.findings if finding.kind != "unreadable_claim"])
-    return state(conditions[:_MAX_CONDITIONS], not server.ready, observe_notices(server.cache.config.placement))
+    notices = observe_notices(server.cache.config.placement)
+    return state(conditions[:_MAX_CONDITIONS], not server.ready, notices) | {"version": __version__}
 
 
 def probe_routes(server: ServerState) -> list[web.RouteDef]:

@@ -1,0 +1,66 @@
+"""A real registry, and the release that the machine installs from it."""
+
+import json
+import os
+import shutil
+from contextlib import contextmanager, suppress
+
+import urllib3
+
+from tests.harness.checkout import committed_copy, make_release
+from tests.harness.processes import Process, free_port
+from tests.harness.release import release_at
+from tests.node.build import BUILDAH, FOLDER, buildah
+
+STORE, CHECKOUT = FOLDER / "registry", FOLDER / "checkout"
+BASE = "localhost/berth-base"
+# The same in the process that pushes and in the tests, which it starts in a new network namespace.
+PORT = int(os.environ.setdefault("TEST_REGISTRY_PORT", str(free_port())))
+HOST = f"127.0.0.1:{PORT}"
+REGISTRY = f"{HOST}/platform"
+PAST_RELEASE = os.environ.get("TEST_RELEASE")
+
+
+@contextmanager
+def serving(address):
+    config = {
+        "version": 0.1,
+        "storage": {"filesystem": {"rootdirectory": str(STORE)}},
+        "http": {"addr": f"{address}:{PORT}"},
+    }
+    (path := FOLDER / "registry.yaml").write_text(json.dumps(config))
+    (log := FOLDER / "registry.log").write_text("")
+    registry = Process(["docker-registry", "serve", path], log)
+
+    def answers():
+        with suppress(urllib3.exceptions.HTTPError):
+            return urllib3.request("GET", f"http://{HOST}/v2/", retries=False).status == 200
+
+    try:
+        registry.wait_for(answers, "the registry")
+        yield registry
+    finally:
+        registry.kill()
+
+
+def release(registry=REGISTRY):
+    return make_release(CHECKOUT, f"REGISTRY={registry}", f"BASE={BASE}", **BUILDAH)
+
+
+def publish():
+    """`make release` of the checkout. Past releases have no such target, so for them only the image is pushed."""
+    for folder in (STORE, CHECKOUT):
+        shutil.rmtree(folder, ignore_errors=True)
+    with serving("127.0.0.1"):
+        if PAST_RELEASE:
+            image = f"{REGISTRY}/berth:0.1.0"
+            buildah("build", "--layers", f"--build-arg=BASE={BASE}", f"--tag={image}", release_at(PAST_RELEASE).source)
+            buildah("push", "--tls-verify=false", image)
+        else:
+            committed_copy(CHECKOUT)
+            done = release()
+            assert done.returncode == 0, done.stderr
+            print(done.stdout, end="", flush=True)
+    for name in buildah("images", "--format={{.Name}}:{{.Tag}}").split():
+        if name.startswith("127.0.0.1:") and not name.startswith(HOST):
+            buildah("rmi", name)  # An earlier run's.
