@@ -24,7 +24,7 @@ def test_apply_leaves_nothing_shared_oversold_or_pending_and_can_be_run_again(ri
     applied = cluster.repair("--apply", status=0)
     assert [move["pod"] for move in applied["moves"]] == [move["pod"] for move in planned["moves"]]
     assert cluster.progress.index("will lose the caches of") < cluster.progress.index("evicted")
-    assert "[4/4] its replacement" in cluster.progress and len(cluster.current_uids() - cluster.uids) == 4
+    assert cluster.progress.count("] its replacement") == len(cluster.current_uids() - cluster.uids) == 4
     cluster.assert_clean()
     assert cluster.repair("--apply", status=0)["moves"] == []
 

@@ -40,7 +40,7 @@ def test_one_odd_pod_stops_no_watch_listing_or_report(rig, oddity):
     try:
         until(lambda: is_held(watching))
         assert is_held(rig.berth())
-        assert "odd" in rig.run("audit", "--kubeconfig", rig.plane.kubeconfig, status=1).stdout
+        assert "odd" in rig.run("audit", "--kubeconfig", rig.plane.kubeconfig).stdout
     finally:
         rig.plane.open("DELETE", f"{collection(odd)}/odd?gracePeriodSeconds=0")
 

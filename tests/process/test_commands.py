@@ -152,7 +152,9 @@ def test_a_large_cluster_is_summarised_and_can_be_narrowed():
         run("status", "--objects=-", *flags, given=cluster).stdout
         for flags in ([], ["-l", "rack in (3)"], ["-n", "team-7"])
     )
-    assert "90 Exclusive" in whole and len(whole.splitlines()) < 25 and "team-0/[red]x" in whole
+    nodes, namespaces = whole.split("by namespace")
+    assert "90 Exclusive" in nodes and len(nodes.splitlines()) < 25 and "team-0/[red]x" in nodes
+    assert re.findall(r"^team-\d+ +- +(\d)", namespaces, re.M) == ["2"] * 10 and "and 40 more" in namespaces
     assert re.findall(r"^n\d+", narrow, re.M) == [f"n{n}" for n in range(30, 40)]
     assert re.findall(r"^n\d+", team, re.M) == ["n57", "n7"]
 

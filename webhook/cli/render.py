@@ -126,6 +126,7 @@ def _summary(page: Page, nodes: list[Json]) -> None:
 
 
 def _namespaces(page: Page, namespaces: list[Json]) -> None:
+    largest = page.few(sorted(namespaces, key=lambda row: (-sum(row["nodes"].values()) - row["kept"], -row["mbps"])))
     rows = [
         (
             row["namespace"],
@@ -134,12 +135,12 @@ def _namespaces(page: Page, namespaces: list[Json]) -> None:
             "-" if row["cap"] is None else str(row["cap"]),
             str(row["mbps"]),
         )
-        for row in namespaces
+        for row in sorted(largest, key=lambda row: row["namespace"])
     ]
     if rows:
         page.heading("Nodes and bandwidth by namespace")
-        page.table(("NAMESPACE", "POLICY", "EXCLUSIVE", "SHARED", "KEPT", "CAP", "MBPS"), page.few(rows, _MOST_NODES))
-        page.rest(rows, _MOST_NODES)
+        page.table(("NAMESPACE", "POLICY", "EXCLUSIVE", "SHARED", "KEPT", "CAP", "MBPS"), rows)
+        page.rest(namespaces)
 
 
 def status(page: Page, result: Json) -> None:
