@@ -3,6 +3,7 @@
 {{- $settings := include "berth.settings" . | fromJson }}
 {{- $keys := $settings.keys }}
 {{- $requires := $settings.config.requirePolicy }}
+{{- $isBerths := printf "[object].exists(p, p.metadata.?labels[?%s].hasValue() || %s)" (toJson $keys.DATASET) (include "berth.cel.bandwidth" $settings) }}
 {{- /* Each policy that sees a pod costs the API server a conversion, so no pod is seen by more than one. */}}
 {{- $policies := list (dict "name" "tenants" "labelled" (ternary "Exists" "" $requires)) }}
 {{- if $requires }}{{ $policies = append $policies (dict "name" "no-policy" "labelled" "DoesNotExist" "closed" true) }}{{ end }}
@@ -21,6 +22,12 @@ spec:
     resourceRules:
     - {operations: [CREATE{{ if .closed }}, UPDATE{{ end }}], apiGroups: [""], apiVersions: [v1], resources: [pods]}
     namespaceSelector: {{ include "berth.namespaceSelector" (list $ list dict .labelled) }}
+  matchConditions:
+  # The API server converts the pod once for this, and three times more if it goes on to the validations.
+  - name: may-be-refused
+    expression: |-
+      object.spec.?priorityClassName.orValue("") == {{ toJson $name }}
+      {{- if .closed }}{{ printf "|| %s" $isBerths | nindent 6 }}{{ end }}
   validations:
   {{- if not $.Values.priorityClassName }}
   - expression: oldObject != null || object.spec.?priorityClassName.orValue("") != {{ toJson $name }}
@@ -29,7 +36,6 @@ spec:
   {{- end }}
   {{- if .closed }}
   {{- $exempt := printf "%s || %s" (include "berth.cel.observed" $settings) (include "berth.cel.off" $) }}
-  {{- $isBerths := printf "[object].exists(p, p.metadata.?labels[?%s].hasValue() || %s)" (toJson $keys.DATASET) (include "berth.cel.bandwidth" $settings) }}
   - expression: |-
       {{- printf "oldObject != null || !%s\n|| (%s && \"system:nodes\" in request.userInfo.groups) || %s" $isBerths (include "berth.cel.mirror" $settings) $exempt | nindent 6 }}
     message: "berth: policy_required: this namespace has no label {{ $keys.POLICY }}, so it may have no worker or bandwidth pod"
