@@ -253,9 +253,23 @@ def test_a_pod_cannot_become_a_worker_later(site, state):
     finally:
         for server in servers:
             server.process.signal(signal.SIGCONT)
-    assert ("late_worker" if state == "answers" else "failed calling webhook") in said[0] and "policy_required" in said[
-        1
-    ]
+    assert ("late_worker" if state == "answers" else "failed calling webhook") in said[0]
+    assert "policy_required" in said[1]
+
+
+def test_without_a_policy_no_way_of_requesting_bandwidth_is_admitted(site):
+    runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": o.meta("wide"), "handler": "wide"}
+    runtime["overhead"] = {"podFixed": {o.BANDWIDTH: "1"}}
+    site.plane.call("POST", "/apis/node.k8s.io/v1/runtimeclasses", runtime)
+    for spec in (
+        {"containers": [o.container(), o.container("second") | {"resources": {"limits": {o.BANDWIDTH: "1"}}}]},
+        {"initContainers": [o.container("init", 1)]},
+        {"runtimeClassName": "wide"},
+    ):
+        assert "policy_required" in refusal(site.plain.attempt, o.pod(**spec))
+    # The policy reads only limits, since the API server refuses this.
+    only_a_request = o.container() | {"resources": {"requests": {o.BANDWIDTH: "1"}}}
+    assert "Limit must be set" in refusal(site.plain.attempt, o.pod(containers=[only_a_request]))
 
 
 def test_with_berth_stopped_other_namespaces_go_on_and_policies_fail_closed(site):

@@ -3,7 +3,15 @@
 {{- $settings := include "berth.settings" . | fromJson }}
 {{- $keys := $settings.keys }}
 {{- $requires := $settings.config.requirePolicy }}
-{{- $isBerths := printf "[object].exists(p, p.metadata.?labels[?%s].hasValue() || %s)" (toJson $keys.DATASET) (include "berth.cel.bandwidth" $settings) }}
+{{- /* Cheaper than the webhooks' test, since the pod has been validated: an extended resource then has a limit. */}}
+{{- $bandwidth := toJson $keys.BANDWIDTH }}
+{{- $inLimits := printf "exists(c, has(c.resources.limits) && %s in c.resources.limits)" $bandwidth }}
+{{- $isBerths := list
+  (printf "(has(object.metadata.labels) && %s in object.metadata.labels)" (toJson $keys.DATASET))
+  (printf "object.spec.containers.%s" $inLimits)
+  (printf "(has(object.spec.initContainers) && object.spec.initContainers.%s)" $inLimits)
+  (printf "(has(object.spec.overhead) && %s in object.spec.overhead)" $bandwidth)
+  | join "\n|| " | printf "(%s)" }}
 {{- /* Each policy that sees a pod costs the API server a conversion, so no pod is seen by more than one. */}}
 {{- $policies := list (dict "name" "tenants" "labelled" (ternary "Exists" "" $requires)) }}
 {{- if $requires }}{{ $policies = append $policies (dict "name" "no-policy" "labelled" "DoesNotExist" "closed" true) }}{{ end }}
