@@ -74,8 +74,9 @@ def test_no_volume_is_bound_on_a_kept_node(pool):
     assert {node_of(pool.rig.placed(o.pod(f"rival-{number}", "other"))) for number in range(3)} == set("abc")
 
 
-def test_a_node_is_not_selected_for_a_provisioner_if_it_is_kept_and_is_then_kept_for_that_pod(pool):
-    rig, plane = pool.start(1, 1, holdSeconds=3600).rig, pool.plane
+@pytest.mark.parametrize("lag", [0, 0.5], ids=["prompt watch", "slow watch"])
+def test_a_node_is_not_selected_for_a_provisioner_if_it_is_kept_and_is_then_kept_for_that_pod(pool, lag):
+    rig, plane = pool.start(1, 1, proxy=pool.rig.proxy(lag), holdSeconds=3600).rig, pool.plane
     pool.add_local_volumes([])
     slow = plane.create({**o.LOCAL_CLASS, "metadata": {"name": "slow"}, "provisioner": "example.com/slow"})
     rig.callback(plane.delete, slow)

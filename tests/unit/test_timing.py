@@ -3,8 +3,23 @@
 import pytest
 
 from tests.harness import objects as o
-from tests.harness.offline import admit, affinity, annotations, cache_of, codes, mutated, node_terms, template
+from tests.harness.offline import (
+    ManualClock,
+    admit,
+    affinity,
+    annotations,
+    cache_of,
+    codes,
+    mutated,
+    node_terms,
+    template,
+)
+from webhook.admission.volumes import VolumeWebhook
+from webhook.apiserver import kinds
+from webhook.apiserver.memory import InMemoryClient
+from webhook.claims.store import ClaimStore
 from webhook.reports.audit import audit
+from webhook.returning.tracker import ReturnTracker
 
 
 def pod_of(workload):
@@ -72,3 +87,20 @@ def test_a_condition_that_loops_is_skipped_with_a_warning_on_a_huge_pod():
     assert annotations(admit_with(10).result)[o.LEVEL] == "reclaimed_cores"
     huge = admit_with(9000)
     assert "exceed 64 KiB" in huge.warnings[0] and annotations(huge.result)[o.LEVEL] == "shared_cores"
+
+
+@pytest.mark.parametrize("is_known", [True, False])
+async def test_an_ordinary_pods_volume_is_allowed_and_waits_only_for_the_watch_to_show_that_pod(is_known):
+    class Stopwatch(ManualClock):
+        async def sleep(self, seconds):
+            self.time += seconds
+
+    clock, pod = Stopwatch(), o.application("data") | {"metadata": {"name": "app", "uid": "app"}}
+    cache = cache_of([pod], clock=clock)
+    if not is_known:
+        cache.delete(kinds.POD, "app")
+    store = ClaimStore(cache, InMemoryClient(lambda *_: None))
+    pvc = o.pvc()
+    pvc["metadata"]["annotations"] = {"volume.kubernetes.io/selected-node": "node-0"}
+    answer, _ = await VolumeWebhook(store, None, ReturnTracker(store, None), lambda *_: None).handle(o.review(pvc))
+    assert answer["response"]["allowed"] and clock.time == pytest.approx(0 if is_known else 3, abs=0.1)

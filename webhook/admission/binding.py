@@ -31,8 +31,7 @@ log = structlog.get_logger()
 
 # With this many `pending` pods in a namespace, ordinary Bindings there are labelled too, so that they skip the policy.
 MANY_PENDING = 4
-# The scheduler can be quicker than Berth's watch. Waiting for the watch is cheaper than reading the pod.
-_WATCH_WAITS = (0.002, 0.004, 0.008, 0.016, 0.032, 0.064)
+_WATCH_SECONDS = 0.125  # Waiting for the watch is cheaper than reading the pod.
 _MAX_REMEMBERED = 10_000
 _MANY_FAILED_BINDINGS = 2
 
@@ -118,15 +117,13 @@ class BindingWebhook:
     async def find_pod(self, request: BindingRequest) -> Pod | None:
         """The pod's record, or None if it is an ordinary pod or does not exist."""
         cache = self._cache
-        for seconds in (*_WATCH_WAITS, None) if request.uid and cache.synced else ():
-            pod = cache.pods.get(request.uid)
+        if (uid := request.uid) and cache.synced:
+            await cache.wait_for_watch(lambda: uid in cache.pods or uid in cache.ordinary_pending, _WATCH_SECONDS)
+            pod = cache.pods.get(uid)
             if pod and (pod.namespace, pod.name) == (request.namespace, request.name):
                 return pod
-            if request.uid in cache.ordinary_pending:
+            if uid in cache.ordinary_pending:
                 return None
-            if seconds:
-                cache.activity.note()
-                await cache.clock.sleep(seconds)
         pod = await self._store.read_pod(request.namespace, request.name, request.uid)
         return pod if pod and pod.tracked else None
 

@@ -25,7 +25,7 @@ from webhook.domain.objects import Json, annotations_of, dig
 from webhook.domain.volumes import nodes_allowed_by
 from webhook.returning.tracker import SENT_BACK, ReturnTracker
 
-_WATCH_SECONDS = 0.15  # The scheduler can be quicker than Berth's watch.
+_WATCH_SECONDS = 3.0  # A review does not name the pod, so it cannot be read if the watch is behind.
 
 
 class VolumeWebhook:
@@ -45,10 +45,11 @@ class VolumeWebhook:
         verdict, outcome = Verdict.allowed(obj), "unchanged"
         is_pvc = request["kind"]["kind"] == "PersistentVolumeClaim"
         pvc = dig(obj, "metadata") if is_pvc else dig(obj, "spec", "claimRef")
-        if self._cache.synced and (pod := await self._user_of(dig(pvc, "namespace"), dig(pvc, "name"))):
+        deadline = asyncio.get_running_loop().time() + BIND_SECONDS
+        if self._cache.synced and (pod := await self._user_of(str(dig(pvc, "namespace")), str(dig(pvc, "name")))):
             nodes = self._nodes(obj, is_pvc)
             try:
-                async with asyncio.timeout(BIND_SECONDS):
+                async with asyncio.timeout_at(deadline):
                     await self.decide(pod, nodes, bool(request.get("dryRun")))
             except (DoesNotFit, SentBack, ApiError, TimeoutError) as error:
                 events = None if request.get("dryRun") else self._events
@@ -57,14 +58,17 @@ class VolumeWebhook:
                 self._on_denied(pod, nodes[0])
         return reply(request["uid"], verdict), outcome
 
-    async def _user_of(self, namespace: object, name: object) -> Pod | None:
+    async def _user_of(self, namespace: str, name: str) -> Pod | None:
         """The one pending pod of Berth's that uses the PVC. Of several, any might be the one that is being bound."""
-        for seconds in (0, _WATCH_SECONDS):
-            await self._cache.clock.sleep(seconds)
-            pods = [pod for pod in self._cache.pending.values() if pod.namespace == namespace and name in pod.pvcs]
-            if pods := [pod for pod in pods if not pod.terminating and not pod.gates]:
-                return pods[0] if len(pods) == 1 and enforced_demand(pods[0], self._cache.config.placement) else None
-        return None
+        cache = self._cache
+
+        def users() -> list[Pod]:
+            pods = [pod for pod in cache.pending.values() if pod.namespace == namespace and name in pod.pvcs]
+            return [pod for pod in pods if not pod.terminating and not pod.gates]
+
+        await cache.wait_for_watch(lambda: users() or cache.other_pod_waits_for(namespace, name), _WATCH_SECONDS)
+        pods = users()
+        return pods[0] if len(pods) == 1 and enforced_demand(pods[0], cache.config.placement) else None
 
     def _nodes(self, obj: Json, is_pvc: bool) -> list[str]:
         """Where the pod could run after this write. Empty if the write does not narrow that."""

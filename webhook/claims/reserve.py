@@ -18,7 +18,7 @@ from webhook.domain.objects import MAX_ANNOTATION_BYTES, annotation_bytes
 
 _ALLOCATION_FORMAT = 1
 _TOUCHED_BYTES = 32
-_WATCH_WAITS = (0.01, 0.02, 0.04, 0.08, 0.16, 0.32)
+_WATCH_SECONDS = 0.6
 
 
 class Unbindable(Exception):
@@ -70,9 +70,7 @@ async def reserve(store: ClaimStore, pod: Pod | None, node: str) -> Reservation:
 
 
 async def _require_room_under_cap(cache: ClusterCache, pod: Pod) -> None:
-    for seconds in _WATCH_WAITS:
-        if pod.uid not in cache.pods:
-            await cache.clock.sleep(seconds)
+    await cache.wait_for_watch(lambda: pod.uid in cache.pods, _WATCH_SECONDS)
     if pod.uid not in cache.pods:
         raise BeyondCap("its namespace has a cap, and Berth's watch has not shown the pod yet")
     if cause := why_beyond_cap(cache, pod):

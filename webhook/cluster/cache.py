@@ -24,6 +24,7 @@ from webhook.domain.inventories import read_report
 from webhook.domain.nic_labels import NicRule
 from webhook.domain.nics import Inventory
 from webhook.domain.objects import Json, dig, labels_of, pod_uid
+from webhook.domain.volumes import pvc_names
 
 
 class PriorityClass(NamedTuple):
@@ -94,6 +95,7 @@ class ClusterCache:
         self._removed_workers: dict[str, Pod] = {}
         self._deleted_claims: dict[str, None] = {}
         self._ordinary_pending: dict[str, None] = {}
+        self._other_pvcs: dict[str, set[tuple[str, str]]] = {}  # By UID, for pending pods that are not in `pending`.
         self._lowest_priority = 0
         self._unreadable: dict[tuple[Kind, Hashable], Unreadable] = {}
         self._update_listeners: list[Callable[[Pod], None]] = []
@@ -143,6 +145,19 @@ class ClusterCache:
         """Wait until these kinds, or by default all watched kinds, have been listed once."""
         for kind in only or kinds.WATCHED:
             await self._synced[kind].wait()
+
+    async def wait_for_watch(self, has_arrived: Callable[[], object], seconds: float) -> None:
+        """The scheduler can be quicker than the pod watch. Give the watch this long to show what it has acted on."""
+        waited = 0.0
+        while waited < seconds and not has_arrived():
+            self.activity.note()
+            pause = min(waited + 0.002, 0.1)
+            await self.clock.sleep(pause)
+            waited += pause
+
+    def other_pod_waits_for(self, namespace: str, pvc: str) -> bool:
+        """Whether a pending pod that is neither a worker nor a bandwidth pod uses the PVC."""
+        return any((namespace, pvc) in pvcs for pvcs in self._other_pvcs.values())
 
     def records(self, kind: Kind) -> Mapping[Any, Any]:
         """All records of one kind, by `key_of`."""
@@ -226,17 +241,22 @@ class ClusterCache:
         self._clear_unreadable(kind, key)
         self._set(kind, key, record)
         if kind is kinds.POD:
-            spec = obj.get("spec") or {}
+            pod, spec = cast("schemas.Pod", obj), obj.get("spec") or {}
             self._lowest_priority = min(self._lowest_priority, spec.get("priority") or 0)
             self._ordinary_pending.pop(str(key), None)
             if record is None and not spec.get("nodeName"):
                 _remember(self._ordinary_pending, str(key), _MAX_ORDINARY_PODS)
+            self._other_pvcs.pop(str(key), None)
+            if not spec.get("nodeName") and key not in self.pending and (names := pvc_names(pod)):
+                self._other_pvcs[str(key)] = {(obj["metadata"].get("namespace") or "default", name) for name in names}
+                drop_oldest(self._other_pvcs, _MAX_ORDINARY_PODS)
 
     def delete(self, kind: Kind, key: Hashable) -> None:
         self._clear_unreadable(kind, key)
         self._set(kind, key, None)
         if kind is kinds.POD:
             self._ordinary_pending.pop(str(key), None)
+            self._other_pvcs.pop(str(key), None)
 
     def mark_unreadable(self, kind: Kind, obj: Json, error: Exception) -> Unreadable:
         """Note an object that `update` failed on. If it may take up room, nothing more is bound to its node."""
