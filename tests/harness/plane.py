@@ -130,16 +130,18 @@ class ControlPlane:
             lambda: self.find("/api/v1/namespaces/default/serviceaccounts/default"), "the controllers"
         )
 
-    def is_ready(self):
+    def is_ready(self, query=""):
         try:
-            return self.ca.exists() and self.open("GET", "/readyz").status == 200
+            return self.ca.exists() and self.open("GET", f"/readyz{query}").status == 200
         except urllib3.exceptions.HTTPError:
             return False
 
     def restart_api_server(self):
         self.api_server.kill()
         self.api_server.start()
-        self.api_server.wait_for(self.is_ready, "the API server")
+        # The default roles are in etcd already. It checks them one by one, which can take minutes during a burst.
+        query = "?exclude=poststarthook/rbac/bootstrap-roles"
+        self.api_server.wait_for(lambda: self.is_ready(query), "the API server")
 
     def write_kubeconfig(self, name, user, server=None):
         cluster = {"server": server or self.url, "certificate-authority": str(self.ca)}
