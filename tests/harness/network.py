@@ -98,6 +98,7 @@ class ApiProxy(Background):
         self.lose_reply = lambda method, path: False
         self.hold = lambda method, path: False  # While true, the call waits.
         self.calls = []
+        self.connections = set()  # Those that have carried a call.
         self._plane, self._port, self._listener = (
             plane,
             listener.getsockname()[1] if listener else free_port(),
@@ -132,6 +133,7 @@ class ApiProxy(Background):
         call, query, body = (request.method, request.path), dict(request.query), await request.read()
         if "watch" not in query:
             self.calls.append(call)
+            self.connections.add(request.transport.get_extra_info("peername"))
         await asyncio.sleep(self.latency)
         while self.hold(*call):
             await asyncio.sleep(0.01)

@@ -138,8 +138,10 @@ class ControlPlane:
 
     def restart_api_server(self):
         self.api_server.kill()
+        # Every client comes back at once. With one thread beside other tests, it gets too little CPU to catch up.
+        self.api_server.env = {"GOMAXPROCS": "4"}
         self.api_server.start()
-        # The default roles are in etcd already. It checks them one by one, which can take minutes during a burst.
+        # The default roles are in etcd already. It checks them one by one, which is slow during a burst.
         query = "?exclude=poststarthook/rbac/bootstrap-roles"
         self.api_server.wait_for(lambda: self.is_ready(query), "the API server")
 

@@ -1,5 +1,6 @@
 """A slow or failing API server, and objects that are odd or huge."""
 
+import asyncio
 import base64
 import itertools
 import json
@@ -13,7 +14,9 @@ from tests.harness.plane import collection
 from tests.harness.processes import until
 from tests.live.test_cache import is_held
 from webhook.apiserver import api as api_module
+from webhook.apiserver import calls
 from webhook.apiserver.api import Api
+from webhook.apiserver.calls import MAX_CALLS, CallLimit
 from webhook.domain.claims import to_lease
 from webhook.domain.fit import Occupant
 
@@ -65,6 +68,38 @@ async def test_a_page_that_fails_is_retried_and_the_listing_goes_on(rig, monkeyp
     async with Api(str(proxy.kubeconfig)) as api:
         assert len(await api.items("/api/v1/nodes")) == 20
     assert len(proxy.calls) == 14, "ten pages and four refusals"
+
+
+async def test_calls_that_time_out_keep_their_connections_and_are_not_multiplied(rig):
+    async def connections_used(limit):
+        proxy = rig.proxy()
+        proxy.hold = lambda *_: True
+        async with Api(str(proxy.kubeconfig), limit=limit) as api:
+            for turn in range(1, 4):
+                callers = [asyncio.create_task(api.call("GET", "/version")) for _ in range(2 * MAX_CALLS)]
+                sent = MAX_CALLS if limit else turn * len(callers)
+                await asyncio.to_thread(until, lambda sent=sent: len(proxy.calls) >= sent)
+                for caller in callers:
+                    caller.cancel()
+                await asyncio.wait(callers)
+            proxy.hold = lambda *_: False
+            assert await api.call("GET", "/version")
+        return len(proxy.connections)
+
+    assert await connections_used(CallLimit()) == MAX_CALLS
+    assert await connections_used(None) > 6 * MAX_CALLS
+
+
+async def test_a_call_that_is_never_answered_gives_up_its_place(rig, monkeypatch):
+    monkeypatch.setattr(calls, "MAX_CALLS", 1)
+    monkeypatch.setattr(calls, "ABANDONED_SECONDS", 0.1)
+    proxy = rig.proxy()
+    proxy.hold = lambda _, path: path == "/api"
+    async with Api(str(proxy.kubeconfig), limit=CallLimit()) as api:
+        caller = asyncio.create_task(api.call("GET", "/api"))
+        await asyncio.to_thread(until, lambda: proxy.calls)
+        caller.cancel()
+        assert await asyncio.wait_for(api.call("GET", "/version"), 20)  # A call's own time limit is longer.
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")

@@ -2,15 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import aiohttp
 import orjson
 
 from webhook import __version__
+from webhook.apiserver.calls import CallLimit
 from webhook.apiserver.credentials import Access, Credentials
 from webhook.apiserver.decoding import Decoder, parse_page
 from webhook.apiserver.errors import ApiError, retry
@@ -24,10 +25,13 @@ _CREDENTIALS_SECONDS = 60
 _CALL = aiohttp.ClientTimeout(total=30, sock_connect=5)
 
 Query = Mapping[str, str]
+T = TypeVar("T")
 
 
 class Api:
-    def __init__(self, kubeconfig: str | None, context: str | None = None) -> None:
+    def __init__(self, kubeconfig: str | None, context: str | None = None, limit: CallLimit | None = None) -> None:
+        """With `limit`, a call may still be sent after its caller is cancelled. Watches are not limited."""
+        self._limit = limit
         self._credentials, self._clock = Credentials(kubeconfig, context), Clock()
         self._renewal = asyncio.Lock()
 
@@ -46,11 +50,19 @@ class Api:
         return self._access
 
     async def __aexit__(self, *_: object) -> None:
+        if self._limit:
+            await self._limit.close()
         await self._session.close()
 
     async def call(self, method: str, path: str, body: Json | None = None, query: Query | None = None) -> Json:
+        return parse_page(await self._limited(partial(self._read, method, path, body, query)))
+
+    async def _limited(self, call: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        return await (self._limit.run(call) if self._limit else call())
+
+    async def _read(self, method: str, path: str, body: Json | None, query: Query | None) -> bytes:
         async with self.open(method, path, body, query) as response:
-            return parse_page(await response.read())
+            return await response.read()
 
     async def find(self, path: str) -> Json | None:
         try:
@@ -69,7 +81,7 @@ class Api:
         while True:
             page_query = {**(query or {}), **position, "limit": str(limit)}
             max_bytes = PAGE_BYTES if limit > 1 else None
-            data = await retry(partial(self._read_page, path, page_query, max_bytes), self._clock)
+            data = await retry(partial(self._try_page, path, page_query, max_bytes), self._clock)
             if data is None:
                 limit = max(1, limit // 8)
                 continue
@@ -82,7 +94,10 @@ class Api:
                 return
             position = {"continue": page["metadata"]["continue"]}
 
-    async def _read_page(self, path: str, query: Query, max_bytes: int | None, _is_retry: bool) -> bytearray | None:
+    async def _try_page(self, path: str, query: Query, max_bytes: int | None, _is_retry: bool) -> bytearray | None:
+        return await self._limited(partial(self._read_page, path, query, max_bytes))
+
+    async def _read_page(self, path: str, query: Query, max_bytes: int | None) -> bytearray | None:
         data = bytearray()
         async with self.open("GET", path, query=query) as response:
             async for chunk in response.content.iter_any():

@@ -15,6 +15,7 @@ from aiohttp.typedefs import Middleware
 
 from webhook import __version__
 from webhook.apiserver.api import Api
+from webhook.apiserver.calls import CallLimit
 from webhook.claims.outcomes import BIND_SECONDS
 from webhook.server.certificates import keep_certificates
 from webhook.server.listener import Listener
@@ -42,7 +43,9 @@ async def serve(options: Options) -> None:
         asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
     _allow_many_connections()
     async with AsyncExitStack() as stack:
-        api = None if options.objects else await stack.enter_async_context(Api(options.kubeconfig, options.context))
+        api = None
+        if not options.objects:
+            api = await stack.enter_async_context(Api(options.kubeconfig, options.context, CallLimit()))
         server = ServerState(options, api)
         stack.push_async_callback(server.tasks.stop)
         starting = asyncio.create_task(_start(server, options, api, stack), name="start")
