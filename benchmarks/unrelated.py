@@ -11,8 +11,7 @@ from typing import Any
 
 from benchmarks.common import REVIEW, Row
 from tests.harness import objects as o
-from tests.harness.plane import ControlPlane, Failure
-from tests.harness.processes import until
+from tests.harness.plane import ControlPlane
 from tests.harness.release import last_release
 from tests.harness.rig import Rig
 from tests.harness.site import admitted_as_by_the_chart
@@ -41,23 +40,11 @@ def _creation_ms(plane: Any) -> float:
     return spent * 1000 / CREATIONS
 
 
-def _policies_apply(plane: Any) -> bool:
-    """The API server compiles them up to a second after it starts to call the webhooks."""
-    try:
-        plane.create(_pod("probe", priorityClassName="berth", priority=0), dry_run=True)
-    except Failure as failure:
-        return "only for Berth's own pods" in str(failure)
-    return False
-
-
 def creation_cost(rig: Any, work: str, most: float, config: dict[str, Any], probed: str = "default") -> Row:
     plane, server, runs = rig.plane, rig.berth(config=config), []
-    plane.create({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "berth"}})
     for _ in range(RUNS):
-        until(lambda: not _policies_apply(plane), "the policies to go")
         without = _creation_ms(plane)
         with admitted_as_by_the_chart(plane, server, {"config": config}, probed):
-            until(lambda: _policies_apply(plane), "the policies to apply")
             runs.append((without, _creation_ms(plane)))
     server.kill()
     ratio, without = median(ours / plain for plain, ours in runs), median(plain for plain, _ in runs)
