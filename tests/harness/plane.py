@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import secrets
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -68,8 +69,8 @@ class ControlPlane:
         for process in reversed(self._processes):
             process.kill()
 
-    def run(self, name, *flags):
-        process = Process([program(name), *flags], self.dir / f"{name}-{next(self._numbers)}.log")
+    def run(self, name, *flags, env=None):
+        process = Process([program(name), *flags], self.dir / f"{name}-{next(self._numbers)}.log", env)
         self._processes.append(process)
         return process
 
@@ -110,6 +111,8 @@ class ControlPlane:
             *(() if self._has_kubelet else ["--disable-admission-plugins=TaintNodesByCondition"]),
             *(audit if self._audit else ()),
             *self._api_flags,
+            # The tests give Go programs one thread. Beside other tests, that is too little CPU for a burst.
+            env={"GOMAXPROCS": "4"} if os.environ.get("GOMAXPROCS") == "1" else None,
         )
         self.api_server.wait_for(self.is_ready, "the API server")
         self.controllers = self.run(
@@ -138,8 +141,6 @@ class ControlPlane:
 
     def restart_api_server(self):
         self.api_server.kill()
-        # Every client comes back at once. With one thread beside other tests, it gets too little CPU to catch up.
-        self.api_server.env = {"GOMAXPROCS": "4"}
         self.api_server.start()
         # The default roles are in etcd already. It checks them one by one, which is slow during a burst.
         query = "?exclude=poststarthook/rbac/bootstrap-roles"
