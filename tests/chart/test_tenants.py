@@ -10,7 +10,7 @@ import urllib3
 from tests.chart.test_binding import add_nodes, schedulers_paused, stop_berth
 from tests.harness import objects as o
 from tests.harness.berth import read_metrics
-from tests.harness.checker import Checker, annotation, node_of
+from tests.harness.checker import Checker, annotation, node_of, reason_of
 from tests.harness.plane import Failure, address, collection
 from tests.harness.processes import until
 from tests.harness.rig import is_mutating
@@ -98,6 +98,14 @@ def kept(site):
     return {node["metadata"]["name"] for node in site.plane.items("/api/v1/nodes?labelSelector=berth.dev/kept")}
 
 
+def situation(site):
+    pods = [
+        (pod["metadata"]["name"], node_of(pod), pod["status"].get("nominatedNodeName"), reason_of(pod)[:150])
+        for pod in site.search.pods() + site.etl.pods()
+    ]
+    return "\n".join([f"kept: {kept(site)}; name, node, nomination, reason:", *map(str, pods)])
+
+
 def report(site, command, *flags, status=0):
     return json.loads(
         site.run(command, "--kubeconfig", site.plane.kubeconfig, "-o", "json", *flags, status=status).stdout
@@ -157,15 +165,11 @@ def test_a_cap_of_two_holds_in_a_burst_and_through_restarts_and_the_other_team_t
             )
             row = usage(site, "search")
             assert row["nodes"]["Exclusive"] + row["kept"] <= 2
-        apart = {
-            "podAntiAffinity": {
-                o.REQUIRED: [
-                    {"labelSelector": {"matchLabels": {"app": "logs"}}, "topologyKey": "kubernetes.io/hostname"}
-                ]
-            }
-        }
-        etl.create(o.statefulset(etl.worker("logs", "Shared", affinity=apart), 4))
-        until(lambda: len(set(map(node_of, etl.pods())) - {None}) == 4, seconds=30)
+        # Not by an anti-affinity term: kube-scheduler can leave a pod that has two of them waiting for five minutes.
+        apart = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule"}
+        apart["labelSelector"] = {"matchLabels": {"app": "logs"}}
+        etl.create(o.statefulset(etl.worker("logs", "Shared", topologySpreadConstraints=[apart]), 4))
+        until(lambda: len(set(map(node_of, etl.pods())) - {None}) == 4, lambda: situation(site), seconds=30)
     present, most = {}, 0
     for change, pod in checker.history:
         if pod["metadata"]["namespace"] == "search":

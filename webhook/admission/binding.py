@@ -15,7 +15,7 @@ from webhook.admission.verdict import Verdict
 from webhook.apiserver.errors import ApiError, retry
 from webhook.apiserver.events import EventRecorder
 from webhook.claims.outcomes import BIND_SECONDS, CHANGES_TOO_OFTEN, report_failure
-from webhook.claims.reserve import Reservation, SentBack, Unbindable, reserve_only_here
+from webhook.claims.reserve import Reservation, SentBack, Unbindable, require_room_under_cap, reserve_only_here
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cluster.enforcement import enforced_demand
 from webhook.cluster.fit import check_fit
@@ -136,6 +136,7 @@ class BindingWebhook:
             raise Unbindable("the Binding must have the pod's UID in metadata.uid")
         if not self._cache.synced:
             raise ApiError(0, "not synced with the cluster yet")
+        await require_room_under_cap(self._cache, pod)
         if request.dry_run:
             if isinstance(answer := check_fit(self._cache, pod, request.node), Unschedulable):
                 raise DoesNotFit(answer)

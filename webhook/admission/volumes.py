@@ -12,7 +12,7 @@ from webhook.admission.verdict import Verdict
 from webhook.apiserver.errors import ApiError, retry
 from webhook.apiserver.events import EventRecorder
 from webhook.claims.outcomes import BIND_SECONDS, report_failure
-from webhook.claims.reserve import SentBack, Unbindable, reserve_only_here
+from webhook.claims.reserve import BeyondCap, SentBack, Unbindable, require_room_under_cap, reserve_only_here
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cluster.enforcement import enforced_demand
 from webhook.cluster.fit import check_fit
@@ -51,7 +51,7 @@ class VolumeWebhook:
             try:
                 async with asyncio.timeout_at(deadline):
                     await self.decide(pod, nodes, bool(request.get("dryRun")))
-            except (DoesNotFit, SentBack, ApiError, TimeoutError) as error:
+            except (DoesNotFit, BeyondCap, SentBack, ApiError, TimeoutError) as error:
                 events = None if request.get("dryRun") else self._events
                 message, outcome = report_failure(error, pod.namespace, pod.name, pod.uid, nodes[0], events)
                 verdict = Verdict.denied(obj, [Refusal("berth", message.removeprefix(REASON_PREFIX))])
@@ -77,7 +77,9 @@ class VolumeWebhook:
         return nodes_within(self._cache, [allowed]) if (allowed := nodes_allowed_by(obj)) else []
 
     async def decide(self, pod: Pod, nodes: list[str], dry_run: bool = False) -> None:
-        """Raises DoesNotFit, SentBack or ApiError."""
+        """Raises DoesNotFit, BeyondCap, SentBack or ApiError."""
+        if nodes:
+            await require_room_under_cap(self._cache, pod)
         if len(nodes) != 1 or dry_run:
             refusals = [each for node in nodes if isinstance(each := check_fit(self._cache, pod, node), Unschedulable)]
             if nodes and len(refusals) == len(nodes):

@@ -54,8 +54,7 @@ async def reserve(store: ClaimStore, pod: Pod | None, node: str) -> Reservation:
         return Reservation(pod.occupant(), {})
     if pod.annotation_bytes + _TOUCHED_BYTES > MAX_ANNOTATION_BYTES:  # Its entry could not be cancelled after a crash.
         raise DoesNotFit(fit.ANNOTATIONS_FULL)
-    if demand.placement and cache.caps(pod.namespace):
-        await _require_room_under_cap(cache, pod)
+    await require_room_under_cap(cache, pod)
     await release_predecessor(store, pod)
     if pod.nominated == node and isinstance(check_fit(cache, pod, node), Unschedulable):
         with suppress(DoesNotFit):
@@ -69,7 +68,10 @@ async def reserve(store: ClaimStore, pod: Pod | None, node: str) -> Reservation:
     return Reservation(entry, annotations)
 
 
-async def _require_room_under_cap(cache: ClusterCache, pod: Pod) -> None:
+async def require_room_under_cap(cache: ClusterCache, pod: Pod) -> None:
+    """Raises BeyondCap. Call it before anything that gains the pod a node: a nomination, a volume or a preemption."""
+    if not cache.caps(pod.namespace) or not enforced_demand(pod, cache.config.placement).placement:
+        return
     await cache.wait_for_watch(lambda: pod.uid in cache.pods, _WATCH_SECONDS)
     if pod.uid not in cache.pods:
         raise BeyondCap("its namespace has a cap, and Berth's watch has not shown the pod yet")

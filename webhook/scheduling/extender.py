@@ -10,7 +10,7 @@ from webhook.apiserver.events import EventRecorder
 from webhook.apiserver.memory import InMemoryClient
 from webhook.claims.outcomes import BIND_SECONDS, report_failure
 from webhook.claims.release import forget_deleted_pods, release_predecessor
-from webhook.claims.reserve import Unbindable
+from webhook.claims.reserve import BeyondCap, Unbindable, require_room_under_cap
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cluster.enforcement import enforced_demand
 from webhook.cluster.pods import Pod
@@ -110,6 +110,10 @@ class Extender:
         """Keep the candidate nodes on which the pod would fit once the victims are gone. It may add victims."""
         args, cache = schemas.parse(wire.PreemptionArgs, body), self._cache
         pod = cache.read_pod(args["Pod"])
+        try:
+            await require_room_under_cap(cache, pod)
+        except BeyondCap:
+            return {"NodeNameToMetaVictims": {}}, "refused"
         kept = {}
         for node, victims in wire.victims(args).items() if cache.synced else ():
             uids = victims_needed(cache, pod, node, [victim["UID"] for victim in victims.get("Pods") or ()])

@@ -12,6 +12,7 @@ from itertools import islice
 from webhook.apiserver.client import ClusterClient
 from webhook.apiserver.queue import WorkQueue
 from webhook.cluster.cache import ClusterCache
+from webhook.cluster.caps import why_beyond_cap
 from webhook.cluster.fit import check_fit
 from webhook.cluster.pods import Pod
 from webhook.cluster.volumes import read_volumes
@@ -70,7 +71,7 @@ class Steerer:
         if uid in cache.reserved_nodes:  # A write would make its Binding fail.
             return
         if not pod.nominated:
-            if _is_denied(pod) and (node := await self._choose(pod, search)):
+            if _is_denied(pod) and not why_beyond_cap(cache, pod) and (node := await self._choose(pod, search)):
                 await self._client.nominate(pod.occupant(), node)
         elif pod.nominated in search.nominations and self._is_in_vain(pod):
             await self._client.nominate(pod.occupant(), "")

@@ -1,0 +1,71 @@
+"""A worker that its quota should not have admitted gains no node in any way. The tests lower the quota afterwards."""
+
+import pytest
+
+from tests.harness import objects as o
+from tests.harness.checker import Watcher, node_of, reason_of
+from tests.harness.plane import address
+from tests.harness.pool import Pool
+from tests.harness.processes import until
+
+CAPPED = "ResourceQuota cap caps the namespace at 1 worker(s)"
+W1 = o.pod("w-1")
+
+
+def cap_at_one(pool):
+    quota = pool.plane.create(o.quota({"pods": "1"}, scopes=["CrossNamespacePodAffinity"]))
+    pool.rig.callback(pool.plane.open, "DELETE", address(quota))
+    until(lambda: pool.server.metrics().get(("berth_namespace_cap", "default")) == 1)
+    return quota
+
+
+def add_a_worker_beyond_the_cap(pool):
+    pool.scheduler.kill()
+    pool.plane.patch(pool.set, {"spec": {"replicas": 2}})
+    until(lambda: pool.plane.get(W1))
+    return cap_at_one(pool)
+
+
+@pytest.mark.parametrize("recreated", [False, True])
+def test_no_node_is_nominated_for_it(rig, recreated):
+    pool, plane = Pool(rig, "binding").start(3, 1 + recreated), rig.plane
+    if recreated:
+        pool.scheduler.kill()
+        plane.patch(o.node(pool.home["w-1"]), {"spec": {"taints": [{"key": "less", "effect": "PreferNoSchedule"}]}})
+        plane.delete(W1)
+    quota = add_a_worker_beyond_the_cap(pool)
+    with Watcher(plane, "/api/v1/pods") as pods:
+        pool.scheduler.start()
+        until(lambda: pool.bindings("refused") >= 2)
+    assert not any(pod["status"].get("nominatedNodeName") for _, pod in pods.history)
+    binding = {
+        "metadata": o.meta("w-1", "default") | {"uid": plane.get(W1)["metadata"]["uid"]},
+        "target": {"name": "node-0"},
+    }
+    assert CAPPED in plane.open("POST", f"{address(W1)}/binding?dryRun=All", binding).data.decode()
+    plane.delete(quota)
+    node = node_of(rig.placed(W1))
+    assert node == pool.home.get("w-1", node)
+
+
+@pytest.mark.parametrize("route", ["schedulerName", "binding"])
+def test_no_volume_is_bound_for_it(rig, route):
+    pool = Pool(rig, route).start(2, 1, local=True)
+    quota = add_a_worker_beyond_the_cap(pool)
+    pool.scheduler.start()
+    rig.refused(W1, CAPPED)
+    assert sum("claimRef" in volume["spec"] for volume in rig.plane.items("/api/v1/persistentvolumes")) == 1
+    rig.plane.delete(quota)
+    rig.placed(W1)
+
+
+def test_the_extender_lets_it_preempt_nobody(rig):
+    pool, plane = Pool(rig, "schedulerName").start(2, 1), rig.plane
+    victim = rig.placed(plane.create(o.worker("victim", "other")))
+    pool.scheduler.kill()
+    urgent = plane.create(o.worker("urgent", **plane.priority(10)))
+    cap_at_one(pool)
+    pool.scheduler.start()
+    until(lambda: reason_of(plane.get(urgent)))
+    assert not plane.get(urgent)["status"].get("nominatedNodeName")
+    assert "deletionTimestamp" not in plane.get(victim)["metadata"] and node_of(plane.get(o.pod("w-0")))
