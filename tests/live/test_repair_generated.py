@@ -88,12 +88,11 @@ def test_every_pod_comes_back_no_eviction_is_in_vain_and_the_report_is_true(rig,
     titles = [f"{pod['metadata']['namespace']}/{pod['metadata']['name']}" for pod in evicted]
     assert titles == [each["pod"] for each in result["evicted"]]
 
-    # Each eviction mended its node, or made room there for a later one.
-    remaining = before
+    # Had any one of the evicted pods stayed, its node would be worse off, or have had no room for a later one.
+    gone = {pod["metadata"]["uid"] for pod in evicted}
     for index, pod in enumerate(evicted):
-        here = [each for each in remaining if node_of(each) == node_of(pod)]
-        remaining = [each for each in remaining if each["metadata"]["uid"] != pod["metadata"]["uid"]]
-        mended = excess([each for each in here if each in remaining], cluster.nics) < excess(here, cluster.nics)
+        stayed = [each for each in before if node_of(each) == node_of(pod) and each["metadata"]["uid"] not in gone]
+        mended = excess(stayed, cluster.nics) < excess([*stayed, pod], cluster.nics)
         assert mended or node_of(pod) in [each["to"] for each in result["evicted"][index + 1 :]], titles[index]
 
     until(lambda: "stale_claim" not in json.dumps(cluster.ask("audit", status=None)))
