@@ -12,9 +12,10 @@ from typing import Any
 from benchmarks.common import REVIEW, Row
 from tests.harness import objects as o
 from tests.harness.plane import ControlPlane
+from tests.harness.processes import until
 from tests.harness.release import last_release
 from tests.harness.rig import Rig
-from tests.harness.site import admitted_as_by_the_chart
+from tests.harness.site import admitted_as_by_the_chart, policies_apply
 
 CREATIONS, CHANGES, PODS, RUNS = 300, 300, 100, 9
 BINDING = {"placement": {"route": "binding"}}
@@ -42,9 +43,12 @@ def _creation_ms(plane: Any) -> float:
 
 def creation_cost(rig: Any, work: str, most: float, config: dict[str, Any], probed: str = "default") -> Row:
     plane, server, runs = rig.plane, rig.berth(config=config), []
+    plane.create({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "berth"}})
     for _ in range(RUNS):
+        until(lambda: not policies_apply(plane), "the policies to go")
         without = _creation_ms(plane)
         with admitted_as_by_the_chart(plane, server, {"config": config}, probed):
+            until(lambda: policies_apply(plane), "the policies to apply")
             runs.append((without, _creation_ms(plane)))
     server.kill()
     ratio, without = median(ours / plain for plain, ours in runs), median(plain for plain, _ in runs)

@@ -12,7 +12,7 @@ import yaml
 
 from tests.harness import objects as o
 from tests.harness.kubelet import Kubelet
-from tests.harness.plane import ControlPlane
+from tests.harness.plane import ControlPlane, collection
 from tests.harness.processes import ROOT, environment, until
 from tests.harness.programs import program
 from tests.harness.rig import Rig, is_mutating
@@ -39,6 +39,12 @@ def add_volume_webhook(plane, server):
     plane.create({**hooks, "metadata": {"name": "volumes"}, "webhooks": volume})
 
 
+def policies_apply(plane):
+    """The API server compiles them some time after it starts to call the webhooks."""
+    probe = o.pod("probe", priorityClassName="berth")
+    return "only for Berth's own pods" in plane.open("POST", f"{collection(probe)}?dryRun=All", probe).data.decode()
+
+
 @contextmanager
 def admitted_as_by_the_chart(plane, server, values, probed="default"):
     """`probed` is a namespace in which Berth is called."""
@@ -63,6 +69,8 @@ class Site(Rig):
         notes = self.helm("upgrade", "--install", "berth", chart, values=values, helm=helm)
         self.settle()
         until(lambda: is_mutating(self.plane) or "observe" in json.dumps(values), "the webhook to be called")
+        if self.plane.find("/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/berth-tenants"):
+            until(lambda: policies_apply(self.plane), "the chart's policies to apply")
         return notes
 
     def settle(self):
