@@ -18,8 +18,12 @@ settings.load_profile("seeded")
 # The tests start thousands of short processes. These settings make each cheaper.
 os.environ.setdefault("GOGC", "400")
 os.environ.setdefault("GOMAXPROCS", "1")
+os.environ.setdefault("GODEBUG", "madvdontneed=0")
 os.environ.setdefault("ETCD_UNSAFE_NO_FSYNC", "true")
 os.environ.setdefault("ETCD_BACKEND_BATCH_INTERVAL", "2s")
+os.environ.setdefault("ETCD_BACKEND_BATCH_LIMIT", "50")
+os.environ.setdefault("ETCD_HEARTBEAT_INTERVAL", "300")
+os.environ.setdefault("ETCD_ELECTION_TIMEOUT", "1500")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 forks.enable()
 

@@ -114,13 +114,15 @@ def test_on_the_route_binding_an_upgrade_and_a_rollback_also_harm_no_pod_and_los
     assert node_of(site.placed(until(lambda: plane.get(away)))) == node_of(away)
 
 
-def test_every_command_and_flag_is_still_there(release):
+def test_every_command_and_flag_is_still_there(release, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "300")
+
     def flags(*command, **settings):
-        done = berth(*command, "--help", env={"COLUMNS": "300"}, **settings)
+        done = berth(*command, "--help", **settings)
         assert done.returncode == 0, command
         return set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", done.stdout))
 
-    listing = re.split("Commands|commands:", berth("--help", command=release.command, env={"COLUMNS": "300"}).stdout)[1]
+    listing = re.split("Commands|commands:", berth("--help", command=release.command).stdout)[1]
     commands = re.findall(r"(?m)^[│ ] +([a-z-]+)  ", listing)
     assert len(commands) == {"7812d25": 8, "54b3b3c": 12}[release.commit]
     for command in [[], *([name] for name in commands if name != "certs"), ["certs", "generate"]]:

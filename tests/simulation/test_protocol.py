@@ -224,6 +224,15 @@ RULES = {
     "a release keeps its progress": (patching(collector, "release", release_all_or_nothing, NeverWell), LIVENESS),
     "entries are released": (patching(ClaimStore, "remove_entries", do_nothing), LIVENESS),
 }
+# Seeds to try first, where the search is long. If a change to the simulation outdates one, the test is only slower.
+KNOWN_SEEDS = {
+    "a figure is lowered only under a ceiling": 981,
+    "a label is lowered only under a ceiling": 359,
+    "a Lease is deleted with preconditions": 202,
+    "an entry is keyed by UID and version": 555,
+    "pods in the watch are occupants too": 199,
+    "an abandoned entry is not dropped on time alone": 937,
+}
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -231,7 +240,7 @@ def test_the_simulation_fails_without_the_rule_that(rule, monkeypatch):
     take_out, symptom = RULES[rule]
     world = take_out(monkeypatch)
     with pytest.raises(Broken, match=symptom):
-        for seed in range(20_000):
+        for seed in (KNOWN_SEEDS.get(rule, 0), *range(20_000)):
             try:
                 world(seed).run()
             except Broken as broken:

@@ -90,6 +90,12 @@ class SimulatedCache(ClusterCache):
             self.readings[id(obj)] = super().to_record(kind, obj), obj  # Keeping the object keeps its id unique.
         return self.readings[id(obj)][0]
 
+    def inventory(self, name):
+        node = self.nodes.get(name)
+        if (key := (id(node), id(self.config))) not in self.readings:
+            self.readings[key] = super().inventory(name), node, self.config
+        return self.readings[key][0]
+
 
 class Replica:
     def __init__(self, world):
