@@ -7,6 +7,7 @@ from tests.harness.checker import Watcher, node_of, reason_of
 from tests.harness.plane import address
 from tests.harness.pool import Pool
 from tests.harness.processes import until
+from tests.harness.rig import stored_holds
 
 CAPPED = "ResourceQuota cap caps the namespace at 1 worker(s)"
 W1 = o.pod("w-1")
@@ -57,6 +58,17 @@ def test_no_volume_is_bound_for_it(rig, route):
     assert sum("claimRef" in volume["spec"] for volume in rig.plane.items("/api/v1/persistentvolumes")) == 1
     rig.plane.delete(quota)
     rig.placed(W1)
+
+
+def test_a_hold_beyond_the_cap_also_ends_when_its_worker_is_not_wanted(rig):
+    """Otherwise it would keep its node again as soon as the cap has room."""
+    pool = Pool(rig, "binding").start(2, 2, holdSeconds=3600)
+    pool.leave_without_a_replacement()
+    cap_at_one(pool)
+    assert pool.kept() == 0 and stored_holds(rig.plane) == ["w-0"]
+    rig.plane.patch(pool.set, {"spec": {"replicas": 1, "ordinals": {"start": 1}}})
+    until(lambda: not stored_holds(rig.plane), seconds=15)
+    assert node_of(rig.plane.get(W1))
 
 
 def test_the_extender_lets_it_preempt_nobody(rig):

@@ -140,7 +140,7 @@ class ReturnTracker:
         """End those whose time is up, or whose replacement will not need them. A failed write is made next time."""
         cache = self._cache
         refresh_holds(cache, cache.wanted_holds)
-        if not cache.holds or not cache.synced:
+        if not cache.wanted_holds or not cache.synced:
             return
         workers = {pod.title: pod for pod in cache.pods.values() if pod.owner}
         statefulsets: dict[tuple[str, str, str], Json | None] = {}
@@ -154,10 +154,11 @@ class ReturnTracker:
                 statefulsets[hold.statefulset] = await self._store.client.read_statefulset(*hold.statefulset)
             return wants_pod(statefulsets[hold.statefulset], hold.name)
 
-        for node, holds in list(cache.holds.items()):
+        # Also those beyond a cap, which would otherwise start again when the cap has room.
+        for node, holds in list(cache.wanted_holds.items()):
             with suppress(ApiError):
                 ended = {hold.uid for hold in holds if not await is_wanted(node, hold)}
-                if ended and node in cache.holds:
+                if ended and node in cache.wanted_holds:
                     claim = cache.claims[node]
                     kept = tuple(
                         each._replace(until=0, tied=False) if each.uid in ended else each for each in claim.departures
