@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# One process more than two cores, since tests also wait. On slow cores, more would starve the API servers in a burst.
-JOBS ?= 3
+# More processes than two cores, since tests also wait.
+JOBS ?= 4
 PYTEST := $(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal
 LOCK := uv pip compile -q --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 

@@ -13,7 +13,7 @@ from tests.harness.berth import read_metrics
 from tests.harness.checker import Checker, annotation, node_of, reason_of
 from tests.harness.plane import Failure, address, collection
 from tests.harness.processes import until
-from tests.harness.rig import is_mutating, stored_holds
+from tests.harness.rig import is_mutating
 from tests.harness.site import install_on_the_binding_route, new_site
 
 POLICY, OPT_OUT = "berth.dev/policy", {"berth.dev/inject": "false"}
@@ -87,7 +87,7 @@ def site(installed):
                 and not team.pods()
             )
         )
-    until(lambda: not stored_holds(plane))
+    until(lambda: not usage(installed, "search")["kept"])  # A node gets the label only once its hold has lasted.
     until(lambda: not kept(installed) and is_mutating(plane, "search") and used(installed) == "0")
 
 

@@ -1,7 +1,9 @@
 """A StatefulSet of workers on a real control plane, and the ways in which its pods are recreated."""
 
+import json
+
 from tests.harness import objects as o
-from tests.harness.checker import node_of, reason_of
+from tests.harness.checker import annotation, node_of, reason_of
 from tests.harness.plane import address
 from tests.harness.processes import until
 from tests.harness.site import add_volume_webhook
@@ -80,6 +82,9 @@ class Pool:
 
     def kept(self):
         return self.server.metrics()["berth_nodes_kept",]
+
+    def departures(self, node):
+        return json.loads(annotation(self.rig.lease(node), "berth.dev/departed") or '{"pods": []}')["pods"]
 
     def count(self, result):
         return self.server.metrics()["berth_workers_recreated_total", result]

@@ -122,13 +122,6 @@ class Rig(ExitStack):
         ]
 
 
-def stored_holds(plane):
-    """The workers whose holds have not been ended by a write, including those that exceed a cap."""
-    leases = plane.items("/apis/coordination.k8s.io/v1/leases")
-    texts = (lease["metadata"].get("annotations", {}).get("berth.dev/departed") for lease in leases)
-    return [each["name"] for text in texts if text for each in json.loads(text)["pods"] if each.get("until")]
-
-
 def is_mutating(plane, namespace="default"):
     try:
         probe = plane.create(objects.worker("probe", namespace, "Shared"), dry_run=True)

@@ -7,7 +7,6 @@ from tests.harness.checker import Watcher, node_of, reason_of
 from tests.harness.plane import address
 from tests.harness.pool import Pool
 from tests.harness.processes import until
-from tests.harness.rig import stored_holds
 
 CAPPED = "ResourceQuota cap caps the namespace at 1 worker(s)"
 W1 = o.pod("w-1")
@@ -65,9 +64,9 @@ def test_a_hold_beyond_the_cap_also_ends_when_its_worker_is_not_wanted(rig):
     pool = Pool(rig, "binding").start(2, 2, holdSeconds=3600)
     pool.leave_without_a_replacement()
     cap_at_one(pool)
-    assert pool.kept() == 0 and stored_holds(rig.plane) == ["w-0"]
+    assert pool.kept() == 0 and "until" in pool.departures(pool.home["w-0"])[0]
     rig.plane.patch(pool.set, {"spec": {"replicas": 1, "ordinals": {"start": 1}}})
-    until(lambda: not stored_holds(rig.plane), seconds=15)
+    until(lambda: "until" not in pool.departures(pool.home["w-0"])[0], seconds=15)
     assert node_of(rig.plane.get(W1))
 
 

@@ -30,10 +30,6 @@ def report(pool, *arguments, status=0):
     ).stdout
 
 
-def departures(pool, node):
-    return json.loads(annotation(pool.rig.lease(node), "berth.dev/departed") or '{"pods": []}')["pods"]
-
-
 def cordon(pool, node, cordoned=True):
     pool.plane.patch(o.node(node), {"spec": {"unschedulable": cordoned}})
 
@@ -45,8 +41,7 @@ def drain(pool, name="w-0"):
     pool.plane.delete(old)
     until(
         lambda: any(
-            each["uid"] == old["metadata"]["uid"] and each["left"] + 1.2 < time.time()
-            for each in departures(pool, node)
+            each["uid"] == old["metadata"]["uid"] and each["left"] + 1.2 < time.time() for each in pool.departures(node)
         )
     )
     until(lambda: pool.plane.get(old))
@@ -101,7 +96,7 @@ def test_a_worker_whose_node_is_kept_for_another_goes_elsewhere_and_no_pod_names
     rig.placed(until(lambda: plane.get(o.pod("v-0", "other"))))
     pool.rig.block_new_pods("other")
     plane.delete(o.pod("v-0", "other"))
-    until(lambda: "v-0" in json.dumps(departures(pool, "node-0")) and pool.kept() == 1)
+    until(lambda: "v-0" in json.dumps(pool.departures("node-0")) and pool.kept() == 1)
     plane.create_all([o.node(name) | LESS for name in "abc"])
     plane.patch(pool.set, {"spec": {"replicas": 1}})
     assert node_of(rig.placed(until(pool.pods)[0], seconds=30)) in "abc" and pool.kept() == 1
@@ -262,12 +257,12 @@ def test_the_latest_departure_wins_over_one_from_a_clock_that_is_fast(pool):
     plane.create(o.node("latest") | LESS)
     assert pool.settled(1, [drain(pool)]) == {"w-0": "latest"}
     cordon(pool, "node-0", False)
-    (first,) = departures(pool, "node-0")
+    (first,) = pool.departures("node-0")
     ahead = json.dumps({"v": 1, "pods": [first | {"left": first["left"] + 300, "until": first["left"] + 3900}]})
     plane.call("PATCH", f"{LEASES}/berth-node-node-0", {"metadata": {"annotations": {"berth.dev/departed": ahead}}})
     pool.scheduler.kill()
     old = pool.plane.delete(W0)
-    until(lambda: departures(pool, "latest"))
+    until(lambda: pool.departures("latest"))
     pool.scheduler.start()
     assert pool.settled(1, [old]) == {"w-0": "latest"}
 
