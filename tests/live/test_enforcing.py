@@ -139,6 +139,7 @@ def test_a_reused_address_does_not_inherit_a_class_and_a_pod_that_has_gone_leave
     wire.start_agent(QUICK)
     wire.until_reported(lambda report: report.get("nics"))
     empty = set(wire.classes()), wire.node.sh("nft list ruleset")
+    second = wire.create_pod("second", level="reclaimed_cores")  # It is the older pod, but gets the address later.
     first, on_host = wire.pod("first", 30), wire.host_pod("on-host", 20)
     wire.until_guaranteed(first, on_host)
     # Its sandbox is gone, but its status still has the address.
@@ -149,7 +150,6 @@ def test_a_reused_address_does_not_inherit_a_class_and_a_pod_that_has_gone_leave
     assert wire.class_taken(first.place) == SHARED
     wire.plane.patch(first.obj, {"status": {"conditions": []}}, "/status")
     wire.until_guaranteed(first)
-    second = wire.create_pod("second", level="reclaimed_cores")
     wire.show_addresses(second, first.addresses)
     wire.until_reported(lambda report: first.uid not in report["pods"])
     assert wire.class_taken(first.place) == LEVEL_CLASSES["reclaimed_cores"]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.harness import objects as o
 from tests.harness.offline import config_of, report_of
 from webhook.agent import classes
-from webhook.agent.pods import Sender
+from webhook.agent.pods import NodePods, Sender, owners_of_addresses
 from webhook.domain.nics import Interface, build_inventory
 from webhook.planning.selectors import parse_selector
 from webhook.reports.status import status
@@ -53,6 +53,29 @@ def test_pods_get_distinct_classes_keep_them_and_get_the_same_after_a_restart():
     first = classes.assign_classes(pods, {})
     assert len(set(first.values())) == 500 and classes.assign_classes(pods, {}) == first
     assert classes.assign_classes(pods[250:], first).items() <= first.items()
+
+
+def with_address(uid, created, sandbox=None):
+    pod = o.pod(uid, nodeName="n")
+    pod["metadata"] |= {"uid": uid, "creationTimestamp": f"2026-01-01T00:00:0{created}Z"}
+    ready = {"type": "PodReadyToStartContainers", "status": "True"}
+    conditions = [ready | {"lastTransitionTime": f"2026-01-01T00:01:0{sandbox}Z"}] if sandbox else []
+    return pod | {"status": {"podIPs": [{"ip": "10.0.0.2"}], "conditions": conditions}}
+
+
+@pytest.mark.parametrize("created", [0, 1, 2], ids=["an older pod", "one of the same second", "a newer one"])
+@pytest.mark.parametrize(("last", "next_"), ["ab", "ba"])
+async def test_a_reused_address_belongs_to_the_pod_that_got_it_last(created, last, next_):
+    pods = NodePods(config_of({}), lambda: None)
+    await pods.keep_only({pods.put(with_address(last, 1))})
+    pods.put(with_address(next_, created))
+    pods.put(with_address(last, 1))  # Another write to the pod that had it.
+    assert owners_of_addresses(pods.senders) == {"10.0.0.2": next_}
+
+    restarted = NodePods(config_of({}), lambda: None)
+    listed = [with_address(next_, created, sandbox=2), with_address(last, 1, sandbox=1)]
+    await restarted.keep_only(set(map(restarted.put, listed)))
+    assert owners_of_addresses(restarted.senders) == {"10.0.0.2": next_}
 
 
 FORMAT_1 = '{"boot":"b","nics":{"eth0":{"mbps":97.0}},"pods":{"u":{"capped":true,"mbps":60,"nic":"eth0"}},"v":1}'

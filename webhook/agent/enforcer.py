@@ -9,7 +9,7 @@ from webhook.agent import cgroups, classes, nft, tc
 from webhook.agent.cgroups import Cgroup
 from webhook.agent.commands import SAFE_NAME
 from webhook.agent.interfaces import Listing
-from webhook.agent.pods import Sender
+from webhook.agent.pods import Sender, owners_of_addresses
 from webhook.agent.traffic import TrafficWatch
 from webhook.config.network import Network
 from webhook.domain.delivery import NicReport, PodReport, Report
@@ -74,7 +74,7 @@ class Enforcer:
 
         # 1. Work out how each pod's packets are known, and which NIC should carry them.
         on_host = cgroups.find_cgroups({each.uid for each in senders if each.host_network and self._has_a_class(each)})
-        owners = {address: each.uid for each in senders for address in each.addresses}  # The newest pod wins.
+        owners = owners_of_addresses(senders)
         known = {*owners.values(), *(uid for uid, found in on_host.items() if not isinstance(found, str))}
         requesting = [each for each in senders if each.mbps and each.uid in known]
         self._classes = classes.assign_classes(requesting, self._classes)

@@ -1,7 +1,8 @@
 """The pods of the agent's own node, as senders of traffic."""
 
 import ipaddress
-from collections.abc import Callable, Hashable
+import itertools
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from typing import NamedTuple, cast
 
@@ -21,6 +22,8 @@ class Sender(NamedTuple):
     level: str = qos.SHARED
     host_network: bool = False
     addresses: tuple[str, ...] = ()
+    sandbox_started: str = ""
+    address_order: int = 0  # In which the watch showed pods' addresses. 0 for those of the first listing.
 
     @property
     def title(self) -> str:
@@ -29,7 +32,7 @@ class Sender(NamedTuple):
 
 def read_sender(obj: Json, config: Config) -> Sender:
     pod, host_network = read_pod(cast("schemas.Pod", obj), config), bool(dig(obj, "spec", "hostNetwork"))
-    level = config.qos.levels.effective(annotations_of(obj))
+    level, sandbox = config.qos.levels.effective(annotations_of(obj)), _sandbox_condition(obj)
     return Sender(
         obj["metadata"].get("creationTimestamp") or "",
         pod.uid,
@@ -39,14 +42,21 @@ def read_sender(obj: Json, config: Config) -> Sender:
         pod.nic,
         level if config.qos.allows(level, pod.namespace) else qos.SHARED,
         host_network,
-        () if host_network or _has_no_sandbox(obj) else _addresses(obj),
+        # With no sandbox, the status still shows the old address, although another pod may have it already.
+        () if host_network or sandbox.get("status") == "False" else _addresses(obj),
+        sandbox.get("lastTransitionTime") or "",
     )
 
 
-def _has_no_sandbox(obj: Json) -> bool:
-    """The status still shows the old address then, although another pod may have it already."""
+def owners_of_addresses(senders: Iterable[Sender]) -> dict[str, str]:
+    """The UID of each address's pod. Of two pods that show the same address, it is the one that got it last."""
+    in_order = sorted(senders, key=lambda each: (each.address_order, each.sandbox_started, each.created))
+    return {address: each.uid for each in in_order for address in each.addresses}
+
+
+def _sandbox_condition(obj: Json) -> Json:
     conditions = dig(obj, "status", "conditions") or ()
-    return any((each.get("type"), each.get("status")) == ("PodReadyToStartContainers", "False") for each in conditions)
+    return next((each for each in conditions if each.get("type") == "PodReadyToStartContainers"), {})
 
 
 def _addresses(obj: Json) -> tuple[str, ...]:
@@ -65,6 +75,7 @@ class NodePods:
         self.config, self.listed = config, False
         self._on_change = on_change
         self._senders: dict[Hashable, Sender] = {}
+        self._order = itertools.count(1)
 
     @property
     def senders(self) -> list[Sender]:
@@ -72,7 +83,12 @@ class NodePods:
 
     def put(self, obj: Json) -> Hashable:
         sender = read_sender(obj, self.config)
-        if self._senders.get(sender.uid) != sender:
+        known = self._senders.get(sender.uid)
+        if known and known.addresses == sender.addresses:
+            sender = sender._replace(address_order=known.address_order)
+        elif self.listed:
+            sender = sender._replace(address_order=next(self._order))
+        if known != sender:
             self._senders[sender.uid] = sender
             self._on_change()
         return sender.uid
