@@ -16,6 +16,7 @@ class Pool:
 
     def __init__(self, rig, route):
         self.rig, self.plane, self.route = rig, rig.plane, route
+        self._storage_class = None
 
     def start(
         self, nodes, replicas=8, mode="Exclusive", mbps=None, ordered=False, proxy=None, local=False, **placement
@@ -36,8 +37,8 @@ class Pool:
 
     def add_local_volumes(self, nodes):
         """The first call also adds the storage class, and the chart's volume webhook."""
-        if not self.plane.get(o.LOCAL_CLASS):
-            self.rig.callback(self.plane.delete, self.plane.create(o.LOCAL_CLASS))
+        if not self._storage_class:
+            self._storage_class = self.plane.create(o.LOCAL_CLASS)
             add_volume_webhook(self.plane, self.server)
         self.plane.create_all(o.local_volumes(nodes))
 

@@ -140,7 +140,7 @@ def test_with_advertising_priority_wins_a_nic_through_the_extender(rig, sizes, w
 def test_with_advertising_local_volumes_pin_no_pod_to_a_full_node(rig):
     plane = rig.plane
     nodes = rig.nodes(5, nics=[o.nic()])
-    rig.callback(plane.delete, plane.create(o.LOCAL_CLASS))
+    plane.create(o.LOCAL_CLASS)
     plane.create_all(o.local_volumes(nodes, 5))
     server = rig.berth(config=ON)
     until(lambda: all(map(rig.figure, nodes)))

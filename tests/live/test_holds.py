@@ -73,8 +73,7 @@ def test_no_volume_is_bound_on_a_kept_node(pool):
 def test_a_node_is_not_selected_for_a_provisioner_if_it_is_kept_and_is_then_kept_for_that_pod(pool, lag):
     rig, plane = pool.start(1, 1, proxy=pool.rig.proxy(lag), holdSeconds=3600).rig, pool.plane
     pool.add_local_volumes([])
-    slow = plane.create({**o.LOCAL_CLASS, "metadata": {"name": "slow"}, "provisioner": "example.com/slow"})
-    rig.callback(plane.delete, slow)
+    plane.create({**o.LOCAL_CLASS, "metadata": {"name": "slow"}, "provisioner": "example.com/slow"})
     pool.leave_without_a_replacement()
     plane.create(o.node("free") | LESS)
     rivals = o.with_local_volume(o.statefulset(o.worker("rival", "other")))

@@ -47,8 +47,7 @@ class Trial:
         self.rig, self.plane, self.namespace = rig, rig.plane, namespace
         nodes = [o.node(f"node-{n}", [o.nic()], {"zone": dice.choice("xxyz")}, dice.choice("468")) for n in range(6)]
         names = [node["metadata"]["name"] for node in nodes]
-        self.plane.open("POST", "/apis/storage.k8s.io/v1/storageclasses", o.LOCAL_CLASS)
-        self.plane.create_all([*nodes, *o.local_volumes(dice.sample(names, 3))])
+        self.plane.create_all([*nodes, o.LOCAL_CLASS, *o.local_volumes(dice.sample(names, 3))])
         scope = dice.choice([{}, {}, {"scopes": ["NotBestEffort"]}])
         hard = {"pods": str(dice.choice([8, 30, 30])), "requests.cpu": str(dice.choice([14, 99, 99]))}
         self.quota = self.plane.create(o.quota(hard, namespace, **scope))
