@@ -50,7 +50,7 @@ class PlacementStage:
                 mutation.warn(f"Dataset {quoted(dataset_id)} not found; the rules go on the pods, not the template")
                 return
             mutation.warn(f"Dataset {quoted(dataset_id)} not found; its node affinity, if any, is left out")
-        is_copied = dataset and _has_a_workers_affinity(mutation)
+        is_copied = dataset and dataset.node_terms and _has_a_workers_affinity(mutation)
         self._keep_apart(mutation, placement)
         if fuse := node_label(FUSE_PREFIX, dataset_id, dataset.uid if dataset else "") if dataset_id else None:
             preference = affinity.node_preference(100, affinity.is_in(fuse, "true"))
@@ -94,9 +94,9 @@ class PlacementStage:
 def _has_a_workers_affinity(mutation: PodMutation) -> bool:
     """Whether Fluid has written its affinity, or Berth has in its place. Fluid never updates the node terms, and adding
     the Dataset's current ones could leave no node that matches both."""
-    preferred = (
-        dig(each, "preference", "matchExpressions", 0, "key") for each in mutation.items(WritableField.NODE_PREFERRED)
-    )
+    if not (preferences := mutation.items(WritableField.NODE_PREFERRED)):
+        return False
+    preferred = (dig(each, "preference", "matchExpressions", 0, "key") for each in preferences)
     fluids = affinity.AVOID_WORKERS, affinity.AVOID_EXCLUSIVE
     apart = any(affinity.narrowed(term) in fluids for term in mutation.items(_REQUIRED))
     return apart and any(str(key).startswith(FUSE_PREFIX) for key in preferred)

@@ -28,10 +28,10 @@ class ReturningStage:
         if mutation.placement and statefulset_version(mutation.subject.owners):
             title = f"{mutation.namespace}/{dig(mutation.pod, 'metadata', 'name')}"
             previous = previous_node(cache, title, dig(mutation.pod, "metadata", "uid") or "")
-            holds = cache.holds.get(previous, ())
-            has_its_room = entries_named(cache, title) or any(hold.title == title for hold in holds)
-            if not has_its_room and any(_excludes(hold, mutation) for hold in holds):
-                previous = ""
+            if holds := cache.holds.get(previous):
+                has_its_room = entries_named(cache, title) or any(hold.title == title for hold in holds)
+                if not has_its_room and any(_excludes(hold, mutation) for hold in holds):
+                    previous = ""
         if previous:
             node = cache.nodes.get(previous)
             placement = cache.config.placement

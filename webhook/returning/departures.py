@@ -14,6 +14,8 @@ _SKEW_SECONDS = 5
 
 def previous_node(cache: ClusterCache, title: str, uid: str = "") -> str:
     """Where the pod before this one ran, or "". A pod is often recreated before its claim entry is released."""
+    if title not in cache.worker_nodes:
+        return ""
     for node, entry in entries_named(cache, title):
         if entry.uid != uid:
             return node
