@@ -26,6 +26,12 @@ def add_a_worker_beyond_the_cap(pool):
     return cap_at_one(pool)
 
 
+def test_the_cap_of_a_namespace_that_uses_nothing_is_exported_until_its_quota_goes(rig):
+    pool = Pool(rig, "binding").start(1, 0)
+    rig.plane.delete(cap_at_one(pool))
+    until(lambda: ("berth_namespace_cap", "default") not in pool.server.metrics())
+
+
 @pytest.mark.parametrize("recreated", [False, True])
 def test_no_node_is_nominated_for_it(rig, recreated):
     pool, plane = Pool(rig, "binding").start(3, 1 + recreated), rig.plane

@@ -37,6 +37,10 @@ class Showback:
             self._of(namespace).kept += 1
 
 
+def with_a_cap_on_workers(cache: ClusterCache) -> list[str]:
+    return [name for name in cache.capped_namespaces if any(cap.counts_only_workers for cap in cache.caps(name))]
+
+
 def namespace_table(cache: ClusterCache) -> list[Json]:
     """The namespaces that use anything, or have a policy or a cap on workers."""
     showback = Showback()
@@ -47,7 +51,6 @@ def namespace_table(cache: ClusterCache) -> list[Json]:
         for (_, name), labels in cache.records(kinds.NAMESPACE).items()
         if keys.POLICY in labels
     }
-    capped = [name for name in cache.capped_namespaces if any(cap.counts_only_workers for cap in cache.caps(name))]
     return [
         {
             "namespace": name,
@@ -57,6 +60,6 @@ def namespace_table(cache: ClusterCache) -> list[Json]:
             "mbps": usage.mbps,
             "cap": cache.cap(name),
         }
-        for name in sorted({*showback.namespaces, *policies, *capped})
+        for name in sorted({*showback.namespaces, *policies, *with_a_cap_on_workers(cache)})
         for usage in [showback.namespaces.get(name, NamespaceUsage())]
     ]

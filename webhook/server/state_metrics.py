@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from webhook import __version__
 from webhook.reports.audit import ADVICE, FOUND_ONLY_BY_THE_COMMAND
+from webhook.reports.namespaces import with_a_cap_on_workers
 from webhook.server.probes import own_errors
 from webhook.server.state import ServerState
 
@@ -99,5 +100,6 @@ class StateCollector(Collector):
         yield _gauges("namespace_nodes_kept", "Other nodes that are kept for its returning workers.", "namespace", kept)
         mbps = {name: usage.mbps for name, usage in namespaces.items()}
         yield _gauges("namespace_mbps", "The bandwidth that its bound pods request.", "namespace", mbps)
-        caps = {name: cap for name in namespaces if (cap := cache.cap(name)) is not None}
+        shown = [*namespaces, *with_a_cap_on_workers(cache)]
+        caps = {name: cap for name in shown if (cap := cache.cap(name)) is not None}
         yield _gauges("namespace_cap", "The most workers that its ResourceQuotas allow.", "namespace", caps)
