@@ -2,7 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 # More processes than two cores, since tests also wait.
 JOBS ?= 4
-PYTEST := $(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal
+PYTEST := $(BIN)/pytest --numprocesses=$(JOBS)
+# A file stays in one process, so that the cluster which its tests share is started once.
+BY_FILE := --dist=loadfile --no-loadscope-reorder
 LOCK := uv pip compile -q --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
 .PHONY: demo unit test test-oldest test-node lint sandbox fuzz bench soak docs lock release setup
@@ -14,10 +16,10 @@ unit: setup
 	$(BIN)/pytest --hypothesis-profile=quick tests/unit $(ARGS)
 
 test: setup
-	$(PYTEST) $(ARGS)
+	$(PYTEST) $(BY_FILE) $(ARGS)
 
 test-oldest: setup
-	K8S_VERSION=1.30 K8S_BIN= KUBEBUILDER_ASSETS= $(PYTEST) $(ARGS)
+	K8S_VERSION=1.30 K8S_BIN= KUBEBUILDER_ASSETS= $(PYTEST) $(BY_FILE) $(ARGS)
 
 test-node: setup
 	$(BIN)/python -m tests.node $(ARGS)
@@ -34,7 +36,7 @@ sandbox: setup
 fuzz: setup
 	SIMULATION_SEEDS=50000 $(BIN)/pytest --hypothesis-profile=fuzz tests/unit/test_fuzz.py \
 		tests/unit/test_properties.py tests/simulation
-	CLUSTER_SEEDS=100 $(PYTEST) tests/live/test_plans.py tests/live/test_repair_generated.py
+	CLUSTER_SEEDS=100 $(PYTEST) --dist=worksteal tests/live/test_plans.py tests/live/test_repair_generated.py
 
 bench: .venv/bench
 	$(BIN)/python -m benchmarks $(ARGS)

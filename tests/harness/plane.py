@@ -289,18 +289,18 @@ class ControlPlane:
             self.delete(crd)
         workloads = [f"/apis/apps/v1/{{}}{kind}s" for kind in ("statefulset", "deployment", "replicaset", "daemonset")]
         workloads += ["/apis/batch/v1/{}cronjobs", "/apis/batch/v1/{}jobs", "/apis/policy/v1/{}poddisruptionbudgets"]
-        rest = ("pods", "events", "secrets", "persistentvolumeclaims")
+        rest = ("pods", "events", "secrets", "persistentvolumeclaims", "persistentvolumes")
 
         def clear():
             found = False
             for pattern in (*workloads, *(f"/api/v1/{{}}{plural}" for plural in rest)):
-                for name in {obj["metadata"]["namespace"] for obj in self.items(pattern.format(""))}:
-                    found = found or pattern.endswith("pods")
-                    self.call("DELETE", pattern.format(f"namespaces/{name}/"), {"gracePeriodSeconds": 0})
+                for name in {obj["metadata"].get("namespace") for obj in self.items(pattern.format(""))}:
+                    # A controller may replace a pod once more, and finalizers keep volumes and PVCs for a while.
+                    found = found or pattern.endswith(("pods", "persistentvolumeclaims", "persistentvolumes"))
+                    self.call("DELETE", pattern.format(f"namespaces/{name}/" * bool(name)), {"gracePeriodSeconds": 0})
             return not found and not self.items(CRDS)
 
         until(clear, "the last test's objects to go")
         self.call("DELETE", "/api/v1/nodes")
-        self.call("DELETE", "/api/v1/persistentvolumes")
         self.call("DELETE", "/apis/storage.k8s.io/v1/storageclasses")
         self.call("DELETE", "/apis/coordination.k8s.io/v1/namespaces/default/leases")
