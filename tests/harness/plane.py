@@ -7,6 +7,7 @@ import secrets
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import orjson
 import urllib3
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
@@ -193,7 +194,7 @@ class ControlPlane:
         self.warnings = response.headers.getlist("Warning")
         if response.status >= 300:
             raise Failure(response.status, response.data.decode())
-        return response.json()
+        return orjson.loads(response.data)
 
     def find(self, path):
         try:
