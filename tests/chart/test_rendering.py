@@ -35,7 +35,8 @@ def template(values, helm="helm", version="1.34.0", chart=CHART):
 def render(values, **settings):
     done = template(values, **settings)
     assert done.returncode == 0, done.stderr
-    return {(obj["kind"], obj["metadata"]["name"]): obj for obj in yaml.safe_load_all(done.stdout) if obj}
+    objects = yaml.load_all(done.stdout, yaml.CSafeLoader)
+    return {(obj["kind"], obj["metadata"]["name"]): obj for obj in objects if obj}
 
 
 def test_helm_3_and_4_render_the_same_and_no_hook():

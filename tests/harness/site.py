@@ -25,7 +25,8 @@ def admission_of_the_chart(server, values):
     """The chart's webhooks and policies, calling this server with no Service between."""
     command = [program("helm"), "template", "berth", CHART, "-n", NAMESPACE, "--kube-version=1.34", "--values=-"]
     text = subprocess.check_output(command, input=json.dumps(values), text=True, env=environment())
-    found = [obj for obj in yaml.safe_load_all(text) if obj and obj["apiVersion"].startswith("admissionregistration")]
+    rendered = yaml.load_all(text, yaml.CSafeLoader)
+    found = [obj for obj in rendered if obj and obj["apiVersion"].startswith("admissionregistration")]
     ca = base64.b64encode((server.certs / "ca.crt").read_bytes()).decode()
     for hook in (hook for obj in found for hook in obj.get("webhooks", ())):
         hook["clientConfig"] = {"url": server.url(hook["clientConfig"]["service"]["path"]), "caBundle": ca}
