@@ -6,7 +6,7 @@ import os
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 from typing import Any
 
 import jsonpatch
@@ -32,6 +32,7 @@ from tests.harness.release import last_release
 BARE, BERTH, RULES, CEL = "Bare aiohttp", "Berth", "Berth, 50 rules", "Berth, 50 rules, 10 with CEL"
 ROUTED, RELEASED = "Bare aiohttp, with a router", "The last release"
 TURNS, SECONDS = 15, 2  # In short turns, so that a machine's changing speed touches all alike.
+RELEASE_TURNS = 100  # Single turns vary by a tenth, and this target leaves a twentieth.
 rates: dict[str, float] = {}
 
 
@@ -74,6 +75,17 @@ def _load(folder: Path, certs: Path, name: str, port: int, seconds: int) -> dict
     return result
 
 
+def _beside_the_release(folder: Path, certs: Path, ports: dict[str, int]) -> Row:
+    ratios = []
+    for turn in range(RELEASE_TURNS):
+        names = (BERTH, RELEASED) if turn % 2 else (RELEASED, BERTH)
+        rate = {name: _load(folder, certs, name, ports[name], 1)["rate"] for name in names}
+        ratios.append(rate[BERTH] / rate[RELEASED])
+    low, kept, high = quantiles(ratios)
+    figure = f"{kept:.2f}; half of the turns gave {low:.2f} to {high:.2f}"
+    return Row("Berth ÷ its last release", figure, "at least 0.95", kept >= 0.95)
+
+
 def measure(folder: Path, certs: Path) -> list[Row]:
     with ExitStack() as stack:
         ports = {BARE: stack.enter_context(python_rival(folder, certs, "bare"))}
@@ -92,6 +104,7 @@ def measure(folder: Path, certs: Path) -> list[Row]:
         for name, port in ports.items():
             _load(folder, certs, name, port, 1)
         runs = [{name: _load(folder, certs, name, port, SECONDS) for name, port in ports.items()} for _ in range(TURNS)]
+        of_release = _beside_the_release(folder, certs, ports)
     rate, p50, p99 = (
         {name: median(run[name][key] for run in runs) for name in ports} for key in ("rate", "p50", "p99")
     )
@@ -106,7 +119,7 @@ def measure(folder: Path, certs: Path) -> list[Row]:
         Row("Berth ÷ bare aiohttp", f"{of_bare:.2f}", "at least 0.6", of_bare >= 0.6),
         Row("Berth ÷ bare aiohttp with a router", f"{ratio(BERTH, ROUTED):.2f}"),
         Row("Berth ÷ OPA", f"{of_opa:.1f}", "at least 2", of_opa >= 2, {"reviews": rate[BERTH], "opa": of_opa}),
-        Row("Berth ÷ its last release", f"{(kept := ratio(BERTH, RELEASED)):.2f}", "at least 0.95", kept >= 0.95),
+        of_release,
         Row("Berth's p99 ÷ its median", f"{tail:.1f}", "under 3", tail < 3),
         Row("50 rules ÷ none", f"{(kept := ratio(RULES, BERTH)):.2f}", "at least 0.8", kept >= 0.8),
         Row("50 rules, 10 with CEL ÷ none", f"{(kept := ratio(CEL, BERTH)):.2f}", "at least 0.8", kept >= 0.8),
