@@ -7,13 +7,13 @@ import random
 import pytest
 from aiohttp import web
 
-from tests.chart.test_rendering import render
 from tests.harness import objects as o
 from tests.harness.berth import webhook_configuration
 from tests.harness.network import Background, serve_https
 from tests.harness.offline import cache_of
 from tests.harness.plane import WEBHOOKS, address, collection
 from tests.harness.processes import free_port, until
+from tests.harness.site import render
 from webhook.admission.review import decide, read_review
 from webhook.cluster.reader import ClusterReader
 from webhook.expanders.chain import Chain

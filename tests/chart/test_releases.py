@@ -8,13 +8,12 @@ import pytest
 import yaml
 
 from tests.chart.test_lifecycle import QUICK, steady_creation
-from tests.chart.test_rendering import render
 from tests.harness import objects as o
 from tests.harness.berth import Server, berth
 from tests.harness.checker import Checker, Layout, annotation, failed_by_a_starting_kubelet, node_of
 from tests.harness.processes import ROOT, until
 from tests.harness.release import COMMITS, last_release, release_at
-from tests.harness.site import CHART, NAMESPACE
+from tests.harness.site import CHART, NAMESPACE, render
 from tests.process.test_packaging import pip
 
 

@@ -9,9 +9,9 @@ import yaml
 from prometheus_client import CollectorRegistry, generate_latest
 
 from tests.harness.berth import Server, scheduler_config
-from tests.harness.processes import ROOT, environment
-from tests.harness.programs import program, promtool
-from tests.harness.site import CHART
+from tests.harness.processes import ROOT
+from tests.harness.programs import promtool
+from tests.harness.site import CHART, render, template
 from webhook import __version__
 from webhook.agent.enforcer import Reading
 from webhook.agent.metrics import AgentMetrics
@@ -25,18 +25,6 @@ EVERYTHING = {
     "monitoring": {"serviceMonitor": True, "alerts": True, "dashboard": True, "labels": {"release": "x"}},
     "config": yaml.safe_load((ROOT / "examples" / "config.yaml").read_text()),
 }
-
-
-def template(values, helm="helm", version="1.34.0", chart=CHART):
-    command = [program(helm), "template", "berth", chart, "-n", "berth-system", "--kube-version", version, "-f", "-"]
-    return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True, env=environment())
-
-
-def render(values, **settings):
-    done = template(values, **settings)
-    assert done.returncode == 0, done.stderr
-    objects = yaml.load_all(done.stdout, yaml.CSafeLoader)
-    return {(obj["kind"], obj["metadata"]["name"]): obj for obj in objects if obj}
 
 
 def test_helm_3_and_4_render_the_same_and_no_hook():

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from tests.chart.test_rendering import EVERYTHING, render
-from tests.harness.site import CHART
+from tests.chart.test_rendering import EVERYTHING
+from tests.harness.site import CHART, render
 from webhook import __version__
 
 DIGEST = "sha256:" + "a" * 64

@@ -21,12 +21,21 @@ NAMESPACE = "berth-system"
 CHART = ROOT / "charts" / "berth"
 
 
+def template(values, helm="helm", version="1.34.0", chart=CHART):
+    command = [program(helm), "template", "berth", chart, "-n", NAMESPACE, "--kube-version", version, "-f", "-"]
+    return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True, env=environment())
+
+
+def render(values, **settings):
+    done = template(values, **settings)
+    assert done.returncode == 0, done.stderr
+    objects = yaml.load_all(done.stdout, yaml.CSafeLoader)
+    return {(obj["kind"], obj["metadata"]["name"]): obj for obj in objects if obj}
+
+
 def admission_of_the_chart(server, values):
     """The chart's webhooks and policies, calling this server with no Service between."""
-    command = [program("helm"), "template", "berth", CHART, "-n", NAMESPACE, "--kube-version=1.34", "--values=-"]
-    text = subprocess.check_output(command, input=json.dumps(values), text=True, env=environment())
-    rendered = yaml.load_all(text, yaml.CSafeLoader)
-    found = [obj for obj in rendered if obj and obj["apiVersion"].startswith("admissionregistration")]
+    found = [obj for obj in render(values).values() if obj["apiVersion"].startswith("admissionregistration")]
     ca = base64.b64encode((server.certs / "ca.crt").read_bytes()).decode()
     for hook in (hook for obj in found for hook in obj.get("webhooks", ())):
         hook["clientConfig"] = {"url": server.url(hook["clientConfig"]["service"]["path"]), "caBundle": ca}

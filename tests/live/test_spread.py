@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.chart.test_rendering import render
 from tests.harness import objects as o
 from tests.harness.checker import node_of
 from tests.harness.plane import address
 from tests.harness.processes import until
+from tests.harness.site import render
 
 
 @pytest.mark.parametrize("by_revision", [True, False])
