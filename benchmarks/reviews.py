@@ -32,7 +32,7 @@ from tests.harness.release import last_release
 BARE, BERTH, RULES, CEL = "Bare aiohttp", "Berth", "Berth, 50 rules", "Berth, 50 rules, 10 with CEL"
 ROUTED, RELEASED = "Bare aiohttp, with a router", "The last release"
 TURNS, SECONDS = 15, 2  # In short turns, so that a machine's changing speed touches all alike.
-RELEASE_TURNS = 100  # Single turns vary by a tenth, and this target leaves a twentieth.
+RELEASE_TURNS = 100  # One turn's ratio varies by about 10%, and the target allows a loss of only 5%.
 rates: dict[str, float] = {}
 
 

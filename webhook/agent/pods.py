@@ -23,7 +23,7 @@ class Sender(NamedTuple):
     host_network: bool = False
     addresses: tuple[str, ...] = ()
     sandbox_started: str = ""
-    address_order: int = 0  # In which the watch showed pods' addresses. 0 for those of the first listing.
+    address_order: int = 0  # Higher if the watch showed its addresses later. 0 if they were in the first listing.
 
     @property
     def title(self) -> str:
