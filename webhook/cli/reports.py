@@ -17,7 +17,7 @@ from webhook.domain import schemas
 from webhook.domain.errors import BadInput, printable
 from webhook.domain.objects import Json, controller_of
 from webhook.expanders.chain import Chain
-from webhook.expanders.plugins import load_plugins
+from webhook.expanders.plugins import LoadedPlugin, load_plugin
 from webhook.files.documents import Document, to_json
 from webhook.planning.model import ClusterModel
 from webhook.planning.objects import Controller, ModelPod
@@ -59,17 +59,18 @@ class Session:
 
     @cached_property
     def chain(self) -> Chain:
-        config = self.config
         try:
-            if self._installed:
-                load_plugins(config.qos.expanders)
-        except BadInput as error:  # They are installed in the server, and need not be here.
-            self.cluster.note_not_read(f"what plug-ins change; {error}")
-            config = config.model_copy(update={"qos": config.qos.model_copy(update={"expanders": []})})
-        try:
-            return Chain(config)
+            return Chain(self.config, list(self._installed_plugins()) if self._installed else None)
         except BadInput as error:
             raise BadInput(f"{self._source_name}: {error}") from None
+
+    def _installed_plugins(self) -> Iterator[LoadedPlugin]:
+        """For a config from a cluster or a snapshot. Its plug-ins are installed in the server, and need not be here."""
+        for index, plugin in enumerate(self.config.qos.expanders):
+            try:
+                yield load_plugin(index, plugin, entry_points_only=True)
+            except BadInput as error:
+                self.cluster.note_not_read(f"what plug-ins change; {error}")
 
     def read(self, *, required: bool = True, volumes: bool = False, budgets: bool = False) -> None:
         """Read all that the model needs. Volumes are read if `volumes` is set, or any pod has one."""

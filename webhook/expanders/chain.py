@@ -13,7 +13,7 @@ from webhook.expanders.mutation import PodMutation, Subject
 from webhook.expanders.neighbours import NeighboursStage
 from webhook.expanders.network import NetworkStage
 from webhook.expanders.placement import PlacementStage
-from webhook.expanders.plugins import load_plugins
+from webhook.expanders.plugins import LoadedPlugin, load_plugin
 from webhook.expanders.policy import apply_policy
 from webhook.expanders.returning import ReturningStage
 from webhook.expanders.route import RouteStage
@@ -28,10 +28,11 @@ class Stage(Protocol):
 
 
 class Chain:
-    def __init__(self, config: Config) -> None:
-        """Raises BadInput if a CEL condition or a plug-in cannot be loaded."""
+    def __init__(self, config: Config, plugins: list[LoadedPlugin] | None = None) -> None:
+        """`plugins` replaces the config's. Raises BadInput if a CEL condition or a plug-in cannot be loaded."""
         self.config = config
-        plugins = load_plugins(config.qos.expanders)
+        if plugins is None:
+            plugins = [load_plugin(index, plugin) for index, plugin in enumerate(config.qos.expanders)]
         self._stages: tuple[Stage, ...] = (
             ServiceStage(config),
             PlacementStage(config),

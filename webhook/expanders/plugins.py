@@ -1,6 +1,7 @@
 """Loads and runs plug-ins. One that fails is skipped or refuses the pod, as its `onError` says."""
 
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -45,25 +46,28 @@ class LoadedPlugin(NamedTuple):
         return None
 
 
-def load_plugins(plugins: list[Plugin]) -> list[LoadedPlugin]:
-    return [load_plugin(index, plugin) for index, plugin in enumerate(plugins)]
-
-
-def load_plugin(index: int, plugin: Plugin) -> LoadedPlugin:
+def load_plugin(index: int, plugin: Plugin, *, entry_points_only: bool = False) -> LoadedPlugin:
+    """Importing a module runs its code, so use `entry_points_only` for a config that the user did not give."""
     try:
-        expander = _find(plugin.name)(**plugin.options)
-        if isinstance(expander, LevelExpander) == isinstance(expander, EnhancementExpander):
-            raise TypeError("it must be either a LevelExpander or an EnhancementExpander")
+        found = _find(plugin.name, entry_points_only)
+        if not isinstance(found, type) or issubclass(found, LevelExpander) == issubclass(found, EnhancementExpander):
+            raise TypeError("it must be a subclass of either LevelExpander or EnhancementExpander")
+        expander = found(**plugin.options)
     except (Exception, SystemExit) as error:
         raise BadInput(printable(f"qos.expanders[{index}] ({plugin.name}): {error}")) from None
     return LoadedPlugin(f"plug-in {plugin.name}", expander, plugin.on_error == "refuse")
 
 
-def _find(name: str) -> Any:
+def _find(name: str, entry_points_only: bool) -> Any:
     from importlib.metadata import entry_points
 
     module, colon, attribute = name.partition(":")
     if colon:
+        if entry_points_only:
+            raise LookupError("an import path is loaded only from a config that you give with --config")
+        parts = module.split(".")
+        if parts[0] in sys.stdlib_module_names or "__main__" in parts:  # Some of these run a program when imported.
+            raise LookupError("a plug-in cannot be in Python's standard library, or in a module named __main__")
         return getattr(importlib.import_module(module), attribute)
     installed = entry_points(group=GROUP)
     if name not in installed.names:

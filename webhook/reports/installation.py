@@ -32,8 +32,8 @@ def _is_berths(obj: Json) -> bool:
 
 
 def find_installation(webhooks: list[Json], config_maps: list[Json], namespace: str | None) -> Installation | None:
-    """A tenant could give any ConfigMap Berth's labels, and a config names code to run. So look only where the user
-    or the webhook configuration says that Berth is, or else in its usual namespace."""
+    """A tenant could give any ConfigMap Berth's labels. So look only where the user or the webhook configuration
+    says that Berth is, or else in its usual namespace."""
     namespaces = [namespace] if namespace else [found for found, _ in _services(webhooks)] or [_USUAL_NAMESPACE]
     found = [
         Installation(f"ConfigMap {dig(each, 'metadata', 'namespace')}/{dig(each, 'metadata', 'name')}", text)
