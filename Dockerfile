@@ -18,7 +18,7 @@ RUN if command -v apt-get; then apt-get update \
 COPY --from=build /opt/berth /opt/berth
 ENV PATH=/opt/berth/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin PYTHONDONTWRITEBYTECODE=1
 # `make docs` writes the version.
-LABEL org.opencontainers.image.title="berth" org.opencontainers.image.version="0.3.0"
+LABEL org.opencontainers.image.title="berth" org.opencontainers.image.version="0.4.0"
 USER 65532:65532
 EXPOSE 8443 8444 8080
 ENTRYPOINT ["berth"]

@@ -11,7 +11,7 @@ from benchmarks.common import REVIEW, Row
 from tests.harness import objects as o
 from tests.harness.plane import address
 from tests.harness.processes import until
-from tests.harness.site import install_on_the_binding_route, new_site
+from tests.harness.site import install_with_two_schedulers, new_site
 
 BERTHS_PODS, BINDINGS, RUNS = 500, 200, 5
 _numbers = itertools.count()
@@ -55,7 +55,7 @@ def measure(folder: Path, certs: Path) -> list[Row]:
         plane.call("DELETE", "/api/v1/namespaces/before/pods", {"gracePeriodSeconds": 0})
         for scheduler in schedulers:
             scheduler.kill()
-        install_on_the_binding_route(site)
+        install_with_two_schedulers(site)
         site.kubelet.pause()  # It polls, which a real kubelet does not.
         plane.create_all([_pod("waiting", worker) for _ in range(BERTHS_PODS)])
         for pod in plane.create_all([_pod("bound", worker) for _ in range(BERTHS_PODS)]):

@@ -27,7 +27,7 @@ def _seconds(folder: Path, count: int, runs: int) -> float:
         started = time.perf_counter()
         output = subprocess.check_output(list(map(str, command)))
         times.append(time.perf_counter() - started)
-        assert output.count(b"schedulerName: berth") == count
+        assert output.count(b"berth.dev/claim: pending") == count
     return median(times)
 
 

@@ -18,6 +18,11 @@ HERE = Path(__file__).parent
 REVIEW = json.loads((HERE / "review-worker.json").read_text())
 REVIEW_BYTES = json.dumps(REVIEW, separators=(",", ":")).encode()
 RUNS = 3
+# The config that makes the last release do what the defaults do now.
+AS_TODAY = {
+    "placement": {"route": "binding"},
+    "qos": {"allowedNamespaces": {"system_cores": []}, "classIdNamespaces": []},
+}
 
 _CORES = sorted(os.sched_getaffinity(0))
 ON_SERVER_CORE = ("taskset", "-c", str(_CORES[0]))

@@ -12,6 +12,7 @@ from typing import Any
 import jsonpatch
 
 from benchmarks.common import (
+    AS_TODAY,
     HERE,
     ON_CLIENT_CORE,
     ON_SERVER_CORE,
@@ -59,7 +60,8 @@ def _check(name: str, reply: bytes) -> None:
         assert pod["spec"]["affinity"]["podAntiAffinity"][o.REQUIRED] == [o.WIDE_TERM], name
         assert "fluid.io/f-ml-training-imagenet" in json.dumps(pod["spec"]["affinity"]["nodeAffinity"]), name
         level = "reclaimed_cores" if name in (RULES, CEL) else "shared_cores"
-        assert (pod["metadata"]["annotations"][o.LEVEL], pod["spec"]["schedulerName"]) == (level, "berth"), name
+        meta = pod["metadata"]
+        assert (meta["annotations"][o.LEVEL], meta["labels"]["berth.dev/claim"]) == (level, "pending"), name
 
 
 def _load(folder: Path, certs: Path, name: str, port: int, seconds: int) -> dict[str, float]:
@@ -91,7 +93,7 @@ def measure(folder: Path, certs: Path) -> list[Row]:
         ports = {BARE: stack.enter_context(python_rival(folder, certs, "bare"))}
         ports[ROUTED] = stack.enter_context(python_rival(folder, certs, "bare", "routed"))
         dataset = f"--objects={HERE}/review-worker-dataset.json"
-        for name, config in {BERTH: {}, RELEASED: {}, RULES: _rules(False), CEL: _rules(True)}.items():
+        for name, config in {BERTH: {}, RELEASED: AS_TODAY, RULES: _rules(False), CEL: _rules(True)}.items():
             command = (*ON_SERVER_CORE, *last_release().command) if name == RELEASED else PINNED_BERTH
             ports[name] = stack.enter_context(Server(folder, certs, dataset, config=config, command=command)).admission
         flags = [f"--addr=127.0.0.1:{(port := free_port())}", f"--tls-cert-file={certs}/tls.crt"]

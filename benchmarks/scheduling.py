@@ -15,7 +15,7 @@ from tests.harness.checker import Layout
 from tests.harness.offline import mutated
 from tests.harness.plane import ControlPlane
 from tests.harness.processes import until
-from tests.harness.rig import LEASES, Rig
+from tests.harness.rig import EXTENDER_ONLY, LEASES, Rig
 from tests.harness.site import admitted_as_by_the_chart
 
 NODES, PODS = 2000, 600
@@ -53,12 +53,12 @@ def _clear(plane: Any) -> None:
 
 
 def _through_the_extender(rig: Any, with_berth: bool) -> float:
-    rig.plane.create_all(_workers())
-    server = rig.berth()
+    rig.plane.create_all(_workers(EXTENDER_ONLY))
+    server = rig.berth(config=EXTENDER_ONLY)
     config = rig.scheduler_config(server)
     if not with_berth:
         server.kill()
-        del config["extenders"]
+        config["extenders"] = [{"urlPrefix": "unused", "managedResources": config["extenders"][0]["managedResources"]}]
     rate = _rate(rig.plane, config)
     server.kill()
     _clear(rig.plane)

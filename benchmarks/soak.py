@@ -181,7 +181,8 @@ def _settle(plane: Any, nics: Any, churn: Churn, schedulers: list[Any], watches:
 
 def _install(rig: Any, route: str, proxy: Any) -> list[Any]:
     """Start two replicas, and return two schedulers. The route binding has the chart's webhooks and policy."""
-    config = {"placement": {"route": route, "holdSeconds": 10, "waitForNodeSeconds": 45}}
+    placement = {"route": route, "bindingWebhook": False, "holdSeconds": 10, "waitForNodeSeconds": 45}
+    config = {"placement": placement, "network": {"advertise": True}}
     servers: list[Any] = rig.replicas(2, config=config, kubeconfig=proxy.kubeconfig)
     if route == "binding":
         port = rig.enter_context(Balancer(lambda: [("127.0.0.1", server.admission) for server in servers])).port
@@ -190,7 +191,7 @@ def _install(rig: Any, route: str, proxy: Any) -> list[Any]:
         return [rig.plane.scheduler(name=name) for name in ("default-scheduler", "second")]
     rig.webhook(servers[0])
     add_volume_webhook(rig.plane, servers[0])
-    return [rig.scheduler(*servers, name=name) for name in ("berth", "second")]
+    return [rig.scheduler(*servers, name=name) for name in ("default-scheduler", "second")]
 
 
 def _describe_stuck(plane: Any, nics: Any) -> str:
@@ -253,6 +254,6 @@ def _check_growth(samples: list[dict[str, float]]) -> None:
 
 
 if __name__ == "__main__":
-    for each_route in sys.argv[2:] or ("binding", "schedulerName"):
+    for each_route in sys.argv[2:] or ("binding", "resource"):
         with tempfile.TemporaryDirectory() as directory:
             soak(Path(directory), each_route, float(sys.argv[1]) if sys.argv[1:] else 10)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from webhook import __version__
-from webhook.config.model import Config
+from webhook.config.model import REMOVED_CHART_VALUES, SCHEDULER_REMOVED, Config
 from webhook.config.network import KatalystFlags, flag_name
 from webhook.config.services import BUILT_IN, OPNI_SERVICE
 from webhook.domain import enhancements, keys
@@ -73,11 +73,23 @@ def chart_constants() -> Schema:
     return {
         "comment": "Written by `make docs`, from the code.",
         "keys": {name: value for name, value in vars(keys).items() if name.isupper()} | {"OPNI_SERVICE": OPNI_SERVICE},
-        "enhancementAnnotations": list(enhancements.ANNOTATIONS.values()),
+        "enhancementAnnotations": enhancements.ANNOTATIONS,
         "annotationSettings": [name for name, value in defaults["network"].items() if value in annotation_keys],
+        "topOomPriority": enhancements.TOP_OOM_PRIORITY,
+        "schedulerRemoved": SCHEDULER_REMOVED,
+        "removedValues": REMOVED_CHART_VALUES,
         "builtInServices": BUILT_IN,
         "defaults": defaults,
     }
+
+
+def _for_helm() -> Schema:
+    """Helm checks the schema first. It must let removed settings pass, so that the chart can say what to do."""
+    known = definitions()
+    placement = known["PlacementConfig"]["properties"]
+    placement["route"]["enum"].append("schedulerName")
+    placement["schedulerName"] = {"description": "Removed."}
+    return known
 
 
 def _with_version(path: Path) -> str:
@@ -98,7 +110,7 @@ def generated() -> dict[Path, str]:
         reference: reference.read_text().partition(MARK)[0] + MARK + table,
         ROOT / "docs/config.schema.json": json.dumps(schema, indent=2) + "\n",
         ROOT / "charts/berth/files/constants.json": json.dumps(chart_constants(), indent=2) + "\n",
-        values: json.dumps(json.loads(values.read_text()) | {"definitions": known}, indent=2) + "\n",
+        values: json.dumps(json.loads(values.read_text()) | {"definitions": _for_helm()}, indent=2) + "\n",
     }
 
 

@@ -3,10 +3,10 @@ apiVersion: berth.dev/v1
 kind: Config
 placement:
   crossNamespace: true
-  route: schedulerName
+  route: binding
 qos:
   allowedNamespaces:
-    system_cores: [kube-system]
+    system_cores: [monitoring]
   rules:
   - name: offline
     match:

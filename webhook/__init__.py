@@ -1,3 +1,3 @@
 """Berth: a mutating admission webhook and scheduler extender for Kubernetes."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

@@ -21,7 +21,7 @@ affinity := {
 
 patch := [
 	{"op": "add", "path": "/spec/affinity", "value": affinity},
-	{"op": "replace", "path": "/spec/schedulerName", "value": "berth"},
+	{"op": "add", "path": "/metadata/labels/berth.dev~1claim", "value": "pending"},
 	{"op": "add", "path": "/metadata/annotations/katalyst.kubewharf.io~1qos_level", "value": "shared_cores"},
 	{"op": "add", "path": "/metadata/annotations/qrm.katalyst.kubewharf.io~1netcls_id", "value": "0"},
 ] if labels["fluid.io/dataset-placement"] == "Exclusive"

@@ -19,7 +19,7 @@ async def mutate(labels: Any, patch: Any, **_: Any) -> None:
     apart = {"labelSelector": workers, "topologyKey": "kubernetes.io/hostname", "namespaceSelector": {}}
     fuse = {"key": f"fluid.io/f-{labels['fluid.io/dataset']}", "operator": "In", "values": ["true"]}
     near = {"weight": 100, "preference": {"matchExpressions": [fuse]}}
-    patch.spec["schedulerName"] = "berth"
+    patch.metadata.labels["berth.dev/claim"] = "pending"
     patch.spec["affinity"] = {
         "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]},
         "nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [near]},

@@ -6,7 +6,7 @@ fullnameOverride: ""
 commonLabels: {}
 
 global:
-  # Replaces the registry of both images.
+  # Replaces the image's registry.
   imageRegistry: ""
 
 # A released chart names its own image. With the chart from a checkout, build one and name it here.
@@ -19,11 +19,8 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Berth's config file (docs/config.md). The webhook's match conditions and the scheduler follow from it.
+# Berth's config file (docs/config.md). The webhook's match conditions follow from it.
 config: {}
-
-# While changing config.placement.route: the route that pending pods still wait on. See docs/operating.md.
-previousRoute: ""
 
 replicas: 2
 # How long a replica keeps serving after SIGTERM, while it is taken out of the Service.
@@ -35,7 +32,7 @@ resources:
 # Empty makes the chart create a class of its own, so that a full cluster still has room for Berth.
 priorityClassName: ""
 
-# For the server's and the scheduler's pods. The labels and security contexts are the agent's too.
+# For the server's pods. The labels and security contexts are the agent's too.
 nodeSelector: {}
 tolerations: []
 affinity: {}
@@ -68,9 +65,9 @@ hostNetwork: false
 # The container's. The Service keeps these three numbers.
 ports: {admission: 8443, extender: 8444, metrics: 8080}
 
-# Gives Berth's calls to the API server a priority level other than workload-low.
+# Berth's calls decide binds, so they do not queue in workload-low with those of every other service account.
 flowSchema:
-  enabled: false
+  enabled: true
   priorityLevel: workload-high
 
 service:
@@ -88,38 +85,24 @@ webhook:
   namespaceSelector: {}
 
 certificates:
-  # self: Berth keeps its own CA. certManager: cert-manager issues them. secret: the two Secrets below are yours.
+  # self: Berth keeps its own CA. certManager: cert-manager issues them. secret: the Secret below is yours.
   mode: self
-  # Each holds ca.crt, tls.crt and tls.key: the server's, and the scheduler's.
+  # It holds ca.crt, tls.crt and tls.key.
   secretName: ""
-  clientSecretName: ""
-  # The common name that the scheduler's certificate must have.
+  # On the route resource: the common name that the scheduler's client certificate must have.
   clientName: berth-scheduler
   # For certManager: an issuer that fills in ca.crt. Empty makes the chart create a CA and an issuer.
   issuerRef: {}
-
-# The chart's own kube-scheduler, for the route schedulerName.
-scheduler:
-  image:
-    repository: registry.k8s.io/kube-scheduler
-    # Defaults to the cluster's version, less any vendor's suffix.
-    tag: ""
-    digest: ""
-    pullPolicy: IfNotPresent
-  replicas: 2
-  resources:
-    requests: {cpu: 100m, memory: 256Mi}
-  extraArgs: []
-  # The profile's plugins and pluginConfig, as in a KubeSchedulerConfiguration.
-  profile: {}
 
 # A DaemonSet that reports each node's NICs. It uses the host's network, which the restricted profile forbids.
 agent:
   enabled: false
   # Also deliver the bandwidth that pods request (docs/enforcing.md). This runs the agent, as root and with NET_ADMIN.
   enforce: false
-  # When enforcing: a port of the host's, or 0 for no metrics; and the agent's requests, which are its limits too.
-  metricsPort: 9717
+  # When enforcing: a port of the host's. Its metrics name pods, and anyone who can reach the node can read them.
+  # 0 opens none. null is 9717 if monitoring.serviceMonitor is on, and otherwise none.
+  metricsPort: null
+  # When enforcing: the agent's requests, which are its limits too.
   enforcingResources: {cpu: 200m, memory: 160Mi}
   # Also read named network namespaces. This runs the agent as root, with CAP_SYS_ADMIN.
   namedNamespaces: false

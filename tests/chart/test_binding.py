@@ -24,7 +24,7 @@ from tests.harness.plane import WEBHOOKS, Failure, address
 from tests.harness.processes import until
 from tests.harness.programs import KUBERNETES
 from tests.harness.rig import is_mutating
-from tests.harness.site import NAMESPACE, install_on_the_binding_route, new_site
+from tests.harness.site import NAMESPACE, install_with_two_schedulers, new_site
 
 CLAIM = "berth.dev/claim"
 POLICY = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/berth-claims"
@@ -41,7 +41,7 @@ def installed(request, tmp_path_factory, certs):
     flags = [f"--feature-gates={request.param}=true"] * copies_labels
     with new_site(tmp_path_factory.mktemp("site"), certs, audit=True, api_flags=flags) as site:
         site.copies_labels = copies_labels or KUBERNETES >= "1.35"
-        install_on_the_binding_route(site)
+        install_with_two_schedulers(site)
         yield site
         assert not [pod for pod in site.kubelet.history if pod.process and "crashed" in pod.process.output()]
 

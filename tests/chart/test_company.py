@@ -4,21 +4,16 @@ import json
 import re
 
 import pytest
-import yaml
 
 from tests.harness import objects as o
-from tests.harness.checker import annotation, node_of
+from tests.harness.checker import annotation
 from tests.harness.plane import WEBHOOKS, Failure
 from tests.harness.processes import ROOT, until
 from tests.harness.rig import is_mutating
 from tests.harness.site import CHART, NAMESPACE
 
-SMALL = {"drainSeconds": 1, "replicas": 1, "scheduler": {"replicas": 1}}
+SMALL = {"drainSeconds": 1, "replicas": 1}
 BAD = {o.LEVEL: "reclaimed-cores"}
-
-
-def from_the_docs(page):
-    return yaml.safe_load(re.search(r"```yaml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)[1])
 
 
 def with_a_plug_in(plane):
@@ -65,7 +60,7 @@ def test_workloads_are_warned_and_reports_work_with_little_access(site):
     plane = site.plane
     rule = {"name": "batch", "match": {"labels": {"tier": "batch"}}, "level": "reclaimed_cores"}
     missed = site.placed(plane.create(o.pod("missed", "secret-team", {"tier": "batch"})))
-    site.install(SMALL | {"config": {"placement": {"route": "binding"}, "qos": {"rules": [rule]}}})
+    site.install(SMALL | {"config": {"qos": {"rules": [rule]}}})
     workloads = [
         o.workload(kind, o.pod("bad", annotations=BAD)) for kind in ("Deployment", "DaemonSet", "Job", "CronJob")
     ]
@@ -110,16 +105,11 @@ def test_workloads_are_warned_and_reports_work_with_little_access(site):
 
 def test_a_companys_values_are_accepted_and_take_effect(site):
     plane = site.plane
-    plane.call(
-        "PATCH",
-        f"/api/v1/namespaces/{NAMESPACE}",
-        {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": None}}},
-    )
+    site.allow_privileged_pods()
     plane.call("PATCH", "/api/v1/namespaces/default", {"metadata": {"labels": {"berth": "yes"}}})
     not_last = {"nodeSelectorTerms": [{"matchExpressions": [o.is_in("kubernetes.io/hostname", "node-0", "node-1")]}]}
     values = {
         **SMALL,
-        "scheduler": SMALL["scheduler"] | from_the_docs("install.md")["scheduler"],
         "commonLabels": {"team": "platform"},
         "extraArgs": ["--network-resource-plugin-class-id-shared-cores=9"],
         "initContainers": [o.container("prepare")],
@@ -131,7 +121,6 @@ def test_a_companys_values_are_accepted_and_take_effect(site):
         "securityContext": {"readOnlyRootFilesystem": False},
         "serviceAccount": {"annotations": {"example.com/role": "berth"}},
         "webhook": {"namespaceSelector": {"matchLabels": {"berth": "yes"}}},
-        "flowSchema": {"enabled": True},
     }
     site.install(values)
     spec = site.kubelet.ready("server")[0].pod["spec"]
@@ -147,8 +136,7 @@ def test_a_companys_values_are_accepted_and_take_effect(site):
     assert plane.find(f"{WEBHOOKS}/berth")["metadata"]["annotations"]["admissions.enforcer/disabled"] == "true"
 
     assert o.APPLIED not in json.dumps(plane.create(o.worker(namespace="unlabelled"), dry_run=True))
-    packed = [site.placed(plane.create(o.with_cpu(o.pod(f"p{n}", mbps=1), "10"))) for n in range(6)]
-    assert len(set(map(node_of, packed))) == 1 and annotation(packed[0], o.Q + "netcls_id") == "9"
+    assert annotation(site.placed(plane.create(o.pod(mbps=1))), o.Q + "netcls_id") == "9"
 
     level = plane.find("/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations/workload-high")
     answer = plane.open("GET", "/api/v1/nodes", token=plane.token_for(NAMESPACE, "berth"))

@@ -36,7 +36,7 @@ def test_the_image_serves_a_review_as_a_user_who_can_write_nothing(tmp_path):
             inner = psutil.Process(server.child.pid).children(recursive=True)[-1]
             try:
                 patch = json.loads(base64.b64decode(server.ask("/mutate", o.review(o.worker()))["response"]["patch"]))
-                assert {"op": "add", "path": "/spec/schedulerName", "value": "berth"} in patch
+                assert {"op": "add", "path": "/metadata/labels/berth.dev~1claim", "value": "pending"} in patch
                 assert (inner.name(), inner.uids().effective) == ("berth", 65532)
             finally:
                 inner.terminate()

@@ -3,7 +3,7 @@
 import base64
 import itertools
 import json
-import re
+import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ from tests.harness.site import NAMESPACE
 
 STARTUP_TAINT = "startup-taint.cluster-autoscaler.kubernetes.io/berth"
 QUICK = {"drainSeconds": 3}
-SMALL = {**QUICK, "replicas": 1, "scheduler": {"replicas": 1}}
+SMALL = {**QUICK, "replicas": 1}
 
 
 @contextmanager
@@ -48,10 +48,14 @@ def steady_creation(site):
     assert [each.result() for each in running] == [None, None]
     assert next(numbers) > 20
     assert not site.webhook_calls("apiserver_admission_webhook_fail_open_count")
-    for scheduler in (pod for pod in site.kubelet.history if pod.component == "scheduler" and pod.process):
-        errors = re.findall(r".*:8444/.*", scheduler.process.output())  # Only an error names the extender's address.
-        # A scheduler that is stopped while it scores nodes asks for one last bind that names no node.
-        assert not errors[: -1 if scheduler.stopping and errors and "/bind, code 400" in errors[-1] else None]
+
+
+def served_by_all(site):
+    wanted = ssl.PEM_cert_to_DER_cert(
+        base64.b64decode(site.secret()["data"]["tls.crt"]).decode().split("-\n-")[0] + "-"
+    )
+    served = (ssl.get_server_certificate((pod.address, pod.port("admission"))) for pod in site.kubelet.ready("server"))
+    return {ssl.PEM_cert_to_DER_cert(each) for each in served} == {wanted}
 
 
 def bundles(site):
@@ -63,7 +67,7 @@ def test_pods_are_placed_and_no_call_fails_through_an_upgrade_a_restart_and_a_ne
     site.install()
     exclusive = site.placed(plane.create(o.worker()))
     assert annotation(site.placed(plane.create(o.pod(mbps=1000))), o.Q + "inet_addr") == "192.0.2.1"
-    assert exclusive["spec"]["schedulerName"] == "berth"
+    assert annotation(exclusive, o.LEVEL) == "shared_cores"
     first = site.secret()["data"]
 
     with steady_creation(site):
@@ -74,17 +78,11 @@ def test_pods_are_placed_and_no_call_fails_through_an_upgrade_a_restart_and_a_ne
         plane.tool("kubectl", "-n", NAMESPACE, "rollout", "restart", "deployment/berth")
         site.settle()
 
-        old_schedulers = site.kubelet.ready("scheduler")
         site.follow("Renewing the CA")
-        until(lambda: not any(pod.process.alive for pod in old_schedulers), "the schedulers to be replaced", 180)
-        site.settle()
+        until(lambda: bundles(site) != {first["ca.crt"]} and served_by_all(site), "the new certificate to be served")
     renewed = site.secret()["data"]
     assert all(renewed[name] != first[name] for name in ("ca.crt", "ca.key", "tls.crt", "client.crt"))
     assert bundles(site) == {renewed["ca.crt"]}
-    assert all(
-        pod.volumes["client"]["ca.crt"] == base64.b64decode(renewed["ca.crt"])
-        for pod in site.kubelet.ready("scheduler")
-    )
 
     configuration = plane.find(f"{WEBHOOKS}/berth")
     for hook in configuration["webhooks"]:
@@ -119,9 +117,11 @@ def test_with_every_replica_down_nothing_else_is_blocked_and_the_switch_works(si
     off, on = (line.strip() for line in notes.splitlines() if "clusterrolebinding" in line)
     site.follow("Turning Berth off")
     assert plane.tool("kubectl", *off.split()[1:], check=False).stderr.strip().endswith("already exists")
-    site.helm("upgrade", "berth", "charts/berth", "--reuse-values", helm="helm3")  # As a tool that heals drift would.
+    site.helm(
+        "upgrade", "berth", "charts/berth", "--reset-then-reuse-values", helm="helm3"
+    )  # As a tool that heals drift would.
     until(lambda: plane.open("POST", "/api/v1/namespaces/default/pods", o.worker("free", mode="Shared")).status == 201)
-    assert site.placed(plane.get(o.pod("free")))["spec"]["schedulerName"] == "default-scheduler"
+    assert not annotation(site.placed(plane.get(o.pod("free"))), o.APPLIED)
 
     plane.tool("kubectl", "-n", NAMESPACE, "delete", "pods", "-l", "app.kubernetes.io/component=server", "--wait=false")
     site.kubelet.images_pull = True
@@ -177,16 +177,6 @@ def test_adopting_disturbs_no_worker_and_removing_strands_no_pod(site):
     assert [sorted(node["metadata"]["annotations"].keys() - {"berth.dev/nics"}) for node in nodes] == [[], [mark], []]
     assert "berth" not in json.dumps([(node["metadata"]["labels"], node["spec"]) for node in nodes])
     assert not any(failed_by_a_starting_kubelet(node, plane.pods()) for node in nodes)
-    until(
-        lambda: (
-            sum(
-                bool(node_of(p)) or p["spec"]["schedulerName"] != "berth"
-                for p in plane.items("/api/v1/namespaces/default/pods")
-            )
-            == 2
-        )
-    )
-    assert not [pod for pod in plane.pods() if pod["spec"]["schedulerName"] == "berth" and not node_of(pod)]
     assert identities() == before
     assert [plane.get(each)["spec"]["template"] for each in (old, new)] == [
         each["spec"]["template"] for each in (old, new)
@@ -208,7 +198,6 @@ def test_the_route_resource_with_certificates_of_ones_own(site):
             "config": {"placement": {"route": "resource"}},
         }
     )
-    assert not site.kubelet.ready("scheduler")
 
     project(site.dir / "client", files)
     given = plane.find(f"/api/v1/namespaces/{NAMESPACE}/configmaps/berth-scheduler")["data"]["scheduler.yaml"]
@@ -218,7 +207,7 @@ def test_the_route_resource_with_certificates_of_ones_own(site):
     assert (pod["spec"]["schedulerName"], annotation(pod, o.Q + "nic_name")) == ("default-scheduler", "eth0")
 
     plane.create(o.statefulset(o.worker("too-big", mbps=9001)))
-    waiting = site.refused(until(lambda: plane.get(o.pod("too-big-0"))))
+    waiting = site.refused(until(lambda: plane.get(o.pod("too-big-0"))), "Insufficient")
     site.remove()
     until(
         lambda: (
@@ -233,5 +222,4 @@ def test_the_route_none(site):
     pods = [site.placed(site.plane.create(o.worker(namespace=f"team-{n}"))) for n in range(3)]
     assert len(set(map(node_of, pods))) == 3 and {pod["spec"]["schedulerName"] for pod in pods} == {"default-scheduler"}
     site.refused(site.plane.create(o.worker(namespace="team-3")), "anti-affinity")
-    assert not site.kubelet.ready("scheduler")
     site.remove()

@@ -74,7 +74,7 @@ def test_the_webhook_gets_all_that_is_ours_and_little_else(bare_site):
     plain = plane.create(o.pod("plain"))
     as_written = o.statefulset(o.pod("qos-only", annotations={o.LEVEL: "reclaimed_cores"}), 0)
     plane.create(mutated(as_written))
-    site.helm("install", "berth", CHART, values={"replicas": 0, "scheduler": {"replicas": 0}, "config": CONFIG})
+    site.helm("install", "berth", CHART, values={"replicas": 0, "config": CONFIG})
 
     def called(action):
         """The webhook that the API server tried to call."""
@@ -118,11 +118,7 @@ def test_the_webhook_gets_all_that_is_ours_and_little_else(bare_site):
 def test_the_agent_may_change_only_its_own_nodes_annotation(bare_site):
     site, plane = bare_site, bare_site.plane
     site.nodes(2)
-    plane.call(
-        "PATCH",
-        f"/api/v1/namespaces/{NAMESPACE}",
-        {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": None}}},
-    )
+    site.allow_privileged_pods()
     values = {"replicas": 0, "agent": {"enabled": True, "namedNamespaces": True}, "networkPolicy": {"enabled": True}}
     site.helm("install", "berth", CHART, values=values)
     plane.scheduler()

@@ -18,7 +18,6 @@ from webhook.agent.metrics import AgentMetrics
 
 EVERYTHING = {
     "agent": {"enabled": True},
-    "flowSchema": {"enabled": True},
     "networkPolicy": {"enabled": True},
     "certificates": {"mode": "certManager"},
     "webhook": {"annotations": {"example.com/a": "b: c"}},
@@ -41,59 +40,40 @@ def test_helm_3_and_4_render_the_same_and_no_hook():
 
 def test_with_cert_manager_the_pods_mount_what_it_issues():
     rendered = render(EVERYTHING)
-    for deployment, certificate in (("berth", "berth-server"), ("berth-scheduler", "berth-client")):
-        volumes = rendered["Deployment", deployment]["spec"]["template"]["spec"]["volumes"]
-        assert volumes[1]["secret"]["secretName"] == rendered["Certificate", certificate]["spec"]["secretName"]
+    volumes = rendered["Deployment", "berth"]["spec"]["template"]["spec"]["volumes"]
+    assert volumes[1]["secret"]["secretName"] == rendered["Certificate", "berth-server"]["spec"]["secretName"]
     assert rendered["Certificate", "berth-server"]["spec"]["dnsNames"] == ["berth.berth-system.svc"]
 
 
-@pytest.mark.parametrize(
-    ("version", "values", "tag"),
-    [
-        ("v1.31.2-eks-7f9249a", {}, "v1.31.2"),
-        ("v1.30.5-gke.1014001", {}, "v1.30.5"),
-        ("v1.33.1+k3s1", {}, "v1.33.1"),
-        ("1.34", {}, "v1.34.0"),
-        ("v1.30.100-akslts", {}, "v1.30.0"),
-        ("v1.33.1", {"scheduler": {"image": {"tag": "v1.33.0"}}}, "v1.33.0"),
-    ],
-)
-def test_the_scheduler_has_the_clusters_version(version, values, tag):
-    for helm in ("helm", "helm3"):
-        pod = render(values, version=version, helm=helm)["Deployment", "berth-scheduler"]["spec"]["template"]["spec"]
-        assert pod["containers"][0]["image"].endswith(f"/kube-scheduler:{tag}")
-
-
-@pytest.mark.parametrize("route", ["schedulerName", "resource"])
-def test_the_schedulers_config_is_the_one_that_berth_prints(route, tmp_path):
-    rendered = render({"config": {"placement": {"route": route}}})
+@pytest.mark.parametrize("binding_webhook", [True, False])
+def test_the_schedulers_config_is_the_one_that_berth_prints(binding_webhook, tmp_path):
+    rendered = render({"config": {"placement": {"route": "resource", "bindingWebhook": binding_webhook}}})
     (config := tmp_path / "config.yaml").write_text(rendered["ConfigMap", "berth"]["data"]["config.yaml"])
     text = rendered["ConfigMap", "berth-scheduler"]["data"]["scheduler.yaml"]
-    ours = yaml.safe_load(text.replace('resourceNamespace: "berth-system"', "resourceNamespace: kube-system"))
+    ours = yaml.safe_load(text)
     assert ours == scheduler_config("https://berth.berth-system.svc:8444", "/etc/berth/client", "--config", config)
     by_address = scheduler_config("https://10.96.0.9:8444", "/etc/berth/client", "--config", config)
     assert [each["tlsConfig"] for each in by_address["extenders"]] == [each["tlsConfig"] for each in ours["extenders"]]
-    assert ours["extenders"][1]["managedResources"][0]["ignoredByScheduler"] == (route == "resource")
+    assert ours["extenders"][1]["managedResources"][0]["ignoredByScheduler"] != binding_webhook
 
 
 @pytest.mark.parametrize(
-    ("placement", "previous", "scheduler", "webhook"),
+    ("placement", "webhook"),
     [
-        ({}, "", True, False),
-        ({"bindingWebhook": True}, "", True, True),
-        ({"route": "binding"}, "", False, True),
-        ({"route": "binding"}, "schedulerName", True, True),
-        ({"route": "resource"}, "binding", False, True),
-        ({"route": "none"}, "", False, False),
+        ({}, True),
+        ({"bindingWebhook": False}, True),
+        ({"route": "resource"}, True),
+        ({"route": "resource", "bindingWebhook": False}, False),
+        ({"route": "none"}, False),
     ],
 )
-def test_each_route_gets_the_parts_that_it_needs(placement, previous, scheduler, webhook):
-    rendered = render({"config": {"placement": placement}, "previousRoute": previous})
+def test_each_route_gets_the_parts_that_it_needs(placement, webhook):
+    rendered = render({"config": {"placement": placement}})
     paths = {
         hook["clientConfig"]["service"]["path"]
         for hook in rendered["MutatingWebhookConfiguration", "berth"]["webhooks"]
     }
-    assert (("Deployment", "berth-scheduler") in rendered) == scheduler
+    assert [name for kind, name in rendered if kind in ("Deployment", "DaemonSet")] == ["berth"]
     assert ("/binding" in paths) == (("ValidatingAdmissionPolicy", "berth-claims") in rendered) == webhook
     assert ("nodes/status" in json.dumps(rendered["ClusterRole", "berth"])) == (
         ("ValidatingAdmissionPolicy", "berth-nodes") in rendered
@@ -109,6 +89,10 @@ def test_each_route_gets_the_parts_that_it_needs(placement, previous, scheduler,
         ({"config": {"qos": {"rulez": []}}}, "rulez"),
         ({"config": {"network": {"egressCapacityRate": 2}}}, "egressCapacityRate"),
         ({"certificates": {"mode": "secret"}}, "ecretName"),
+        ({"previousRoute": ""}, "previousRoute: Berth no longer runs a scheduler"),
+        ({"scheduler": {"replicas": 1}}, "scheduler: Berth no longer runs a scheduler"),
+        ({"config": {"placement": {"route": "schedulerName"}}}, "route=schedulerName: Berth no longer runs"),
+        ({"config": {"placement": {"schedulerName": "a"}}}, "schedulerName: Berth no longer runs"),
     ],
 )
 def test_a_bad_value_is_named(helm, values, named):
@@ -196,11 +180,6 @@ ALERTS = {
     ),
     "BerthSwitchedOff": ({}, {"berth_switched_off": "1x90"}, {"berth_switched_off": "0x90"}),
     "BerthObserving": ({}, {"berth_observing": "1x90"}, {"berth_observing": "0x90"}),
-    "BerthSchedulerBehind": (
-        {},
-        {"berth_scheduler_minor_versions_behind": "1x90"},
-        {"berth_scheduler_minor_versions_behind": "0x90"},
-    ),
 }
 
 

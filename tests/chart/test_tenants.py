@@ -14,7 +14,7 @@ from tests.harness.checker import Checker, annotation, node_of, reason_of
 from tests.harness.plane import Failure, address, collection
 from tests.harness.processes import until
 from tests.harness.rig import is_mutating
-from tests.harness.site import install_on_the_binding_route, new_site
+from tests.harness.site import install_with_two_schedulers, new_site
 
 POLICY, OPT_OUT = "berth.dev/policy", {"berth.dev/inject": "false"}
 AT_ONCE = {"terminationGracePeriodSeconds": 0}
@@ -61,7 +61,7 @@ class Team:
 def installed(tmp_path_factory, certs):
     with new_site(tmp_path_factory.mktemp("site"), certs, audit=True) as site:
         config = {"placement": {"route": "binding"}, "network": {"shape": True, "classIdReclaimedCores": 9}}
-        install_on_the_binding_route(site, config=config)
+        install_with_two_schedulers(site, config=config)
         site.follow("1. Write the policies, once", page="tenants.md")
         site.settle()
         site.follow("2. Add each team", page="tenants.md")

@@ -38,19 +38,15 @@ def test_common_labels_are_on_everything_and_change_no_selector():
 def test_the_registry_and_the_digest(image, registry, expected):
     found = pods(render(EVERYTHING | {"image": image, "global": {"imageRegistry": registry}}))
     images = {name: pod["spec"]["containers"][0]["image"] for name, pod in found.items()}
-    assert images == {
-        "server": expected,
-        "agent": expected,
-        "scheduler": f"{registry.strip('/')}/kube-scheduler:v1.34.0",
-    }
+    assert images == {"server": expected, "agent": expected}
 
 
 @pytest.mark.parametrize("helm", ["helm", "helm3"])
 @pytest.mark.parametrize("context", [None, {"runAsUser": None, "runAsGroup": None}])
 def test_the_fixed_user_can_be_removed(helm, context):
-    assert json.dumps(pods(render(EVERYTHING, helm=helm))).count('"runAsUser": 65532') == 3
+    assert json.dumps(pods(render(EVERYTHING, helm=helm))).count('"runAsUser": 65532') == 2
     text = json.dumps(pods(render(EVERYTHING | {"podSecurityContext": context}, helm=helm)))
-    assert "runAsUser" not in text and "runAsGroup" not in text and text.count('"runAsNonRoot": true') == 3
+    assert "runAsUser" not in text and "runAsGroup" not in text and text.count('"runAsNonRoot": true') == 2
 
 
 @pytest.mark.parametrize("helm", ["helm", "helm3"])
@@ -92,3 +88,33 @@ def test_the_agent_has_more_rights_only_when_enforcing():
     assert rights(enabled=True) == ({"drop": ["ALL"]}, [], ["nodes"])
     assert rights(enforce=True) == ({"drop": ["ALL"], "add": ["NET_ADMIN"]}, ["/sys/fs/cgroup"], ["nodes", "pods"])
     assert ("PodMonitor", "berth-agent") in render({"agent": {"enforce": True}, "monitoring": {"serviceMonitor": True}})
+
+
+@pytest.mark.parametrize(
+    ("values", "ports"),
+    [({}, []), ({"serviceMonitor": True}, [9717]), ({"serviceMonitor": True, "port": 0}, []), ({"port": 99}, [99])],
+)
+def test_the_agent_opens_a_port_only_if_asked(values, ports):
+    agent = {"enforce": True} | ({"metricsPort": values["port"]} if "port" in values else {})
+    rendered = render({"agent": agent, "monitoring": {"serviceMonitor": "serviceMonitor" in values}})
+    (container,) = pods(rendered)["agent"]["spec"]["containers"]
+    assert [port["containerPort"] for port in container.get("ports", ())] == ports
+    assert f"--metrics-port={sum(ports)}" in container["args"]
+
+
+@pytest.mark.parametrize(("name", "text"), [("null", "123"), ("true", "1e3"), ("no", "a: b #c")])
+def test_text_in_values_stays_text(name, text):
+    def rendered(name, text):
+        values = EVERYTHING | {
+            "fullnameOverride": name,
+            "priorityClassName": text,
+            "image": {"repository": text, "tag": text},
+            "agent": {"enforce": True, "include": [text]},
+            "certificates": {"mode": "secret", "secretName": text, "clientName": text},
+            "flowSchema": {"priorityLevel": text},
+            "podLabels": {"a": text},
+            "monitoring": EVERYTHING["monitoring"] | {"runbookUrl": text},
+        }
+        return json.dumps(sorted(json.dumps(obj) for obj in render(values).values()))
+
+    assert rendered(name, text) == rendered("nnnnn", "TEXT").replace("nnnnn", name).replace("TEXT", text)

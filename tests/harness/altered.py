@@ -3,9 +3,12 @@
 import sys
 
 from webhook.apiserver import watch
+from webhook.autoscaling.kept_nodes import KeptNodes
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cli.main import main
 from webhook.cluster.fit import check_fit
+from webhook.domain import nic_labels
+from webhook.domain.figures import Figures
 from webhook.domain.fit import Unschedulable
 from webhook.scheduling.requeuer import PodRequeuer
 
@@ -26,6 +29,10 @@ async def _choose_nobody(self):
     return []
 
 
+async def _do_nothing(self, key):
+    pass
+
+
 async def _crash(self):
     raise RuntimeError("a bug")
 
@@ -38,6 +45,10 @@ if __name__ == "__main__":
             PodRequeuer.choose = _choose_nobody
         case "crashing":
             PodRequeuer.choose = _crash
+        case "unaware-of-autoscalers":
+            Figures.safe_for = lambda self, requests: self.full
+            nic_labels.terms_excluding = lambda key, values: nic_labels.terms_at_least(key, int(max(values)) + 1)
+            KeptNodes.reconcile = _do_nothing
         case "impatient":
             watch.WATCH_SECONDS, watch.SILENCE_SECONDS = 2, 3
         case unknown:

@@ -175,7 +175,7 @@ class Kubelet(ExitStack):
         return text
 
     def _localise(self, running, name, text):
-        """What mounts, cluster DNS and the in-cluster config would do for a scheduler."""
+        """What mounts, cluster DNS and the in-cluster config would do for the scheduler in the last release's chart."""
         if name != "scheduler.yaml":
             return text
         config = yaml.safe_load(self._paths(running, text))

@@ -16,6 +16,7 @@ FLUID_TERM = {
     "labelSelector": {"matchExpressions": [{"key": DATASET, "operator": "Exists"}]},
     "topologyKey": "kubernetes.io/hostname",
 }
+OPEN_GUARDS = {"allowedNamespaces": {"system_cores": ["*"]}, "classIdNamespaces": ["*"]}  # For the section qos.
 WIDE_TERM = {**FLUID_TERM, "namespaceSelector": {}}
 
 
@@ -143,6 +144,12 @@ def binding(of, node_name, **metadata):
     }
 
 
+def routed(of):
+    """The pod, with the limit for which a scheduler calls the extender."""
+    of["spec"]["containers"][0].setdefault("resources", {}).setdefault("limits", {})["berth.dev/placement"] = "1"
+    return of
+
+
 def with_cpu(of, cpu):
     of["spec"]["containers"][0].setdefault("resources", {})["requests"] = {"cpu": cpu}
     return of
@@ -232,8 +239,8 @@ def with_local_volume(workers):
     return workers
 
 
-def affinity_of_54b3b3c(mbps, key="berth.dev/largest-nic"):
-    """What that release gave every bandwidth pod on the route `binding`."""
+def stored_nic_affinity(mbps, key="berth.dev/largest-nic"):
+    """What release 0.2.0 gave every bandwidth pod. Such pods may still be running."""
     expressions = [{"key": key, "operator": "Gt", "values": [str(mbps - 1)]}, {"key": key, "operator": "DoesNotExist"}]
     return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [each]} for each in expressions]}}}
 

@@ -1,4 +1,4 @@
-"""Past releases, each installed from git history with its own locked dependencies."""
+"""The last release, installed from git history with its own locked dependencies."""
 
 import fcntl
 import shutil
@@ -12,7 +12,7 @@ import pytest
 from tests.harness.processes import ROOT
 from tests.harness.programs import CACHE
 
-COMMITS = ("7812d25", "54b3b3c")  # The oldest comes first.
+LAST = "df1e4a1"
 
 
 class Release(NamedTuple):
@@ -22,7 +22,7 @@ class Release(NamedTuple):
 
 
 def last_release():
-    return release_at(COMMITS[-1])
+    return release_at(LAST)
 
 
 def release_at(commit):

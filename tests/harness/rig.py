@@ -13,6 +13,8 @@ from tests.harness.processes import until
 from tests.harness.release import release_at
 
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/default/leases"
+# Nothing is advertised, so the scheduler leaves all of bandwidth to the extender.
+EXTENDER_ONLY = {"placement": {"route": "resource", "bindingWebhook": False}}
 
 
 class Rig(ExitStack):
@@ -23,7 +25,7 @@ class Rig(ExitStack):
 
     def launch(self, *flags, kubeconfig=None, **settings):
         settings.setdefault("certs", self.certs)
-        if commit := os.environ.get("TEST_RELEASE"):  # To see a test fail on a past release.
+        if commit := os.environ.get("TEST_RELEASE"):  # To see a test fail on the last release.
             settings.setdefault("command", release_at(commit).command)
         server = Server(
             self.dir, settings.pop("certs"), f"--kubeconfig={kubeconfig or self.plane.kubeconfig}", *flags, **settings
@@ -49,20 +51,12 @@ class Rig(ExitStack):
     def scheduler(self, *servers, **settings):
         return self.plane.scheduler(self.scheduler_config(*servers, **settings))
 
-    def scheduler_config(self, *servers, name="berth", route="schedulerName"):
+    def scheduler_config(self, *servers, name="default-scheduler"):
         port = servers[0].extender
         if len(servers) > 1:
             port = self.enter_context(Balancer(lambda: [("127.0.0.1", server.extender) for server in servers])).port
-        return scheduler_config(
-            f"https://127.0.0.1:{port}",
-            self.certs,
-            "--config",
-            servers[0].config,
-            "--route",
-            route,
-            "--scheduler-name",
-            name,
-        )
+        flags = f"--config={servers[0].config}", f"--scheduler-name={name}"
+        return scheduler_config(f"https://127.0.0.1:{port}", self.certs, *flags)
 
     def webhook(self, server):
         self.plane.create(webhook_configuration(server.url("/mutate"), (self.certs / "ca.crt").read_bytes()))

@@ -75,8 +75,8 @@ class Site(Rig):
         flags = ["--values", "-"] if values else []
         return self.plane.tool(helm, *arguments, "--namespace", NAMESPACE, *flags, stdin=json.dumps(values))
 
-    def install(self, values=None, helm="helm", chart=CHART):
-        notes = self.helm("upgrade", "--install", "berth", chart, values=values, helm=helm)
+    def install(self, values=None, helm="helm", chart=CHART, *flags):
+        notes = self.helm("upgrade", "--install", "berth", chart, *flags, values=values, helm=helm)
         self.settle()
         until(lambda: is_mutating(self.plane) or "observe" in json.dumps(values), "the webhook to be called")
         if self.plane.find("/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/berth-tenants"):
@@ -96,6 +96,10 @@ class Site(Rig):
             )
 
         until(settled, lambda: "\n".join(p.process.output()[-1500:] for p in self.kubelet.history if p.process), 180)
+
+    def allow_privileged_pods(self):
+        labels = {"pod-security.kubernetes.io/enforce": None}
+        self.plane.call("PATCH", f"/api/v1/namespaces/{NAMESPACE}", {"metadata": {"labels": labels}})
 
     def secret(self):
         return self.plane.find(f"/api/v1/namespaces/{NAMESPACE}/secrets/berth-tls")
@@ -150,7 +154,7 @@ def new_site(folder, certs, **settings):
         yield site
 
 
-def install_on_the_binding_route(site, **values):
+def install_with_two_schedulers(site, **values):
     """Berth's own pods get a node that no other pod tolerates, and the cluster gets two plain schedulers."""
     plane = site.plane
     plane.create({**o.node("system"), "spec": {"taints": [{"key": "system", "effect": "NoSchedule"}]}})
@@ -160,7 +164,7 @@ def install_on_the_binding_route(site, **values):
         "drainSeconds": 1,
         "nodeSelector": {"kubernetes.io/hostname": "system"},
         "tolerations": [{"operator": "Exists"}],
-        "config": {"placement": {"route": "binding", "observeNamespaces": ["watched"]}},
+        "config": {"placement": {"observeNamespaces": ["watched"]}},
         **values,
     }
     site.install(site.values)

@@ -15,13 +15,14 @@ from tests.harness.network import Background, serve_https
 from tests.harness.offline import affinity, annotations
 from tests.harness.plane import Failure, address
 from tests.harness.processes import free_port, until
+from tests.harness.rig import EXTENDER_ONLY
 from webhook import __version__
 
 
 @pytest.fixture
 def server(rig):
     rig.plane.install_crd(o.crd("Dataset"))
-    server = rig.berth()
+    server = rig.berth(config=EXTENDER_ONLY)
     rig.webhook(server)
     return server
 
@@ -43,7 +44,7 @@ def test_statefulsets_of_several_namespaces_never_share_an_exclusive_node(rig, s
         assert pod["metadata"]["labels"][o.PLACEMENT] == modes[pod["metadata"]["namespace"]]
         assert [term["namespaceSelector"] for term in affinity(pod)["podAntiAffinity"][o.REQUIRED]] == [{}]
         assert (annotation(pod, o.LEVEL), annotation(pod, o.Q + "netcls_id")) == ("shared_cores", "0")
-        assert pod["spec"]["schedulerName"] == "berth"
+        assert pod["spec"]["containers"][0]["resources"]["limits"] == {"berth.dev/placement": "1"}
 
 
 @pytest.mark.parametrize("across", [True, False])
@@ -61,7 +62,7 @@ def test_the_filter_alone_keeps_a_worker_off_a_held_node_and_says_why(rig):
     rig.nodes(1)
     rig.plane.create(o.worker("holder", "team-a", nodeName="node-0"))
     rig.scheduler(rig.berth())
-    pod = rig.refused(rig.plane.create(o.worker("late", "team-b", "Shared", schedulerName="berth")))
+    pod = rig.refused(rig.plane.create(o.routed(o.worker("late", "team-b", "Shared"))))
     assert "1 berth: node held by an Exclusive dataset" in pod["status"]["conditions"][0]["message"]
     assert not node_of(pod) and not affinity(pod)
 

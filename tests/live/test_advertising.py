@@ -1,14 +1,14 @@
-"""Node figures, and what priority and local volumes do on the extender's routes."""
+"""Node figures, and what priority and local volumes do on the route resource."""
 
 import pytest
 
 from tests.harness import objects as o
 from tests.harness.checker import node_of, reason_of
 from tests.harness.processes import until
+from tests.harness.rig import EXTENDER_ONLY
 from tests.unit.test_network import report
 
-ON = {"network": {"advertise": True}}
-ROUTED = {"schedulerName": "berth"}
+ON = {"placement": {"route": "resource"}}
 
 
 def set_figure(plane, name, value):
@@ -43,7 +43,7 @@ def test_a_figure_is_written_only_on_change_repaired_after_a_reset_and_removed_w
     plane.patch(o.node("node-0"), {"metadata": o.node("node-0", [o.nic()])["metadata"]})
     until(lambda: rig.figure("node-0") == 15000, "a NIC is gone, but never less than the pods request")
 
-    server.reconfigure({})
+    server.reconfigure({"network": {"advertise": False}})
     until(lambda: rig.figure("node-0") is None)
     assert not [key for key in plane.get(o.node("node-0"))["metadata"]["labels"] if "berth" in key]
 
@@ -94,27 +94,27 @@ def test_an_ordinary_binding_is_answered_from_memory_or_else_by_a_live_read(rig)
 def test_a_rejected_pod_that_outranks_its_neighbours_is_left_in_peace(rig, neighbour, own):
     plane = rig.plane
     nodes = rig.nodes(5, nics=[o.nic()])
-    server = rig.berth()
+    server = rig.berth(config=EXTENDER_ONLY)
     for node in nodes:
         put(rig, server, o.pod(f"on-{node}", mbps=9000, **plane.priority(neighbour)), node)
     rig.scheduler(server)
-    pod = rig.refused(plane.create(o.pod(mbps=5000, **plane.priority(own), **ROUTED)), "no NIC has room")
+    pod = rig.refused(plane.create(o.routed(o.pod(mbps=5000, **plane.priority(own)))), "no NIC has room")
     assert "Preemption is not helpful" in reason_of(pod) and "victim" not in reason_of(pod)
 
 
 def test_room_that_a_preemptor_has_won_is_kept_from_pods_of_lower_priority(rig):
     plane = rig.plane
     rig.nodes(1, nics=[o.nic()], cpu="4")
-    server = rig.berth()
+    server = rig.berth(config=EXTENDER_ONLY)
     rig.scheduler(server)
     quick, slow = (
         put(rig, server, o.with_cpu(o.pod(name, mbps=mbps), "2")) for name, mbps in (("quick", 8000), ("slow", 0))
     )
-    urgent = plane.create(o.with_cpu(o.pod("urgent", mbps=8000, **plane.priority(100), **ROUTED), "4"))
+    urgent = plane.create(o.with_cpu(o.routed(o.pod("urgent", mbps=8000, **plane.priority(100))), "4"))
     until(lambda: all("deletionTimestamp" in plane.get(pod)["metadata"] for pod in (quick, slow)))
     plane.delete(quick)
     until(lambda: rig.claimed("node-0") == [] and server.filter(plane.get(urgent), "node-0")["NodeNames"])
-    thief = rig.refused(plane.create(o.pod("thief", mbps=8000, **ROUTED)), "no NIC has room")
+    thief = rig.refused(plane.create(o.routed(o.pod("thief", mbps=8000))), "no NIC has room")
     assert "no NIC has room" in server.bind(thief, "node-0")
     plane.delete(slow)
     rig.placed(urgent)
@@ -133,7 +133,7 @@ def test_with_advertising_priority_wins_a_nic_through_the_extender(rig, sizes, w
     rig.scheduler(server)
     for number, mbps in enumerate(sizes):
         put(rig, server, o.pod(f"low-{number}", mbps=mbps, terminationGracePeriodSeconds=0))
-    rig.placed(plane.create(o.pod("urgent", mbps=wanted, **plane.priority(100), **ROUTED)))
+    rig.placed(plane.create(o.routed(o.pod("urgent", mbps=wanted, **plane.priority(100)))))
     assert len(plane.pods()) - 1 in ((left,) if left else (1, 2))
 
 
@@ -145,7 +145,7 @@ def test_with_advertising_local_volumes_pin_no_pod_to_a_full_node(rig):
     server = rig.berth(config=ON)
     until(lambda: all(map(rig.figure, nodes)))
     for number in range(5):
-        plane.create(o.with_local_volume(o.statefulset(o.pod(f"set-{number}", mbps=8000, **ROUTED))))
+        plane.create(o.with_local_volume(o.statefulset(o.routed(o.pod(f"set-{number}", mbps=8000)))))
     pods = until(lambda: len(found := plane.pods()) == 5 and found)
     rig.scheduler(server)
     assert sorted(node_of(rig.placed(pod)) for pod in pods) == nodes

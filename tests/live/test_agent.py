@@ -11,6 +11,7 @@ from tests.harness import objects as o
 from tests.harness.berth import BERTH, berth
 from tests.harness.checker import annotation
 from tests.harness.processes import Process, until
+from tests.harness.rig import EXTENDER_ONLY
 
 
 @pytest.fixture
@@ -86,9 +87,9 @@ def test_a_bound_pod_carries_the_address_that_the_agent_found(rig, host):
     ]
     agent = Process([*BERTH, "agent", *flags], rig.dir / "agent.log")
     rig.callback(agent.kill)
-    rig.scheduler(rig.berth())
+    rig.scheduler(rig.berth(config=EXTENDER_ONLY))
     wish = {o.K + "network_enhancement": '{"namespace_type": "anti_host_ns"}'}
-    pod = rig.placed(plane.create(o.pod(mbps=9000, annotations=wish, schedulerName="berth")))
+    pod = rig.placed(plane.create(o.routed(o.pod(mbps=9000, annotations=wish))))
     assert [annotation(pod, o.Q + key) for key in ("nic_name", "inet_addr", "netns_path")] == [
         "eth1",
         "198.51.100.7",

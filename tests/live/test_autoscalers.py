@@ -1,31 +1,31 @@
-"""Models of the two autoscalers settle beside Berth, the real API server and the real scheduler. Release 54b3b3c fails."""
+"""Models of the two autoscalers settle beside Berth, the real API server and the real scheduler."""
 
 import json
 
 import pytest
 
 from tests.harness import objects as o
+from tests.harness.altered import altered
 from tests.harness.autoscalers import POOL, ClusterAutoscaler, Karpenter
 from tests.harness.berth import BERTH
 from tests.harness.checker import node_of
 from tests.harness.processes import until
-from tests.harness.release import release_at
 
 BINDING = {"placement": {"route": "binding"}}
 LARGE = [o.nic(speed=25000)]
 
 
-@pytest.fixture(params=["current", "54b3b3c"])
+@pytest.fixture(params=["as it is", "unaware of autoscalers"])
 def fixed(request):
-    return request.param == "current"
+    return request.param == "as it is"
 
 
 def start(rig, fixed, model, nics, nodes=1, requests=(), lag=0):
-    """A pool, and an autoscaler that has what `berth autoscaler-config` prints. The release removes no startup taint."""
+    """A pool, and an autoscaler that has what `berth autoscaler-config` prints."""
     names = rig.nodes(nodes, nics=nics, labels=POOL)
     described = {"inventories": [{"nodeLabels": POOL, "nics": [{"name": "eth0", "speed": 10000}]}]}
     config = BINDING | ({} if nodes else {"network": described})
-    server = rig.berth(config=config, command=BERTH if fixed else release_at("54b3b3c").command)
+    server = rig.berth(config=config, command=BERTH if fixed else altered("unaware-of-autoscalers"))
     rig.enforce(server, "binding")
     until(lambda: all(map(rig.figure, names)))
     flags = f"--kubeconfig={rig.plane.kubeconfig}", f"--config={server.config}", *(f"--request={n}" for n in requests)

@@ -11,16 +11,19 @@ from tests.harness import objects as o
 from tests.harness.altered import altered
 from tests.harness.checker import Checker, Layout, annotation, mbps_of, node_of
 from tests.harness.processes import until
+from tests.harness.rig import EXTENDER_ONLY
 from tests.harness.shared import shared
 
 SCHEDULERS = ("first", "second")
 
 
 def start(rig, replicas, claims, **settings):
-    servers = rig.replicas(replicas, **settings, **({} if claims else {"command": altered("no-claims")}))
+    servers = rig.replicas(
+        replicas, config=EXTENDER_ONLY, **settings, **({} if claims else {"command": altered("no-claims")})
+    )
     for name in SCHEDULERS:
         rig.scheduler(*servers, name=name)
-        rig.plane.delete(rig.placed(rig.plane.create(o.pod(f"is-{name}-up", schedulerName=name))))
+        rig.plane.delete(rig.placed(rig.plane.create(o.routed(o.pod(f"is-{name}-up", schedulerName=name)))))
     return servers
 
 
@@ -35,7 +38,7 @@ def test_no_exclusive_node_is_ever_shared(rig, claims, unwell):
     one, two, three = start(rig, 3, claims, kubeconfig=rig.proxy().unwell().kubeconfig if unwell else None)
     modes = dice.choices(["Exclusive", "Shared"], [3, 1], k=300)
     workers = [
-        o.worker(f"w-{n}", f"team-{n % 10}", mode, schedulerName=SCHEDULERS[n // 10 % 2])
+        o.routed(o.worker(f"w-{n}", f"team-{n % 10}", mode, schedulerName=SCHEDULERS[n // 10 % 2]))
         for n, mode in enumerate(modes)
     ]
     with Checker(plane) as checker:
@@ -98,11 +101,8 @@ def test_no_nic_is_ever_oversold(rig, inventory, claims, unwell):
         wish = dice.choice(["host_ns", "anti_host_ns", "host_ns_preferred", "anti_host_ns_preferred"])
         notes = {o.K + "network_enhancement": json.dumps({"namespace_type": wish}), o.K + "net_class_id": str(number)}
         mbps = dice.choice([500, 1500, 3000, 5000, 7000, 13000])
-        pods.append(
-            o.pod(
-                f"p-{number}", f"team-{number % 3}", annotations=notes, mbps=mbps, schedulerName=SCHEDULERS[number % 2]
-            )
-        )
+        pod = o.pod(f"p-{number}", f"team-{number % 3}", None, notes, mbps, schedulerName=SCHEDULERS[number % 2])
+        pods.append(o.routed(pod))
     with Checker(plane, nics) as checker:
         plane.create_all(pods[:80])
         until(lambda: checker.binds >= 25)

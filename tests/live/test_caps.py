@@ -54,7 +54,7 @@ def test_no_node_is_nominated_for_it(rig, recreated):
     assert node == pool.home.get("w-1", node)
 
 
-@pytest.mark.parametrize("route", ["schedulerName", "binding"])
+@pytest.mark.parametrize("route", ["resource", "binding"])
 def test_no_volume_is_bound_for_it(rig, route):
     pool = Pool(rig, route).start(2, 1, local=True)
     quota = add_a_worker_beyond_the_cap(pool)
@@ -77,7 +77,7 @@ def test_a_hold_beyond_the_cap_also_ends_when_its_worker_is_not_wanted(rig):
 
 
 def test_the_extender_lets_it_preempt_nobody(rig):
-    pool, plane = Pool(rig, "schedulerName").start(2, 1), rig.plane
+    pool, plane = Pool(rig, "resource").start(2, 1), rig.plane
     victim = rig.placed(plane.create(o.worker("victim", "other")))
     pool.scheduler.kill()
     urgent = plane.create(o.worker("urgent", **plane.priority(10)))

@@ -61,7 +61,7 @@ def test_kube_scheduler_rereads_its_client_certificate_but_not_its_ca(rig):
         server.kill()  # So that the scheduler must connect anew.
         server.start()
         server.ready()
-        return rig.plane.create(o.worker(name, mode="Shared", schedulerName="berth"))
+        return rig.plane.create(o.routed(o.worker(name, mode="Shared")))
 
     rig.placed(create("before"))
     rig.placed(create("new-client", server=["ca.crt"], scheduler=["client.crt", "client.key"]))

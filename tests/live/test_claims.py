@@ -10,7 +10,7 @@ from tests.harness.altered import altered
 from tests.harness.checker import annotation, node_of, reason_of
 from tests.harness.offline import config_of
 from tests.harness.processes import until
-from tests.harness.rig import LEASES
+from tests.harness.rig import EXTENDER_ONLY, LEASES
 from webhook.cluster.pods import read_pod
 from webhook.domain.claims import to_lease
 
@@ -18,7 +18,7 @@ CLAIMS = "berth.dev/claims"
 
 
 def waiting(name, mode="Exclusive", **more):
-    return o.worker(name, mode=mode, schedulerName="berth", **more)
+    return o.routed(o.worker(name, mode=mode, **more))
 
 
 def is_binding(method, path):
@@ -147,9 +147,7 @@ def test_an_unreadable_claim_closes_only_its_node_and_a_newer_one_is_never_overw
     pod = plane.create(o.worker(mode="Shared"))
     until(lambda: server.filter(pod, *nodes)["NodeNames"] == ["node-2"])
     assert "cannot be read" in server.bind(pod, "node-0")
-    assert [condition.split(": ")[:2] for condition in server.status()["conditions"]] == [
-        ["unreadable_claim", n] for n in nodes[:2]
-    ]
+    assert server.status()["conditions"] == ["unreadable_claim: 2 found; `berth audit` names them"]
 
     mender = rig.berth("--skip-network-state-corruption")
     until(lambda: "broken" not in rig.lease("node-0")["metadata"]["annotations"][CLAIMS])
@@ -179,19 +177,19 @@ def test_with_the_watch_two_seconds_late_a_freed_node_is_refilled_within_ten(rig
 def test_a_new_nic_a_new_config_and_a_restart_each_wake_a_pod(rig):
     plane = rig.plane
     rig.nodes(1, nics=[o.nic(speed=1000)])
-    server = rig.berth(config={"placement": {"namespaces": []}})
+    server = rig.berth(config={"placement": EXTENDER_ONLY["placement"] | {"namespaces": []}})
     rig.scheduler(server)
 
     def set_speed(speed):
         plane.patch(o.node("node-0"), {"metadata": o.node("node-0", [o.nic(speed=speed)])["metadata"]})
 
     pod = rig.refused(plane.create(waiting("barred")), "placement.namespaces")
-    server.reconfigure({})
+    server.reconfigure(EXTENDER_ONLY)
     rig.placed(pod)
-    pod = rig.refused(plane.create(o.pod("big", mbps=5000, schedulerName="berth")), "could ever fit")
+    pod = rig.refused(plane.create(o.routed(o.pod("big", mbps=5000))), "could ever fit")
     set_speed(10000)
     rig.placed(pod)
-    pod = rig.refused(plane.create(o.pod("bigger", mbps=9000, schedulerName="berth")), "no NIC has room")
+    pod = rig.refused(plane.create(o.routed(o.pod("bigger", mbps=9000))), "no NIC has room")
     server.kill()
     set_speed(40000)
     server.start()
@@ -219,7 +217,7 @@ def important(plane):
 def test_a_higher_priority_worker_wins_one_node_though_berths_watch_lags(rig, important):
     plane = rig.plane
     rig.nodes(2)
-    server = rig.berth(kubeconfig=rig.proxy(delay=3).kubeconfig)
+    server = rig.berth(kubeconfig=rig.proxy(delay=3).kubeconfig, config=EXTENDER_ONLY)
     rig.webhook(server)
     rig.scheduler(server)
     for name in ("one", "two"):
@@ -252,11 +250,10 @@ def test_nobody_is_evicted_from_a_node_that_berth_would_still_refuse(rig, import
 def test_in_resource_routing_ordinary_pods_are_scheduled_while_berth_is_down(rig):
     rig.nodes(2)
     server = rig.berth()
-    rig.scheduler(server, name="default-scheduler", route="resource")
-    routed = {"containers": [{**o.container(), "resources": {"limits": {"berth.dev/placement": "1"}}}]}
-    assert rig.claimed(node_of(rig.placed(rig.plane.create(o.worker("first", **routed))))) == ["first"]
+    rig.scheduler(server)
+    assert rig.claimed(node_of(rig.placed(rig.plane.create(waiting("first"))))) == ["first"]
     server.kill()
-    second = rig.refused(rig.plane.create(o.worker("second", **routed)), "/filter")
+    second = rig.refused(rig.plane.create(waiting("second")), "/filter")
     rig.placed(rig.plane.create(o.pod("ordinary")))
     assert not node_of(rig.plane.get(second))
     server.start()

@@ -19,7 +19,7 @@ IN_THE_POOL = {"nodeSelector": {"pool": "cache"}}
 W0 = o.pod("w-0")
 
 
-@pytest.fixture(params=["schedulerName", "binding"])
+@pytest.fixture(params=["resource", "binding"])
 def pool(rig, request):
     return Pool(rig, request.param)
 
@@ -88,6 +88,25 @@ def test_a_node_is_not_selected_for_a_provisioner_if_it_is_kept_and_is_then_kept
     assert "node held by an Exclusive dataset" in pool.server.bind(late, "free")
 
 
+def test_a_made_up_review_of_a_volume_changes_nothing_unless_it_has_the_pvcs_uid(rig):
+    plane, server = rig.plane, rig.berth()
+    rig.nodes(1)
+    pvc = plane.create(o.pvc())
+    pod = plane.create(o.worker(volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]))
+    server.holds(pods=1, nodes=1)
+
+    def send(**uid):
+        selecting = o.pvc()
+        selecting["metadata"] |= {"annotations": {"volume.kubernetes.io/selected-node": "node-0"}, **uid}
+        volume = o.local_volumes(["node-0"])[0]
+        volume["spec"]["claimRef"] = {"namespace": "default", "name": "data", **uid}
+        assert all(server.ask("/volume", o.review(each))["response"]["allowed"] for each in (selecting, volume))
+        return plane.get(pod)["status"].get("nominatedNodeName"), rig.claimed("node-0")
+
+    assert send() == send(uid="guessed") == (None, None)
+    assert send(uid=pvc["metadata"]["uid"]) == ("node-0", ["worker"])
+
+
 def test_a_worker_whose_node_is_kept_for_another_goes_elsewhere_and_no_pod_names_that_node(pool):
     rig, plane = pool.start(1, 1, holdSeconds=3600).rig, pool.plane
     pool.scale(0)
@@ -119,6 +138,13 @@ def test_a_waiting_pod_is_steered_past_a_kept_node_and_full_ones_to_one_that_sco
     assert node_of(rig.placed(waiting, seconds=30)) == "free"
     print(f"{pool.route}: placed in {time.monotonic() - started:.1f} s, after {pool.bindings('refused')} denial(s)")
     assert pool.bindings("refused") <= 3
+
+
+def test_without_cross_namespace_terms_workers_of_three_namespaces_are_steered_apart(rig):
+    rig.plane.create_all([o.node("liked"), o.node("second") | LESS, o.node("third") | LESS])
+    rig.enforce(rig.berth(config={"placement": {"crossNamespace": False}}), "binding")
+    pods = rig.plane.create_all([o.worker(namespace=f"team-{n}") for n in range(3)])
+    assert len({node_of(rig.placed(pod)) for pod in pods}) == 3
 
 
 def test_a_pod_is_steered_to_a_node_whose_nic_of_its_namespace_type_has_room(rig):

@@ -13,6 +13,7 @@ from tests.harness import objects as o
 from tests.harness.berth import berth
 from tests.harness.checker import node_of, reason_of
 from tests.harness.processes import until
+from tests.harness.rig import EXTENDER_ONLY
 from webhook.planning.filters import Rule
 
 HOST, ZONE, GPU = "kubernetes.io/hostname", "zone", "example.com/gpu"
@@ -180,12 +181,11 @@ def build_cluster(plane, dice, seed):
 def test_the_model_agrees_with_kube_scheduler(rig, seed):
     plane, dice = rig.plane, random.Random(seed)
     claims = build_cluster(plane, dice, seed)
-    server = rig.berth(config={"placement": {"holdSeconds": 0}})
+    server = rig.berth(config={"placement": EXTENDER_ONLY["placement"] | {"holdSeconds": 0}})
     rig.webhook(server)
     extender, offered = rig.enter_context(recorder())
     config = rig.scheduler_config(server)
     config["extenders"].append(extender)
-    config["profiles"].append({"schedulerName": "default-scheduler"})
     plane.scheduler(config)
 
     def ask(*arguments, given):

@@ -7,7 +7,6 @@ import pytest
 from tests.harness import objects as o
 from tests.harness.checker import Watcher, annotation, failed_by_a_starting_kubelet, node_of, required_terms
 from tests.harness.processes import until
-from tests.harness.release import release_at
 
 BINDING = {"placement": {"route": "binding"}}
 LABEL, TAINT = "berth.dev/largest-nic", "startup-taint.cluster-autoscaler.kubernetes.io/berth"
@@ -67,17 +66,12 @@ def test_a_bound_pod_stays_admissible_and_unevicted_whatever_becomes_of_its_nic(
     assert rig.placed(plane.create(o.pod("small", mbps=4000, nodeSelector={"kubernetes.io/hostname": "node-0"})))
 
 
-def test_an_upgrade_mends_a_label_that_the_last_release_lowered_under_its_pod(rig):
+def test_a_label_that_is_too_low_for_a_stored_pod_is_mended(rig):
     plane = rig.plane
-    rig.nodes(1, nics=[SMALL, LARGE])
-    old = rig.berth(config=BINDING, command=release_at("54b3b3c").command)
-    rig.enforce(old, "binding")
-    pod = rig.placed(plane.create(o.pod(mbps=8000)))
-    assert pod["spec"]["affinity"] == o.affinity_of_54b3b3c(8000)
-    set_nics(plane, LOSSES["a lost link"])
-    until(lambda: failed_by_a_starting_kubelet(plane.get(o.node("node-0")), [pod]) == "NodeAffinity")
-    old.kill()
-    rig.berth(config=BINDING)
+    plane.create(o.node("node-0", [SMALL], {LABEL: "4500"}))
+    pod = plane.create(o.pod(mbps=8000, nodeName="node-0", affinity=o.stored_nic_affinity(8000)))
+    assert failed_by_a_starting_kubelet(plane.get(o.node("node-0")), [pod]) == "NodeAffinity"
+    rig.berth()
     until(lambda: not failed_by_a_starting_kubelet(plane.get(o.node("node-0")), [pod]))
 
 

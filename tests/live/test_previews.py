@@ -13,6 +13,7 @@ TERMS = [{"matchExpressions": [o.is_in("zone", "a")]}, {"matchExpressions": [o.i
 CONFIG = {
     "qos": {
         "allowedNamespaces": {"system_cores": ["infra"]},
+        "classIdNamespaces": ["infra", "plain"],
         "rules": [
             {"when": "object.spec.priority > 5", "level": "dedicated_cores"},
             {"match": {"namespaceLabels": {"class": "cheap"}}, "level": "reclaimed_cores"},

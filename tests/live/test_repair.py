@@ -10,7 +10,7 @@ from tests.harness.processes import until
 TAINT = {"key": "berth.dev/repair", "effect": "NoSchedule"}
 
 
-@pytest.mark.parametrize("route", ["schedulerName", "binding"])
+@pytest.mark.parametrize("route", ["resource", "binding"])
 def test_apply_leaves_nothing_shared_oversold_or_pending_and_can_be_run_again(rig, route):
     cluster = Crowded(rig, route).fill(
         7,
@@ -29,7 +29,7 @@ def test_apply_leaves_nothing_shared_oversold_or_pending_and_can_be_run_again(ri
     assert cluster.repair("--apply", status=0)["moves"] == []
 
 
-@pytest.mark.parametrize("route", ["schedulerName", "binding"])
+@pytest.mark.parametrize("route", ["resource", "binding"])
 def test_a_shared_worker_makes_way_and_does_not_return_to_its_node(rig, route):
     cluster = Crowded(rig, route).fill(
         3, ("StatefulSet", o.worker("photos"), [0, 0]), ("StatefulSet", o.worker("logs", mode="Shared"), [1, 2])

@@ -162,7 +162,7 @@ def test_a_second_run_evicts_nothing_while_the_first_is_at_work(rig):
     cluster.assert_clean()
 
 
-@pytest.mark.parametrize("route", ["binding", "schedulerName"])
+@pytest.mark.parametrize("route", ["binding", "resource"])
 def test_the_destination_is_kept_from_a_pod_that_arrives_during_the_move(rig, route):
     cluster = Crowded(rig, route).fill(2, workers("photos", 0, 0)).install()
     for name in ("photos-0", "photos-1"):  # So that the evicted pod stays until the test lets it go.

@@ -18,7 +18,7 @@ SEEDS = int(os.environ.get("CLUSTER_SEEDS", "4"))
 
 def generate(rig, dice, prefix):
     plane, count = rig.plane, dice.randint(5, 8)
-    cluster = Crowded(rig, dice.choice(["binding", "schedulerName"])).fill([dice.choice("ab") for _ in range(count)])
+    cluster = Crowded(rig, dice.choice(["binding", "resource"])).fill([dice.choice("ab") for _ in range(count)])
     quotas, in_use = [], count - dice.choice([0, 1, 2, 3])
     for number in range(5):
         name, namespace = f"w{number}", f"{prefix}-{number}"

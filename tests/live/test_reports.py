@@ -1,6 +1,7 @@
 """explain, status and audit on the real control plane, with read access only, and on its snapshot."""
 
 import json
+import re
 
 import pytest
 
@@ -8,12 +9,13 @@ from tests.harness import objects as o
 from tests.harness.berth import on_a_terminal
 from tests.harness.checker import node_of
 from tests.harness.processes import until
+from tests.harness.rig import EXTENDER_ONLY
 from webhook.domain.claims import to_lease
 from webhook.domain.datasets import Placement
 from webhook.domain.fit import Occupant
 from webhook.reports.audit import ADVICE
 
-CONFIG = {"qos": {"allowedNamespaces": {"system_cores": ["kube-system"]}}}
+CONFIG = EXTENDER_ONLY
 
 
 @pytest.fixture
@@ -75,6 +77,8 @@ def test_each_kind_of_finding_is_found_with_no_berth_installed(rig, ask):
             o.pod("pinned", mbps=100, nodeName="node-2"),
             *(o.with_cpu(o.pod(f"busy-{n}", nodeName="node-3", schedulerName=f"s{n}"), "33") for n in range(2)),
             o.pod("grabber", annotations={o.LEVEL: "system_cores"}),
+            o.pod("classy", annotations={o.K + "net_class_id": "7"}),
+            o.pod("katalyst", "kube-system", annotations={o.LEVEL: "system_cores", o.K + "net_class_id": "7"}),
             o.worker("outdated", dataset="changed", annotations=ok),
             to_lease("node-2", [Occupant("gone", "1", "default", "ghost", Placement.EXCLUSIVE, 0, "")], None),
         ]
@@ -92,23 +96,26 @@ def test_each_kind_of_finding_is_found_with_no_berth_installed(rig, ask):
         "unreadable_claim": "node-3",
         "broken_inventory": "broken",
         "overcommitted_node": "node-3",
+        "guard_violation": "default/classy",
     }
     elsewhere = "pinned_volume", "unknown_speed", "repair_taint", "unknown_policy", "policy_violation"
+    elsewhere += ("removed_scheduler",)
     found = {kind: advice for kind, advice in ADVICE.items() if kind not in elsewhere}
     assert [finding["advice"] for finding in report["findings"]] == list(found.values())
     assert (report["workersToMove"], report["freeNodes"], report["moreNodesNeeded"]) == (5, 4, 1)
     assert ask("status", status=1)["state"] == "Error"
 
-    server = rig.berth("--scheduler-version=v1.29.0", config=CONFIG)
-    kinds = found.keys() - {"stale_claim", "overcommitted_node"}
+    server = rig.berth(config=CONFIG)
+    kinds = found.keys() - {"stale_claim", "overcommitted_node", "guard_violation"}
     until(lambda: all(server.metrics()["berth_audit_findings", kind] == 1 for kind in kinds))
     metrics = server.metrics()
     assert (metrics["berth_nics", "over"], metrics["berth_nic_mbps", "allocated"]) == (1, 10100)
     assert (metrics["berth_nic_mbps", "allocatable"], metrics["berth_nic_largest_free_mbps",]) == (36000, 9000)
     assert metrics["berth_nodes", "Exclusive"] in (1, 2) and metrics["berth_nodes", "Shared"] == 0
     assert 0 < metrics["berth_worker_longest_wait_seconds",] < 3600
-    assert server.status()["state"] == "Error"
-    until(lambda: server.metrics()["berth_scheduler_minor_versions_behind",] >= 1)
+    status = server.status()
+    assert status["state"] == "Error" and "shared_node: 1 found" in status["conditions"][0]
+    assert not re.search("crowd|big-|team-|default/", json.dumps(status)), "any pod can read it"
 
 
 def test_a_cluster_that_berth_runs_is_clean_and_explain_agrees_with_the_filter(rig, ask):

@@ -11,7 +11,7 @@ from tests.harness.pool import Pool
 from tests.harness.processes import until
 
 
-@pytest.fixture(params=["schedulerName", "binding"])
+@pytest.fixture(params=["resource", "binding"])
 def pool(rig, request):
     return Pool(rig, request.param)
 

@@ -12,6 +12,7 @@ import pytest
 from tests.harness import objects as o
 from tests.harness.plane import collection
 from tests.harness.processes import until
+from tests.harness.rig import EXTENDER_ONLY
 from tests.live.test_cache import is_held
 from webhook.apiserver import api as api_module
 from webhook.apiserver import calls
@@ -136,11 +137,11 @@ def test_only_pods_that_could_use_a_freed_node_are_requeued(rig):
     plane = rig.plane
     for pool in ("a", "b"):
         plane.create(o.node(pool, [o.nic()], {"pool": pool}))
-    server = rig.berth(config={"network": {"advertise": False}})
+    server = rig.berth(config=EXTENDER_ONLY)
     rig.scheduler(server)
 
     def pod(name, pool, **spec):
-        return plane.create(o.pod(name, mbps=9000, schedulerName="berth", nodeSelector={"pool": pool}, **spec))
+        return plane.create(o.routed(o.pod(name, mbps=9000, nodeSelector={"pool": pool}, **spec)))
 
     leaving, _ = (rig.placed(pod(f"on-{pool}", pool)) for pool in ("a", "b"))
     first = plane.priority(10)

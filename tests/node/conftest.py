@@ -7,12 +7,11 @@ from tests.harness import objects as o
 from tests.harness.berth import read_metrics
 from tests.harness.plane import ControlPlane, address
 from tests.harness.processes import until
-from tests.harness.release import release_at
 from tests.harness.rig import is_mutating
 from tests.harness.site import NAMESPACE, Site
 from tests.node.build import POD_IMAGE
 from tests.node.machine import LINKS, NAME, SERVICES, Machine, lay_the_links
-from tests.node.registry import PAST_RELEASE, REGISTRY, serving
+from tests.node.registry import REGISTRY, serving
 from webhook import __version__
 
 SLOW = 600  # Seconds. Under emulation, Python takes most of a minute to start.
@@ -42,17 +41,10 @@ class RealSite(Site):
         return self.plane.open("GET", f"{address(pod)}/log").data.decode()
 
     def upgrade(self, **agent):
-        """The released chart with its recommended values, and what one slow node needs besides."""
-        values = {"replicas": 1, "drainSeconds": 0, "webhook": {"timeoutSeconds": 30}, "agent": agent}
-        if PAST_RELEASE:
-            values |= {"image": {"repository": f"{REGISTRY}/berth"}, "config": {"placement": {"route": "binding"}}}
-            chart = [release_at(PAST_RELEASE).source / "charts" / "berth"]
-            agent.pop("enforce", None)
-        else:
-            source = [f"oci://{REGISTRY}/charts/berth", f"--version={__version__}", "--plain-http"]
-            if not (self.dir / "berth").exists():
-                self.helm("pull", *source, "--untar", f"--untardir={self.dir}")
-            chart = [*source, f"--values={self.dir}/berth/values-recommended.yaml"]
+        """The released chart with an enforcing agent, and what one slow node needs besides."""
+        values = {"replicas": 1, "drainSeconds": 0, "webhook": {"timeoutSeconds": 30}}
+        values["agent"] = {"enforce": True, "metricsPort": 9717} | agent
+        chart = [f"oci://{REGISTRY}/charts/berth", f"--version={__version__}", "--plain-http"]
         self.helm("upgrade", "--install", "berth", *chart, values=values)
         for workload in ("deployment/berth", "daemonset/berth-agent"):
             self.plane.tool("kubectl", "-n", NAMESPACE, "rollout", "status", workload, f"--timeout={SLOW}s")

@@ -9,7 +9,6 @@ import urllib3
 
 from tests.harness.checkout import committed_copy, make_release
 from tests.harness.processes import Process, free_port
-from tests.harness.release import release_at
 from tests.node.build import BUILDAH, FOLDER, buildah
 
 STORE, CHECKOUT = FOLDER / "registry", FOLDER / "checkout"
@@ -18,7 +17,6 @@ BASE = "localhost/berth-base"
 PORT = int(os.environ.setdefault("TEST_REGISTRY_PORT", str(free_port())))
 HOST = f"127.0.0.1:{PORT}"
 REGISTRY = f"{HOST}/platform"
-PAST_RELEASE = os.environ.get("TEST_RELEASE")
 
 
 @contextmanager
@@ -48,19 +46,14 @@ def release(registry=REGISTRY):
 
 
 def publish():
-    """`make release` of the checkout. Past releases have no such target, so for them only the image is pushed."""
+    """`make release` of the checkout."""
     for folder in (STORE, CHECKOUT):
         shutil.rmtree(folder, ignore_errors=True)
     with serving("127.0.0.1"):
-        if PAST_RELEASE:
-            image = f"{REGISTRY}/berth:0.1.0"
-            buildah("build", "--layers", f"--build-arg=BASE={BASE}", f"--tag={image}", release_at(PAST_RELEASE).source)
-            buildah("push", "--tls-verify=false", image)
-        else:
-            committed_copy(CHECKOUT)
-            done = release()
-            assert done.returncode == 0, done.stderr
-            print(done.stdout, end="", flush=True)
+        committed_copy(CHECKOUT)
+        done = release()
+        assert done.returncode == 0, done.stderr
+        print(done.stdout, end="", flush=True)
     for name in buildah("images", "--format={{.Name}}:{{.Tag}}").split():
         if name.startswith("127.0.0.1:") and not name.startswith(HOST):
             buildah("rmi", name)  # An earlier run's.

@@ -4,8 +4,6 @@ import json
 import shutil
 import zipfile
 
-import pytest
-
 from tests.harness import objects as o
 from tests.harness.checker import annotation, node_of
 from tests.harness.checkout import git
@@ -13,14 +11,13 @@ from tests.harness.processes import free_port, until
 from tests.node.build import buildah
 from tests.node.conftest import SLOW
 from tests.node.machine import NAME
-from tests.node.registry import CHECKOUT, PAST_RELEASE, REGISTRY, STORE, release
+from tests.node.registry import CHECKOUT, REGISTRY, STORE, release
 from webhook import __version__
 
-pytestmark = pytest.mark.skipif(bool(PAST_RELEASE), reason="past releases have no `make release`")
 IMAGE = f"{REGISTRY}/berth:{__version__}"
 
 
-def test_a_worker_runs_on_the_released_chart_and_image_with_the_recommended_values(site):
+def test_a_worker_runs_on_the_released_chart_and_image(site):
     site.upgrade()
     pods = site.own_pods("server") + site.own_pods("agent")
     assert [pod["spec"]["containers"][0]["image"] for pod in pods] == [IMAGE, IMAGE]

@@ -151,6 +151,35 @@ def test_a_plug_in_that_only_the_server_has_is_named_as_not_checked():
     assert "not checked: what plug-ins change" in run("explain", "app", "--objects=-", given=given).stderr
 
 
+@pytest.mark.parametrize("name", ["os:mkdir", "mine:mkdir", "mine:Maker"])
+def test_a_config_calls_no_function_and_no_class_but_an_expanders(tmp_path, name):
+    made, imported = tmp_path / "made", tmp_path / "imported"
+    (tmp_path / "mine.py").write_text(
+        f"from os import mkdir\nopen({str(imported)!r}, 'w')\nclass Maker:\n  def __init__(self, path): mkdir(path)"
+    )
+    config = {"qos": {"expanders": [{"name": name, "options": {"path": str(made)}}]}}
+    snapshot = [o.node("n"), o.pod(), installed(config)]
+    for stem, content in (("snapshot", snapshot), ("pod", o.worker()), ("values", {"config": config})):
+        (tmp_path / f"{stem}.json").write_text(json.dumps(content))
+
+    def ask(*arguments):
+        return berth(*arguments, env={"PYTHONPATH": str(tmp_path)})
+
+    pod = tmp_path / "pod.json"
+    for command in (["plan", "-f", pod], ["explain", "app"], ["check", pod], ["impact"]):
+        said = ask(*command, f"--objects={tmp_path}/snapshot.json").stderr
+        assert "not checked: what plug-ins change" in said and "--config" in said
+    assert not imported.exists(), "a config that was found imports nothing"
+    assert "qos.expanders[0]" in ask("check", f"--values={tmp_path}/values.json").stderr
+    assert not made.exists() and imported.exists() == name.startswith("mine")
+
+
+@pytest.mark.parametrize("values", [{"previousRoute": ""}, {"berth": {"config": {}, "scheduler": {"replicas": 1}}}])
+def test_check_says_what_to_do_about_removed_values(tmp_path, values):
+    (tmp_path / "values.json").write_text(json.dumps(values))
+    assert "remove this setting" in run("check", "--values", tmp_path / "values.json", status=2).stderr
+
+
 @pytest.mark.parametrize("command", ["explain", "status", "audit", "plan", "repair", "check", "impact", "mutate"])
 def test_a_commands_own_options_fit_on_a_screen(command):
     own, network = berth(command, "--help", env={"COLUMNS": "120"}).stdout.split("Katalyst's network flags:")

@@ -44,7 +44,7 @@ def test_the_four_outputs_agree():
     }
     result = json.loads(outputs["json"])
     assert result == yaml.safe_load(outputs["yaml"]) == jsonpatch.apply_patch(o.worker(), json.loads(outputs["patch"]))
-    assert "\n+  schedulerName: berth\n" in outputs["diff"]
+    assert "\n+    berth.dev/claim: pending\n" in outputs["diff"]
 
 
 def test_a_refusal_is_exit_1_and_users_text_stays_text():
@@ -109,21 +109,21 @@ def test_certs_generate_keeps_keys_private_and_overwrites_only_when_forced(tmp_p
     run("certs", "generate", "--out", tmp_path, "--force")
 
 
-@pytest.mark.parametrize(
-    ("route", "name", "managed"),
-    [("schedulerName", "berth", None), ("resource", "default-scheduler", "berth.dev/placement")],
-)
-def test_scheduler_config_is_safe_for_either_route(route, name, managed):
-    config = scheduler_config("https://berth:8444", "/certs", "--route", route, "--kubeconfig", "/k")
+@pytest.mark.parametrize("flags", [(), ("--route", "resource")])
+def test_scheduler_config_is_safe(flags):
+    config = scheduler_config("https://berth:8444", "/certs", *flags, "--kubeconfig", "/k")
     binder, scorer = config["extenders"]
-    assert (config["profiles"], config["clientConnection"]["kubeconfig"]) == ([{"schedulerName": name}], "/k")
+    assert (config["profiles"], config["clientConnection"]["kubeconfig"]) == (
+        [{"schedulerName": "default-scheduler"}],
+        "/k",
+    )
     assert (config["percentageOfNodesToScore"], config["podMaxBackoffSeconds"]) == (100, 4)
     assert (binder["ignorable"], binder["nodeCacheCapable"], binder["tlsConfig"]["caFile"]) == (
         False,
         True,
         "/certs/ca.crt",
     )
-    assert binder.get("managedResources", [{}])[0].get("name") == managed
+    assert binder["managedResources"][0]["name"] == "berth.dev/placement"
     assert "prioritizeVerb" not in binder and scorer["managedResources"][0]["name"] == o.BANDWIDTH
 
 
@@ -241,7 +241,7 @@ def test_a_block_at_the_end_of_a_file_gets_the_newline_that_kubectl_reads():
 def test_a_document_that_berth_does_not_change_passes_through_as_it_came():
     text = "# Keep this.\nkind:   ConfigMap  # And this.\napiVersion: 'v1'\nmetadata: {name: c}\n"
     output = berth("mutate", "-", stdin=f"{text}---\n{json.dumps(o.worker())}".encode()).stdout
-    assert output.startswith(f"{text}---\n") and "schedulerName: berth" in output
+    assert output.startswith(f"{text}---\n") and "berth.dev/claim: pending" in output
 
 
 def test_folders_and_a_cluster_info_dump_are_read(tmp_path):

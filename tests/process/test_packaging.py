@@ -49,7 +49,7 @@ def test_an_installed_berth_mutates_and_serves(source, tmp_path, certs):
     command = sys.executable, "-S", str(target / "bin" / "berth")
     env = {"PYTHONPATH": ":".join([str(target), *site.getsitepackages()])}
     done = berth("mutate", "-", "-o", "json", stdin=json.dumps(o.worker()).encode(), command=command, env=env)
-    assert json.loads(done.stdout)["spec"]["schedulerName"] == "berth"
+    assert json.loads(done.stdout)["metadata"]["labels"]["berth.dev/claim"] == "pending"
     with Server(tmp_path, certs, "--objects=examples/cluster.yaml", command=command, env=env) as server:
         assert server.ask("/mutate", o.review(o.worker()))["response"]["patch"]
 

@@ -179,7 +179,7 @@ def test_a_drain_says_which_caches_are_lost_and_which_workers_cannot_move(offlin
     assert "default/data: 1 of 3 worker(s)" in said and "Workers that cannot move: 1" in said
 
 
-@pytest.mark.parametrize("route", ["binding", "schedulerName"])
+@pytest.mark.parametrize("route", ["binding", "resource"])
 def test_in_observe_mode_nothing_is_advertised_and_the_reports_say_so(offline, route):
     settings = {
         "cluster": [*THREE, o.pod("waits", mbps=100)],
@@ -220,7 +220,7 @@ def test_audit_passes_if_the_only_remedy_is_to_do_nothing(offline):
     assert (finding["kind"], finding["needsAction"]) == ("missed_webhook", False)
 
 
-@pytest.mark.parametrize("route", ["binding", "schedulerName", "resource"])
+@pytest.mark.parametrize("route", ["binding", "resource"])
 def test_impact_finds_no_change_in_pods_that_named_their_node(offline, route):
     config = {"placement": {"route": route}}
     pods = [

@@ -1,6 +1,4 @@
-"""Workers of one StatefulSet, with holds, clocks that disagree, and an older Berth that drops what it does not know."""
-
-import json
+"""Workers of one StatefulSet, with holds, and clocks that disagree."""
 
 from tests.simulation.bindings import BothCallers
 from tests.simulation.world import finish
@@ -28,7 +26,7 @@ class Holding(BothCallers):
         return replica
 
     def more_actions(self):
-        return super().more_actions() | {self.end_holds: 3, self.scale: 1, self.rewrite: 0.3, self.restart_pod: 0.7}
+        return super().more_actions() | {self.end_holds: 3, self.scale: 1, self.restart_pod: 0.7}
 
     def create(self):
         before = set(self.client.pods)
@@ -59,16 +57,6 @@ class Holding(BothCallers):
 
     def scale(self):
         self.client.statefulsets["default", "pod"] = {"spec": {"replicas": self.random.choice([0, 3, 6, 6])}}
-
-    def rewrite(self):
-        """As the first release does when it writes a claim."""
-        for lease in list(self.client.leases.values()):
-            claims = json.loads(lease["metadata"]["annotations"]["berth.dev/claims"])
-            claims["pods"] = [
-                {k: v for k, v in pod.items() if k not in ("owner", "priority")} for pod in claims["pods"]
-            ]
-            metadata = lease["metadata"] | {"annotations": {"berth.dev/claims": json.dumps(claims)}}
-            finish(self.client.replace_lease({**lease, "metadata": metadata}))
 
     def _calm(self):
         super()._calm()

@@ -27,7 +27,7 @@ def _config(rate=1, route="binding", **network):
     return config_of({"placement": {"route": route}, "network": {"advertise": True, **rates, **network}})
 
 
-CONFIGS = [_config(), _config(0.6), _config(reservedBandwidth=3), _config(route="schedulerName")]
+CONFIGS = [_config(), _config(0.6), _config(reservedBandwidth=3), _config(route="resource")]
 NOT_ADVERTISING, CHAIN = _config(advertise=False), Chain(CONFIGS[0])
 
 
@@ -49,14 +49,14 @@ class ChangingNics(BothCallers):
         return unused | changes | {self.advertise: 14, self.hear: 20, self.create: 6, self.delete: 2}
 
     def create(self):
-        """The pod gets today's affinity, or the one that release 54b3b3c gave every bandwidth pod."""
+        """The pod gets today's affinity, or the one that stored pods may have."""
         name, (_, mbps) = f"pod-{self.random.randrange(6)}", self.random.choice(self.demands)
         if ("default", name) not in self.client.pods:
             pod, self.births = objects.pod(name, mbps=mbps), self.births + 1
             if self.random.random() < 0.5:
                 pod = mutate_pod(CHAIN, ClusterReader(self.random.choice(self.replicas).cache), pod, "default").result
             else:
-                pod["spec"]["affinity"] = objects.affinity_of_54b3b3c(mbps)
+                pod["spec"]["affinity"] = objects.stored_nic_affinity(mbps)
             pod["metadata"]["uid"] = f"uid-{self.births}"
             self.client.save_pod(pod)
 

@@ -197,10 +197,9 @@ plugins = one_of(["tests.unit.plugins:Demote", "tests.unit.plugins:Tag"]).map(la
 configs = some(
     placement=some(
         crossNamespace=st.booleans(),
-        route=one_of(["schedulerName", "resource", "none"]),
-        schedulerName=st.just("second"),
-    )
-    | one_of([{"route": "binding"}, {"bindingWebhook": True}]),
+        route=one_of(["binding", "resource", "none"]),
+        bindingWebhook=st.booleans(),
+    ),
     locality=some(enabled=st.booleans(), tiers=st.just([{"key": "pool", "weight": 5}])),
     qos=some(
         writeDefault=st.booleans(),
@@ -208,7 +207,8 @@ configs = some(
         levelSelectors=st.just({"reclaimed_cores": {"example.com/tier": "batch"}}),
         enhancementAliases=st.just({"memory": ["example.com/mem"]}),
         enhancementDefaults=enhancements,
-        allowedNamespaces=st.just({"system_cores": ["kube-system"]}),
+        allowedNamespaces=st.just({"system_cores": ["*"]}),
+        classIdNamespaces=st.just(["*"]),
         expanders=few(plugins),
     ),
     services=some(

@@ -48,7 +48,7 @@ def test_a_zone_that_fluid_copied_is_not_combined_with_the_datasets_new_one():
     assert node_terms(verdict.result) == zone("b") and "has changed since Fluid copied it" in verdict.warnings[0]
 
 
-@pytest.mark.parametrize("guard", [None, ["infra"]])
+@pytest.mark.parametrize("guard", [["*"], ["infra"]])
 def test_an_in_place_update_may_copy_berths_class_id_from_the_template(guard):
     def config(class_id):
         return {"qos": {"classIdNamespaces": guard, "rules": [{"classId": class_id}]}}
@@ -58,13 +58,16 @@ def test_an_in_place_update_may_copy_berths_class_id_from_the_template(guard):
     annotations(updated).update(annotations(mutated(o.statefulset(o.worker()), config=config(2))))
     assert annotations(updated)[o.Q + "netcls_id"] == "2"
     assert codes(admit(updated, config=config(2), stored=pod)) == []
+    outdated = annotations(mutated(updated, config=config(5), stored=pod))
+    assert outdated[o.Q + "netcls_id"] == outdated[o.K + "net_class_id"] == ("2" if guard == ["*"] else "1")
     annotations(updated)[o.Q + "netcls_id"] = "3"
     assert "allocation_fixed" in codes(admit(updated, config=config(2), stored=pod))
 
 
 def test_the_recorded_in_place_update_is_allowed():
     request = recorded("pod-inplace-update-refused")
-    assert codes(admit(request["object"], stored=request["oldObject"])) == []
+    for config, class_id in (({"network": {"classIdSharedCores": 7}}, "7"), ({}, "0")):
+        assert annotations(mutated(request["object"], (), config, request["oldObject"]))[o.Q + "netcls_id"] == class_id
 
 
 def test_an_update_that_could_be_in_place_stays_so():

@@ -5,9 +5,20 @@ import json
 
 import pytest
 
-from tests.harness.objects import APPLIED, PLACEMENT, PREFERRED, REQUIRED, WIDE_TERM, is_in
+from tests.harness.objects import APPLIED, DATASET, PLACEMENT, PREFERRED, REQUIRED, WIDE_TERM, is_in
 from tests.harness.offline import admit, affinity, annotations, cache_of, mutated, node_terms, template, undone
 from tests.harness.shared import cases
+
+# What a Shared worker's pod gets besides, so that it also avoids workers with no placement label.
+NOT_SHARED = {
+    **WIDE_TERM,
+    "labelSelector": {
+        "matchExpressions": [
+            {"key": DATASET, "operator": "Exists"},
+            {"key": PLACEMENT, "operator": "NotIn", "values": ["Shared"]},
+        ]
+    },
+}
 
 
 def across_namespaces(fluid):
@@ -25,6 +36,8 @@ def test_a_worker_gets_fluids_affinity_across_namespaces(case):
     assert affinity(mutated(given, cluster, {"placement": {"crossNamespace": False}})) == case["fluid_affinity"]
     pod = {"apiVersion": "v1", "kind": "Pod", **copy.deepcopy(template(given))}
     pod["metadata"]["namespace"] = given["metadata"]["namespace"]
+    if template(mutated(given, cluster))["metadata"]["labels"][PLACEMENT] == "Shared":
+        wanted["podAntiAffinity"][REQUIRED].append(NOT_SHARED)
     assert affinity(mutated(pod, cluster)) == wanted
 
     pod["spec"]["affinity"] = case["fluid_affinity"]

@@ -1,6 +1,7 @@
 """What a release stored opens whole in every later one. Add to these samples; never change one."""
 
 import json
+from datetime import UTC, datetime
 
 from tests.harness import objects as o
 from tests.harness.offline import config_of, undone
@@ -9,6 +10,8 @@ from webhook.cluster.nodes import read_node
 from webhook.cluster.pods import read_pod
 from webhook.domain.claims import node_of, read_claim
 from webhook.domain.datasets import Placement
+from webhook.pki.identity import Identity
+from webhook.pki.issue import renew
 
 
 def test_claims_format_1():
@@ -48,3 +51,24 @@ def test_allocation_format_1():
 def test_applied_format_1():
     sample = json.loads((ROOT / "tests" / "stored" / "applied-1.json").read_text())
     assert undone(sample["stored"]) == sample["original"]
+
+
+def test_departed_format_1():
+    text = '{"v":1,"pods":[{"namespace":"ml","name":"w-0","uid":"u","owner":"apps/v1","mode":"Shared","mbps":5,"nic":"eth0","left":1798200000.5,"until":1798200060.5}]}'
+    notes = {"berth.dev/claims": '{"v":1,"pods":[]}', "berth.dev/departed": text}
+    assert read_claim("n1", {"metadata": o.meta("berth-node-n1", annotations=notes)}).departures == (
+        ("ml", "w-0", "u", "apps/v1", 0, Placement.SHARED, 5, "eth0", 1798200000.5, 1798200060.5, 0, False),
+    )
+
+
+def test_secret_format_1():
+    """Its keys were made for this sample, and protect nothing."""
+    files = {key: text.encode() for key, text in json.loads((ROOT / "tests/stored/secret-1.json").read_text()).items()}
+    assert renew(files, ["berth.berth-system.svc"], datetime(2026, 2, 1, tzinfo=UTC)) == files
+    assert Identity().load(files)
+
+
+def test_the_nic_affinity_of_stored_pods():
+    assert read_pod(o.pod(mbps=8000, affinity=o.stored_nic_affinity(8000)), config_of()).nic_rule.rules_out(
+        {"berth.dev/largest-nic": "4500"}, 8000
+    )

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.harness.objects import LEVEL, Q, node
+from tests.harness.objects import LEVEL, OPEN_GUARDS, Q, node
 from tests.harness.offline import admit, annotations, cache_of, codes, config_of, mutated
 from tests.harness.shared import cases
 from webhook.claims.reserve import allocation_keys
@@ -26,6 +26,7 @@ def config_for(case):
     given = case.get("config", {})
     aliases = given.get("enhancement_aliases", {})
     qos = {
+        **OPEN_GUARDS,
         "levelSelectors": given.get("level_selectors"),
         "enhancementAliases": {f: [aliases[key]] for f, key in enhancements.ANNOTATIONS.items() if key in aliases},
         "enhancementDefaults": {FAMILY_OF[k]: {k: v} for k, v in given.get("enhancement_defaults", {}).items()},

@@ -156,7 +156,7 @@ def test_the_figure_of_a_machine_with_two_nics_follows_the_sizes_of_requests(pod
         ([], {}, "no node has these labels.*network.inventories"),
         ([in_pool("n", None)], {}, "has a usable NIC"),
         ([in_pool("n", [o.nic()])], {"selector": "pool"}, "KEY=VALUE"),
-        ([in_pool("n", [o.nic()])], {"config": {}}, "network.advertise is off"),
+        ([in_pool("n", [o.nic()])], {"config": {"network": {"advertise": False}}}, "network.advertise is off"),
     ],
 )
 def test_a_pool_that_cannot_be_described_is_an_error(cluster, more, message):

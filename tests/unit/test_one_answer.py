@@ -11,6 +11,7 @@ from hypothesis import settings
 
 from tests.harness import objects as o
 from tests.harness.offline import admit, admitted, cache_of, codes, report_of
+from tests.harness.rig import EXTENDER_ONLY
 from webhook.admission.binding import BindingWebhook
 from webhook.apiserver.events import EventRecorder
 from webhook.apiserver.memory import InMemoryClient
@@ -29,7 +30,7 @@ from webhook.scheduling.extender import Extender
 SEEDS = settings().max_examples  # As many as the other property tests, so `make fuzz` runs more.
 NODES = ["a", "b", "c"]
 TRIED = {"conditions": [{"type": "PodScheduled", "message": "no node has room"}]}
-CONFIGS = [{}, {}, {"placement": {"route": "binding"}}, {"placement": {"observeNamespaces": ["team"]}}]
+CONFIGS = [{}, {}, EXTENDER_ONLY, {"placement": {"observeNamespaces": ["team"]}}]
 CONFIGS += [{"placement": {"namespaces": ["default"]}}]
 
 
@@ -143,8 +144,6 @@ def test_every_caller_gives_the_same_answer_on_generated_clusters():
     async def check(seed):
         dice = random.Random(seed)
         cluster, config, manifest = some_cluster(dice), dice.choice(CONFIGS), some_pod(dice, "p", "team")
-        if "observeNamespaces" in str(config):  # Berth does not route such a pod, so it must name the scheduler itself.
-            manifest["spec"]["schedulerName"] = "berth"
         found = await answers(cluster, config, manifest)
         assert found == dict.fromkeys(found, found["filter"]), f"seed {seed}"
         decided_by.update({"fits": len(found["filter"])})

@@ -104,24 +104,24 @@ def test_a_record_cannot_smuggle_a_level_past_a_guard():
 
 
 @pytest.mark.parametrize(
-    ("route", "given", "scheduler", "limited"),
+    ("placement", "given", "labelled", "limited"),
     [
-        ("schedulerName", {}, "berth", False),
-        ("schedulerName", {"schedulerName": "default-scheduler"}, "berth", False),
-        ("schedulerName", {"schedulerName": "volcano"}, "volcano", False),
-        ("schedulerName", {"nodeName": "n"}, None, False),
-        ("resource", {}, None, True),
-        ("none", {}, None, False),
+        ({}, {}, True, False),
+        ({}, {"schedulerName": "volcano"}, True, False),
+        ({}, {"nodeName": "n"}, False, False),
+        ({"route": "resource"}, {}, False, True),
+        ({"route": "resource"}, {"schedulerName": "volcano"}, True, False),
+        ({"route": "resource", "bindingWebhook": False}, {"schedulerName": "volcano"}, False, True),
+        ({"route": "none"}, {}, False, False),
     ],
 )
-def test_pods_are_routed_and_templates_are_not(route, given, scheduler, limited):
-    config = {"placement": {"route": route}}
+def test_pods_are_routed_and_templates_are_not(placement, given, labelled, limited):
+    config = {"placement": placement}
     for pod in (o.worker(**given), o.pod(mbps=5, **given)):
-        spec = mutated(pod, config=config)["spec"]
-        assert (spec.get("schedulerName"), "berth.dev/placement" in json.dumps(spec["containers"])) == (
-            scheduler,
-            limited,
-        )
+        routed = mutated(pod, config=config)
+        assert routed["spec"].get("schedulerName") == given.get("schedulerName")
+        assert ("berth.dev/claim" in routed["metadata"].get("labels", {})) == labelled
+        assert ("berth.dev/placement" in json.dumps(routed["spec"]["containers"])) == limited
         kept = template(mutated(o.statefulset(pod), config=config))["spec"]
         assert {key: value for key, value in kept.items() if key != "affinity"} == pod["spec"]
 
@@ -181,7 +181,7 @@ def test_an_update_is_refused_only_for_a_fault_that_it_brings():
     verdict = admit(update, stored=stored)
     assert not verdict.refusals and any("its pods will be refused" in text for text in verdict.warnings)
     template(update)["metadata"]["annotations"][o.K + "net_class_id"] = "new-typo"
-    assert codes(admit(update, stored=stored)) == ["invalid_class_id"]
+    assert codes(admit(update, config={"qos": o.OPEN_GUARDS}, stored=stored)) == ["invalid_class_id"]
 
     pod = o.worker(mode="typo", annotations={o.LEVEL: "typo", o.K + "cpu_enhancement": "typo"})
     relabelled = copy.deepcopy(pod)

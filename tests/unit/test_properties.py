@@ -16,7 +16,7 @@ from webhook.admission.record import Undone
 
 TEMPLATE_PATHS = r"/metadata/(annotations|labels)(/[^/]+)?|/spec/affinity(/(nodeAffinity|podAntiAffinity).*)?"
 POD_PATHS = (
-    rf"{TEMPLATE_PATHS}|/spec/(schedulerName|(nodeSelector|tolerations|imagePullSecrets)(/[^/]+)?)"
+    rf"{TEMPLATE_PATHS}|/spec/(nodeSelector|tolerations|imagePullSecrets)(/[^/]+)?"
     r"|/spec/containers/\d/(image|imagePullPolicy|resources(/(limits|requests)(/berth.dev~1placement)?)?)"
 )
 

@@ -17,7 +17,7 @@ SELECTORS = {"levelSelectors": {"reclaimed_cores": {"example.com/tier": "batch"}
 
 
 def notes(pod, cluster=(), **qos):
-    return annotations(mutated(pod, cluster, {"qos": qos}))
+    return annotations(mutated(pod, cluster, {"qos": o.OPEN_GUARDS | qos}))
 
 
 @pytest.mark.parametrize(
@@ -79,6 +79,29 @@ def test_a_written_level_never_conflicts_with_a_selector():
 def test_write_default_false_leaves_only_the_default_unwritten():
     assert o.LEVEL not in notes(o.worker(), writeDefault=False)
     assert notes(o.worker(), writeDefault=False, rules=[{"level": "shared_cores"}])[o.LEVEL] == "shared_cores"
+
+
+@pytest.mark.parametrize(
+    "qos", [{}, {"allowedNamespaces": {"reclaimed_cores": ["a"]}}, {"allowedNamespaces": {"system_cores": None}}]
+)
+@pytest.mark.parametrize(
+    ("stated", "code"),
+    [
+        ({o.LEVEL: "system_cores"}, "level_forbidden"),
+        ({CLASS: "7"}, "class_id_forbidden"),
+        ({MEMORY: '{"oom_priority": "300"}'}, "oom_priority_forbidden"),
+        ({MEMORY: r'{"oom\u005Fpriority" :"+0\u00330\u0030"}'}, "oom_priority_forbidden"),
+    ],
+)
+def test_system_cores_and_class_ids_are_closed_until_they_are_opened(qos, stated, code):
+    pod, unlabelled = (
+        o.pod(annotations=stated),
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": o.meta("default")},
+    )
+    assert codes(admit(pod, config={"qos": qos})) == [code]
+    assert codes(admit(pod, [unlabelled], {"qos": qos, "requirePolicy": True})) == [code]
+    assert codes(admit(pod, config={"qos": o.OPEN_GUARDS})) == []
+    assert codes(admit(o.pod(annotations={MEMORY: '{"oom_priority": "3000"}'}), config={"qos": qos})) == []
 
 
 def test_guards_hold_for_selectors_rules_class_ids_and_updates():
@@ -181,13 +204,16 @@ def test_conditions_too_long_to_run_together_still_match():
         ({"rules": [{"when": "pod.a"}]}, "undeclared reference"),
         ({"rules": [{"when": "1"}]}, "not true or false"),
         ({"expanders": [{"name": "absent"}]}, "no such entry point"),
-        ({"expanders": [{"name": "json:JSONDecoder"}]}, "either a LevelExpander"),
+        ({"expanders": [{"name": "yaml:YAMLError"}]}, "subclass of either LevelExpander"),
+        ({"expanders": [{"name": "yaml:dump"}]}, "subclass of either LevelExpander"),
+        ({"expanders": [{"name": "this:s"}]}, "standard library"),
+        ({"expanders": [{"name": "pip.__main__:sys"}]}, "named __main__"),
         ({"expanders": [{"name": "tests.unit.plugins:Give"}]}, "result"),
     ],
 )
 def test_conditions_and_plug_ins_are_checked_at_load(qos, said):
     with pytest.raises(BadInput, match=said):
-        Chain(config_of({"qos": qos}))
+        Chain(config_of({"qos": o.OPEN_GUARDS | qos}))
 
 
 def give(result, **more):

@@ -65,7 +65,9 @@ def test_a_key_that_is_added_during_its_work_follows_it_and_delays_no_other():
     assert bench.run(60) == [("a", 0), ("b", 3), ("a", 4)]
 
 
-@pytest.mark.parametrize(("status", "error"), [(500, "no (HTTP 500)"), (403, "no (HTTP 403)"), (409, "")])
+@pytest.mark.parametrize(
+    ("status", "error"), [*((n, f"a call keeps failing (HTTP {n}); see the log") for n in (500, 403)), (409, "")]
+)
 def test_a_failure_is_retried_with_backoff_and_reported_until_it_ends(status, error):
     bench = Bench(failing(ApiError(status, "no")))
     bench.queue.add("a")

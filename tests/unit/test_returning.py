@@ -20,7 +20,6 @@ from webhook.returning.departures import MAX_ON_A_NODE, REMEMBER_SECONDS, previo
 from webhook.returning.holds import wants_pod
 from webhook.returning.tracker import SENT_BACK, ReturnTracker
 
-RELEASED_SENTENCE = "the worker's previous node has room, so Berth nominates that node for the next attempt"
 OWNERS = [
     ("apps/v1", "StatefulSet"),
     ("apps.kruise.io/v1beta1", "StatefulSet"),
@@ -160,11 +159,9 @@ def test_which_ordinals_a_statefulset_wants(spec, wanted):
     [
         (f"berth: not bound to n: {SENT_BACK}", True),
         ("berth: not bound to n: in other words (sent_back)", True),
-        (f"berth: not bound to n: {RELEASED_SENTENCE}", True),
         ("berth: not bound to n: node held by an Exclusive dataset", False),
     ],
 )
-def test_a_worker_that_was_sent_back_is_known_by_the_code_or_the_last_releases_sentence(message, sent_back):
+def test_a_worker_that_was_sent_back_is_known_by_the_code(message, sent_back):
     pod = {**owned(), "status": {"conditions": [{"type": "PodScheduled", "message": message}]}}
     assert cache_of().read_pod(pod).sent_back == sent_back
-    assert RELEASED_SENTENCE in SENT_BACK, "the last release looks for it in what this one says"

@@ -30,6 +30,11 @@ def test_where_a_guard_and_a_policy_both_apply_the_stricter_wins():
         assert codes(admit(o.pod(annotations={o.LEVEL: level}), [namespace("low")], config)) == ["level_forbidden"]
 
 
+def test_a_star_opens_class_ids_except_under_a_policy_that_lists_levels():
+    pod, config = o.pod(annotations={o.K + "net_class_id": "7"}), POLICIES | {"qos": o.OPEN_GUARDS}
+    assert [codes(admit(pod, [namespace(name)], config)) for name in ("open", "low")] == [[], ["class_id_forbidden"]]
+
+
 def test_what_each_label_means():
     assert codes(admit(o.worker(mode="Shared"), [namespace("low")], POLICIES)) == ["placement_forbidden"]
     assert admit(o.pod(), [namespace("open")], POLICIES).outcome == "unchanged"

@@ -130,7 +130,7 @@ def decide(chain: Chain, request: Request, reader: ClusterReader) -> Verdict:
         restored = restore_pod_edits(request.stored, request.obj)
         verdict = check_update(chain, reader, request.stored, restored, request.namespace)
         if not verdict.refusals:  # Even in observe mode: the API server would reject the change to the spec.
-            return Verdict.patched(request.obj, restored, verdict.warnings)
+            return Verdict.patched(request.obj, verdict.result, verdict.warnings)
     return verdict.as_observed(request.obj) if chain.config.placement.observes(request.namespace) else verdict
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import cast
 
 from webhook.admission.bypass import check_node
 from webhook.admission.mutate import run_chain
@@ -25,19 +26,27 @@ def _changed(old: dict[str, str], new: dict[str, str]) -> set[str]:
     return {key for key in old.keys() | new.keys() if (key in old, old.get(key)) != (key in new, new.get(key))}
 
 
-def _berths_own_values(
+def _class_ids_from_template(
     chain: Chain, reader: ClusterReader, obj: schemas.Pod, namespace: str, guards: Guards
-) -> set[str]:
-    """The class annotations whose value comes from Berth. An in-place update copies them from the template."""
+) -> tuple[set[str], set[str]]:
+    """The class annotations that the pod's record says Berth wrote, and those of them that the pod may not have.
+
+    An in-place update copies them and the record from the template, which may date from an older config.
+    """
     config, annotations = chain.config, annotations_of(obj)
     class_keys = {config.network.net_class_annotation_key, config.network.class_id_allocation_anno_key}
     as_written = annotations_of(undo_edits(obj).pod)
     recorded = {key for key in class_keys if annotations.get(key) not in (None, as_written.get(key))}
-    if guards.allows_own_class:
-        # The template may date from an older config. The record can be forged, but this pod may state any class.
-        return recorded
+    if guards.allows_own_class:  # The record can be forged, but this pod may state any class.
+        return recorded, set()
     computed = run_chain(chain, reader, obj, namespace).annotations
-    return {key for key in recorded if annotations[key] == computed.get(key)}
+    return recorded, {key for key in recorded if annotations[key] != computed.get(key)}
+
+
+def _with_stored(obj: schemas.Pod, old: dict[str, str], names: set[str]) -> schemas.Pod:
+    annotations = {key: value for key, value in annotations_of(obj).items() if key not in names}
+    annotations |= {key: old[key] for key in names if key in old}
+    return cast("schemas.Pod", {**obj, "metadata": {**dig(obj, "metadata"), "annotations": annotations}})
 
 
 def check_update(chain: Chain, reader: ClusterReader, stored: schemas.Pod, obj: schemas.Pod, namespace: str) -> Verdict:
@@ -51,7 +60,10 @@ def check_update(chain: Chain, reader: ClusterReader, stored: schemas.Pod, obj: 
     except Refusal as refusal:
         return Verdict.denied(obj, [refusal])
     if keys.APPLIED in changed:
-        changed -= _berths_own_values(chain, reader, obj, namespace, guards)
+        recorded, outdated = _class_ids_from_template(chain, reader, obj, namespace, guards)
+        changed -= recorded
+        if outdated:  # A refusal would block the rollout.
+            obj = _with_stored(obj, old, outdated)
     before, after = cache.read_pod(stored), cache.read_pod(obj)
     checks: list[Callable[[], object]] = []
 
@@ -102,7 +114,7 @@ def _becoming_a_worker(cache: ClusterCache, guards: Guards, obj: schemas.Pod, na
     placement = cache.config.placement
     if guards.policy_name is not None or any(cap.counts_only_workers for cap in cache.caps(namespace)):
         cause = "the namespace's cap would not count it" if guards.policy_name is None else "its namespace has a policy"
-    elif not dig(obj, "spec", "nodeName") and route_for(scheduler_of(obj), placement) and not is_routed(obj, placement):
+    elif not dig(obj, "spec", "nodeName") and route_for(scheduler_of(obj), placement) and not is_routed(obj):
         cause = "it could be bound without Berth"
     else:
         return

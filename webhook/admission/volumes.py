@@ -6,9 +6,11 @@ A volume that is bound to a node stays there. If Berth then refused that node, t
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from webhook.admission.review import AdmissionReview, reply
 from webhook.admission.verdict import Verdict
+from webhook.apiserver import kinds
 from webhook.apiserver.errors import ApiError, retry
 from webhook.apiserver.events import EventRecorder
 from webhook.claims.outcomes import BIND_SECONDS, report_failure
@@ -50,13 +52,20 @@ class VolumeWebhook:
             nodes = self._nodes(obj, is_pvc)
             try:
                 async with asyncio.timeout_at(deadline):
-                    await self.decide(pod, nodes, bool(request.get("dryRun")))
+                    if await self._is_unbound_pvc(pvc):
+                        await self.decide(pod, nodes, bool(request.get("dryRun")))
             except (DoesNotFit, BeyondCap, SentBack, ApiError, TimeoutError) as error:
                 events = None if request.get("dryRun") else self._events
                 message, outcome = report_failure(error, pod.namespace, pod.name, pod.uid, nodes[0], events)
                 verdict = Verdict.denied(obj, [Refusal("berth", message.removeprefix(REASON_PREFIX))])
                 self._on_denied(pod, nodes[0])
         return reply(request["uid"], verdict), outcome
+
+    async def _is_unbound_pvc(self, reference: Json) -> bool:
+        """Anyone can send a review, but only those who may read the PVC know its UID."""
+        read = partial(self._store.client.read_object, kinds.PVC, reference["namespace"], reference["name"])
+        pvc = await retry(lambda _: read(), self._cache.clock)
+        return pvc is not None and pvc["metadata"]["uid"] == reference.get("uid") and not dig(pvc, "spec", "volumeName")
 
     async def _user_of(self, namespace: str, name: str) -> Pod | None:
         """The one pending pod of Berth's that uses the PVC. Of several, any might be the one that is being bound."""

@@ -53,7 +53,7 @@ class EnforcingAgent:
         self._pods = NodePods(source._replace(warn=None).load(config_data), self._pods_changed.set)
         selector = f"{kinds.on_node(settings.node)},{kinds.UNFINISHED}"
         self._watch = Watch(api, kinds.POD, self._pods, Clock(), field_selector=selector, whole=True)
-        self._enforcer = Enforcer(["kube-system", settings.namespace])
+        self._enforcer = Enforcer([keys.KUBE_SYSTEM, settings.namespace])
         self._listing = Listing([], [])
         self._elsewhere: list[Interface] = []  # In named network namespaces.
         self._reading = Reading({"v": 1, "problem": "the agent has not listed its pods yet"})

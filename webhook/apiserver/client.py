@@ -13,7 +13,7 @@ from webhook.domain.fit import Occupant
 from webhook.domain.objects import Json, labels_of
 
 if TYPE_CHECKING:
-    from webhook.apiserver.api import Api, Query
+    from webhook.apiserver.api import Api
 
 
 class ClusterClient(Protocol):
@@ -174,14 +174,3 @@ class LiveClient:
             "count": 1,
         }
         await self._api.call("POST", EVENT.path(namespace), event)
-
-
-async def post_eviction(api: "Api", namespace: str, name: str, uid: str, query: "Query | None" = None) -> None:
-    """Raises ApiError: 429 if a disruption budget forbids it, and 409 if the name now belongs to another pod."""
-    eviction = {
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {"name": name, "namespace": namespace},
-        "deleteOptions": {"preconditions": {"uid": uid}},
-    }
-    await api.call("POST", f"{POD.path(namespace, name)}/eviction", eviction, query)

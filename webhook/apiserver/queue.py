@@ -47,7 +47,7 @@ class WorkQueue(Generic[Key]):
 
     @property
     def error(self) -> str:
-        """Why a key keeps failing, or "" if none does."""
+        """Empty unless a key keeps failing. The API server's message may name a pod, so only the log has that."""
         failures = self._failures.values()
         return next((each.message for each in failures if each.message and each.times >= REPORT_AFTER_FAILURES), "")
 
@@ -117,7 +117,8 @@ class WorkQueue(Generic[Key]):
         lost_a_race = error.status in (404, 409)
         if not lost_a_race and times == REPORT_AFTER_FAILURES and not self.error:
             log.error("task failed", task=self.name, key=str(key), error=str(error))
-        self._failures[key] = _Failure(times, "" if lost_a_race else str(error))
+        answer = f"HTTP {error.status}" if error.status else "no answer"
+        self._failures[key] = _Failure(times, "" if lost_a_race else f"a call keeps failing ({answer}); see the log")
         backoff = min(FIRST_RETRY_SECONDS * 2 ** min(times - 1, 16), MAX_RETRY_SECONDS)
         self.add(key, backoff * random.uniform(0.5, 1))
         if not lost_a_race:  # The worker rests too, or thousands of failing keys would flood the API server.

@@ -10,6 +10,7 @@ from webhook.cli.manifests import Manifests
 from webhook.cli.options import Parser, config_source, write
 from webhook.cli.page import Page
 from webhook.cli.reports import Session, add_report_options
+from webhook.domain import keys
 from webhook.domain.errors import BadInput
 from webhook.domain.objects import Json
 from webhook.files.documents import to_json
@@ -61,7 +62,10 @@ def run(
             not_expanded += unknown
         if is_usable:
             session = Session(cluster, source, berth_namespace, output, show_all, checked and checked.config)
-            title, excluded = session.config_title, ["kube-system", *(checked.excluded_namespaces if checked else ())]
+            title, excluded = (
+                session.config_title,
+                [keys.KUBE_SYSTEM, *(checked.excluded_namespaces if checked else ())],
+            )
             covered = [each for each in templates if each.pod_set.namespace(manifests.namespace) not in excluded]
             _admit(session, sources, manifests, covered)
     result = check.check_report(faults, len(templates)) | {"config": title, "notExpanded": not_expanded}

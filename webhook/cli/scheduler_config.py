@@ -1,12 +1,14 @@
 """Print a KubeSchedulerConfiguration that calls Berth."""
 
+import argparse
 import ipaddress
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from webhook.cli.options import Parser, add_config_options, add_option, config_source, one_of, write
+from webhook.cli.options import Parser, add_config_options, add_option, config_source, write
+from webhook.config.model import SCHEDULER_REMOVED
 from webhook.domain import keys
 from webhook.domain.errors import BadInput, quoted
 from webhook.files.documents import to_yaml
@@ -16,15 +18,24 @@ from webhook.scheduling.scheduler_config import scheduler_config
 _SERVICE = "berth.berth-system.svc"
 
 
+def _route(text: str) -> str:
+    if text != "resource":
+        cause = SCHEDULER_REMOVED if text == "schedulerName" else "allowed: resource"
+        raise argparse.ArgumentTypeError(f"{quoted(text)}: {cause}")
+    return text
+
+
 def add_arguments(parser: Parser) -> None:
     add_option(parser, "--url", "The extender's address, such as https://berth.berth-system.svc:8444.", required=True)
     help_text = "Where the scheduler finds ca.crt, client.crt and client.key."
     add_option(parser, "--cert-dir", help_text, type=Path, required=True, metavar="DIR")
     add_option(parser, "--kubeconfig", "The scheduler's own, if it runs outside a pod.", type=Path, metavar="FILE")
-    add_option(parser, "--scheduler-name", "The profile's name. The default depends on the route.", metavar="NAME")
+    add_option(parser, "--scheduler-name", "The profile's name.", keys.DEFAULT_SCHEDULER, metavar="NAME")
     help_text = f"The name in Berth's certificate. Default: the URL's host, or {_SERVICE} if that is a cluster IP."
     add_option(parser, "--server-name", help_text, metavar="NAME")
-    add_option(parser, "--route", "Default: placement.route.", **one_of("schedulerName", "resource"))
+    add_option(
+        parser, "--route", "The route that uses the extender. There is only one.", type=_route, metavar="resource"
+    )
     add_config_options(parser)
 
 
@@ -33,34 +44,23 @@ def run(
     server_name: str | None,
     cert_dir: Path,
     kubeconfig: Path | None,
-    scheduler_name: str | None,
+    scheduler_name: str,
     route: str | None,
     **config: Any,
 ) -> int:
     settings = config_source(**config).load()
-    placement = settings.placement
-    chosen = route or placement.route
-    if chosen in ("none", "binding"):
-        raise BadInput(f"placement.route is {chosen}, so no scheduler needs to be configured; give --route")
+    if settings.placement.route == "none" and not route:
+        raise BadInput("placement.route is none, so no scheduler needs to be configured; give --route resource")
     try:
         usable = urlsplit(url).scheme == "https" and urlsplit(url).hostname and urlsplit(url).port != 0
     except ValueError:
         usable = False
     if not usable:
         raise BadInput(f"--url is {quoted(url)}; allowed: https://HOST:PORT")
-    name = scheduler_name or (keys.DEFAULT_SCHEDULER if chosen == "resource" else placement.scheduler_name)
-    kubeconfig = kubeconfig and kubeconfig.absolute()
+    server_name, kubeconfig = server_name or _server_name(url, cert_dir), kubeconfig and kubeconfig.absolute()
     write(
         to_yaml(
-            scheduler_config(
-                url,
-                server_name or _server_name(url, cert_dir),
-                cert_dir.absolute(),
-                chosen,
-                name,
-                kubeconfig,
-                settings.advertises,
-            )
+            scheduler_config(url, server_name, cert_dir.absolute(), scheduler_name, kubeconfig, settings.advertises)
         )
     )
     return 0

@@ -25,8 +25,6 @@ def add_arguments(parser: options.Parser) -> None:
     add_option(parser, "--service", "The Service for which Berth issues its own certificate.", "berth")
     add_option(parser, "--webhook-configuration", "The MutatingWebhookConfiguration whose caBundle Berth maintains.")
     add_option(parser, "--client-name", "The common name that the extender requires of a client certificate.")
-    add_option(parser, "--scheduler-pods", "Label selector of the scheduler pods to evict after the CA changes.")
-    add_option(parser, "--scheduler-version", "The scheduler's version, to compare with the cluster's.")
     add_option(parser, "--drain-seconds", "How long to keep serving after SIGTERM.", 5, type=in_range(float, 0))
     add_option(parser, "--log-level", "The lowest level to log.", "info", **options.one_of("info", "warning", "error"))
     help_text = "A config, as text, to start with if the file is bad. If this one is bad, the server does not start."

@@ -8,7 +8,7 @@ from webhook.domain import keys, schemas
 from webhook.domain.containers import containers_of
 from webhook.domain.datasets import Placement
 from webhook.domain.fit import Demand
-from webhook.domain.objects import dig, labels_of
+from webhook.domain.objects import annotations_of, dig, labels_of
 
 _NO_DEMAND = Demand()
 
@@ -47,7 +47,7 @@ def route_for(scheduler: str, placement: PlacementConfig) -> Route | None:
     """How the bind of a new worker or bandwidth pod with this schedulerName reaches Berth. None if it does not."""
     if placement.route == "none":
         return None
-    is_other = scheduler not in (keys.DEFAULT_SCHEDULER, placement.scheduler_name)
+    is_other = scheduler != keys.DEFAULT_SCHEDULER
     if placement.route == "binding" or (is_other and placement.binding_webhook):
         return Route.BINDING_WEBHOOK
     return Route.OTHER_SCHEDULER if is_other else Route.EXTENDER
@@ -57,12 +57,17 @@ def scheduler_of(pod: schemas.Pod) -> str:
     return (pod.get("spec") or {}).get("schedulerName") or keys.DEFAULT_SCHEDULER
 
 
-def is_routed(pod: schemas.Pod, placement: PlacementConfig) -> bool:
+def was_given_to_removed_scheduler(pod: schemas.Pod) -> bool:
+    """Whether its record says that Berth set its schedulerName, as releases up to 0.3.0 did."""
+    return '["set","spec","schedulerName"' in (annotations_of(pod).get(keys.APPLIED) or "")
+
+
+def is_routed(pod: schemas.Pod) -> bool:
     """Whether the pod has what admission adds for one of the routes, be it the configured route or not."""
     claim = labels_of(pod).get(keys.CLAIM)
     return (
         claim == keys.CLAIM_PENDING
         or bool(claim and dig(pod, "spec", "nodeName"))
-        or scheduler_of(pod) == placement.scheduler_name
+        or was_given_to_removed_scheduler(pod)
         or any(keys.ROUTE_RESOURCE in (dig(each, "resources", "limits") or ()) for each in containers_of(pod))
     )

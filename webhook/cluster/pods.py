@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import orjson
 
-from webhook.cluster.enforcement import is_routed, scheduler_of
+from webhook.cluster.enforcement import is_routed, scheduler_of, was_given_to_removed_scheduler
 from webhook.config.model import Config
 from webhook.domain import enhancements, keys, qos, schemas
 from webhook.domain.containers import bandwidth, main_container, pod_bandwidth, requests_bandwidth
@@ -31,9 +31,6 @@ from webhook.domain.objects import (
     scheduler_message,
 )
 from webhook.domain.volumes import pvc_names
-
-# What a replica that predates SENT_BACK_CODE says. One may still be running during an upgrade.
-_SENT_BACK_WITHOUT_CODE = "the worker's previous node has room, so Berth nominates that node for the next attempt"
 
 
 class Pod(NamedTuple):
@@ -64,6 +61,7 @@ class Pod(NamedTuple):
     gates: tuple[str, ...] = ()
     let_go: bool = False  # It has the annotation berth.dev/wait=false.
     pvcs: tuple[str, ...] = ()
+    lacks_scheduler: bool = False  # See `was_given_to_removed_scheduler`.
     # For a pod that requests bandwidth:
     nic: str = ""
     nic_rule: NicRule | None = None
@@ -107,7 +105,7 @@ def may_be_tracked(obj: schemas.Pod, config: Config) -> bool:
         keys.DATASET in labels
         or keys.CLAIM in labels
         or requests_bandwidth(obj)
-        or bool(config.qos.allowed_namespaces and config.qos.levels.matching(annotations_of(obj)))
+        or bool(config.qos.levels.matching(annotations_of(obj)))
     )
 
 
@@ -116,7 +114,7 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
     meta, spec, status = obj.get("metadata") or {}, obj.get("spec") or {}, obj.get("status") or {}
     labels, annotations = labels_of(obj), annotations_of(obj)
     namespace = sys.intern(meta.get("namespace") or "default")
-    levels = config.qos.levels.matching(annotations) if config.qos.allowed_namespaces else ()
+    levels = config.qos.levels.matching(annotations)
     forbidden = [level for level in levels if level != qos.SHARED and not config.qos.allows(level, namespace)]
     message = "" if spec.get("nodeName") else scheduler_message(obj)
     pod = Pod(
@@ -129,7 +127,7 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
         dataset=sys.intern(labels.get(keys.DATASET) or ""),
         finished=is_finished(obj),
         terminating=bool(meta.get("deletionTimestamp")),
-        admitted=_was_admitted(obj, config),
+        admitted=_was_admitted(obj),
         unlabelled=keys.DATASET in labels and keys.PLACEMENT not in labels,
         owner=sys.intern(statefulset_version(meta.get("ownerReferences") or ())) if keys.DATASET in labels else "",
         forbidden_level=forbidden[0] if forbidden else "",
@@ -137,7 +135,7 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
         claim_pending=labels.get(keys.CLAIM) == keys.CLAIM_PENDING,
         failed_before=bool(message),
         refused=REASON_PREFIX in message,
-        sent_back=SENT_BACK_CODE in message or _SENT_BACK_WITHOUT_CODE in message,
+        sent_back=SENT_BACK_CODE in message,
         nominated=status.get("nominatedNodeName") or "",
     )
     pod = _with_network(pod, obj, config)
@@ -150,6 +148,7 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
             gates=tuple(str(gate.get("name")) for gate in spec.get("schedulingGates") or ()),
             let_go=annotations.get(keys.WAIT) == "false",
             pvcs=pvc_names(obj),
+            lacks_scheduler=was_given_to_removed_scheduler(obj),
         )
     return pod
 
@@ -166,13 +165,13 @@ def is_template_record(record: str) -> bool:
     return '"template":true' in record
 
 
-def _was_admitted(obj: schemas.Pod, config: Config) -> bool:
+def _was_admitted(obj: schemas.Pod) -> bool:
     """A pod inherits its template's record even while Berth is off, so that record alone proves nothing."""
     record = annotations_of(obj).get(keys.APPLIED)
     if record is None or not is_template_record(record):
         return record is not None
     # An in-place update also copies the template's record, onto a pod that was admitted. Its route shows that.
-    return is_routed(obj, config.placement) or scheduler_of(obj) != keys.DEFAULT_SCHEDULER
+    return is_routed(obj) or scheduler_of(obj) != keys.DEFAULT_SCHEDULER
 
 
 def _with_network(pod: Pod, obj: schemas.Pod, config: Config) -> Pod:

@@ -31,6 +31,8 @@ def _not_boolean(value: Any) -> Any:
 NUMBER = BeforeValidator(_not_boolean)
 
 Namespace = Annotated[str, form(_DNS_LABEL, "a namespace's name")]
+ALL_NAMESPACES = "*"
+NamespaceOrAll = Annotated[str, form(rf"\*|{_DNS_LABEL}", "a namespace's name, or * for all")]
 ObjectName = Annotated[str, form(_SUBDOMAIN, "a Kubernetes name: lower-case letters, digits, - and .")]
 Key = Annotated[str, form(rf"({_SUBDOMAIN}/)?{_WORD}", "a label or annotation key")]
 LabelValue = Annotated[str, form(rf"({_WORD})?", "a label value")]

@@ -1,28 +1,32 @@
 """The whole config, and its smaller sections."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from webhook.config.base import NUMBER, Key, LabelValue, Namespace, ObjectName, Section
+from webhook.config.base import NUMBER, Key, LabelValue, Namespace, Section
 from webhook.config.network import Network
 from webhook.config.policies import Policy
 from webhook.config.qos import Qos
 from webhook.config.services import BUILT_IN, Services
 from webhook.domain.errors import not_one_of
+from webhook.domain.objects import dig
 
 _Weight = Annotated[int, Field(ge=1, le=100), NUMBER]
+
+SCHEDULER_REMOVED = (
+    "Berth no longer runs a scheduler of its own; remove this setting, and follow the steps to upgrade to 0.4.0 in "
+    "CHANGELOG.md"
+)
+REMOVED_CHART_VALUES = (("scheduler",), ("previousRoute",), ("certificates", "clientSecretName"))
 
 
 class PlacementConfig(Section):
     cross_namespace: bool = Field(True, description="Give anti-affinity terms `namespaceSelector: {}`.")
-    route: Literal["binding", "schedulerName", "resource", "none"] = Field(
-        "schedulerName", description="How the binds of workers and bandwidth pods reach Berth."
+    route: Literal["binding", "resource", "none"] = Field(
+        "binding", description="How the binds of workers and bandwidth pods reach Berth."
     )
-    scheduler_name: ObjectName = Field("berth", description="The scheduler of the route `schedulerName`.")
-    binding_webhook: bool = Field(
-        False, description="On the routes `schedulerName` and `resource`, also decide other schedulers' Bindings."
-    )
+    binding_webhook: bool = Field(True, description="On the route `resource`, also decide other schedulers' Bindings.")
     hold_seconds: int = Field(
         60, ge=0, le=86400, description="How long a StatefulSet worker's room is kept for its replacement. 0 is never."
     )
@@ -42,17 +46,18 @@ class PlacementConfig(Section):
         [], description="Namespaces that are only observed, whatever `mode` is."
     )
 
-    @model_validator(mode="after")
-    def _route_is_usable(self) -> Self:
-        if self.route == "binding" and not self.cross_namespace:
-            raise ValueError("the route binding needs crossNamespace, or schedulers keep picking nodes that are held")
-        if self.route == "none" and self.binding_webhook:
-            raise ValueError("bindingWebhook is set, but route is none; use the route binding")
-        return self
+    @model_validator(mode="before")
+    @classmethod
+    def _names_no_scheduler(cls, data: Any) -> Any:
+        if dig(data, "route") == "schedulerName":
+            raise ValueError(f"route is schedulerName: {SCHEDULER_REMOVED}")
+        if dig(data, "schedulerName") is not None:
+            raise ValueError(f"schedulerName is set: {SCHEDULER_REMOVED}")
+        return data
 
     @property
     def decides_bindings(self) -> bool:
-        return self.route == "binding" or self.binding_webhook
+        return self.route == "binding" or (self.route == "resource" and self.binding_webhook)
 
     def observes(self, namespace: str) -> bool:
         return self.mode == "observe" or namespace in self.observe_namespaces
@@ -96,7 +101,7 @@ class Config(Section):
 
     @property
     def advertises(self) -> bool:
-        return self.placement.route == "binding" if self.network.advertise is None else self.network.advertise
+        return self.placement.decides_bindings if self.network.advertise is None else self.network.advertise
 
     @model_validator(mode="after")
     def _advertising_has_a_route(self) -> Self:

@@ -74,8 +74,8 @@ class Network(KatalystFlags):
     )
     advertise: bool | None = Field(
         None,
-        description="Publish each node's bandwidth as an extended resource. Unset means on for the route `binding`, "
-        "and also where the chart runs the scheduler.",
+        description="Publish each node's bandwidth as an extended resource. Unset means on wherever the Binding "
+        "webhook is.",
     )
     inventory_wait_seconds: int = Field(
         60, ge=0, le=3600, description="How long a ready node with no inventory keeps Berth's startup taint."

@@ -3,11 +3,11 @@
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self, cast
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from webhook.config.base import Family, Key, Labels, Level, Namespace, Section, Uint32
+from webhook.config.base import ALL_NAMESPACES, Family, Key, Labels, Level, Namespace, NamespaceOrAll, Section, Uint32
 from webhook.domain import enhancements, keys
-from webhook.domain.qos import Levels
+from webhook.domain.qos import SYSTEM, Levels
 
 MAX_CEL_LENGTH = 4096
 
@@ -64,14 +64,23 @@ class Qos(Section):
         {}, description="Annotations that are read, the first present, if the family's own is absent."
     )
     enhancement_defaults: Enhancements = Field({}, description="Values for keys that are in no family.")
-    allowed_namespaces: dict[Level, list[Namespace]] = Field(
-        {}, description="Where each level may be used. A level not listed is open to all."
+    allowed_namespaces: dict[Level, list[NamespaceOrAll]] = Field(
+        {"system_cores": []},
+        description='Where each level may be used; `["*"]` is everywhere. A level that is not listed is open to all, '
+        "except `system_cores`.",
     )
-    class_id_namespaces: list[Namespace] | None = Field(
-        None, description="Where a pod may state its own class id. Unset means everywhere."
+    class_id_namespaces: list[NamespaceOrAll] = Field(
+        [], description='Where a pod may state its own class id; `["*"]` is wherever no policy lists levels.'
     )
     rules: list[Rule] = Field([], description="Applied in order; the last to set a value wins.")
     expanders: list[Plugin] = Field([], description="Plug-ins, run in order after the rules.")
+
+    @field_validator("allowed_namespaces", mode="before")
+    @classmethod
+    def _system_cores_stays_closed(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {SYSTEM: []} | {level: names for level, names in given.items() if names is not None}
 
     @model_validator(mode="after")
     def _selectors_are_distinct(self) -> Self:
@@ -95,4 +104,4 @@ class Qos(Section):
 
     def allows(self, level: str, namespace: str) -> bool:
         allowed = self.allowed_namespaces.get(cast("Level", level))
-        return allowed is None or namespace in allowed
+        return allowed is None or namespace in allowed or ALL_NAMESPACES in allowed or namespace == keys.KUBE_SYSTEM

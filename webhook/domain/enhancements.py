@@ -10,7 +10,6 @@ import orjson
 
 from webhook.domain import keys
 from webhook.domain.errors import Refusal, quoted, suggestion
-from webhook.domain.objects import dig
 from webhook.domain.qos import DEDICATED, LEVELS, RECLAIMED, SHARED, SYSTEM
 
 FAMILIES = ("cpu", "memory", "network")
@@ -117,11 +116,21 @@ def namespace_type(annotations: Mapping[str, str], aliases: Mapping[str, Sequenc
     return flatten(families).get("namespace_type", "")
 
 
+def _in_json(text: str) -> str:
+    """A pattern for these characters in a JSON string, where each can also be written as an escape."""
+    return "".join(rf"({re.escape(char)}|\\u(?i:{ord(char):04x}))" for char in text)
+
+
+# A pattern, because the chart's CEL uses it too and cannot parse JSON.
+TOP_OOM_PRIORITY = (
+    rf'"{_in_json("oom_priority")}"[ \t\r\n]*:[ \t\r\n]*'
+    rf'"?{_in_json("+")}?{_in_json("0")}*{_in_json(str(_OOM_TOP))}[", \t\r\n}}]'
+)
+
+
 def has_top_oom_priority(text: str) -> bool:
-    """It reads as little as it can, since a pod that has opted out is not refused for its other values."""
-    with suppress(orjson.JSONDecodeError, ValueError):
-        return int(str(dig(orjson.loads(text), "oom_priority"))) == _OOM_TOP
-    return False
+    """It reads nothing else, since a pod that has opted out is not refused for its other values."""
+    return re.search(TOP_OOM_PRIORITY, text) is not None
 
 
 def oom_priority(level: str, memory: Values) -> int:

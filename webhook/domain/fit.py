@@ -64,13 +64,17 @@ HELD = Unschedulable("held", "node held by an Exclusive dataset")
 OCCUPIED = Unschedulable("occupied", "Exclusive, but node has workers")
 NO_ROOM = Unschedulable("no_nic_fits", "no NIC has room (no_nic_fits)")
 TOO_SMALL = Unschedulable("no_nic_fits", "no NIC could ever fit this request (no_nic_fits)", True)
-NO_INVENTORY = Unschedulable("no_inventory", "no NIC inventory; run the agent or set network.inventories", True)
+NO_INVENTORY = Unschedulable("no_inventory", "no NIC inventory; set agent.enforce or network.inventories", True)
 NO_SPEED = Unschedulable("unknown_speed", "NIC speed is unknown; set network.defaultSpeed", True)
 UNREADABLE = Unschedulable("unreadable_claim", "node's claim cannot be read; see berth status", True)
 ABOVE_FIGURE = Unschedulable("above_figure", "the request exceeds the bandwidth that the node advertises now")
 CROWDED = Unschedulable("crowded", "node's claim is full")
 ANNOTATIONS_FULL = Unschedulable("too_large", "the pod's annotations leave no room for Berth's within 256 KiB", True)
 FORBIDDEN = Unschedulable("exclusive_forbidden", "placement.namespaces keeps this namespace from holding nodes", True)
+NO_BANDWIDTH = (
+    "no node has bandwidth to allocate; turn on the chart value agent.enforce, and on virtual machines also set "
+    "agent.defaultSpeed"
+)
 KEPT = "kept"  # The code of the reason that a hold gives.
 _INVENTORY_FAULTS = {
     fault.code: fault

@@ -58,4 +58,5 @@ CNI_SHAPING = {
 }
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 HOSTNAME = "kubernetes.io/hostname"
+KUBE_SYSTEM = "kube-system"  # No webhook or guard covers this namespace.
 DEFAULT_SCHEDULER = "default-scheduler"

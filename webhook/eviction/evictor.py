@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from webhook.apiserver import kinds
-from webhook.apiserver.api import Api
-from webhook.apiserver.client import LiveClient, post_eviction
+from webhook.apiserver.api import Api, Query
+from webhook.apiserver.client import LiveClient
 from webhook.apiserver.errors import ApiError
 from webhook.domain.fit import REASON_PREFIX
 from webhook.domain.objects import Json, dig, scheduler_message
@@ -79,7 +79,7 @@ class Evictor:
 
     async def why_not_evictable(self, pod: ModelPod) -> ApiError | None:
         try:
-            await post_eviction(self._api, pod.namespace, pod.name, pod.uid, DRY_RUN)
+            await _post_eviction(self._api, pod.namespace, pod.name, pod.uid, DRY_RUN)
         except ApiError as error:
             return error
         return None
@@ -91,7 +91,7 @@ class Evictor:
         self.check_interrupted()
         self.evictions.append(eviction)
         try:
-            await post_eviction(self._api, pod.namespace, pod.name, pod.uid)
+            await _post_eviction(self._api, pod.namespace, pod.name, pod.uid)
         except ApiError as error:
             if not 400 <= error.status < 500:
                 raise Stop(f"the eviction of {pod.title} got no clear answer: {error}") from None
@@ -134,3 +134,14 @@ class Evictor:
         patch = {"metadata": {"resourceVersion": meta["resourceVersion"]}, "status": {"nominatedNodeName": node}}
         with suppress(ApiError):  # The pod has changed, or the user has no right to. It is scheduled all the same.
             await self._api.call("PATCH", kinds.POD.path(meta["namespace"], meta["name"]) + "/status", patch)
+
+
+async def _post_eviction(api: Api, namespace: str, name: str, uid: str, query: Query | None = None) -> None:
+    """Raises ApiError: 429 if a disruption budget forbids it, and 409 if the name now belongs to another pod."""
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": name, "namespace": namespace},
+        "deleteOptions": {"preconditions": {"uid": uid}},
+    }
+    await api.call("POST", f"{kinds.POD.path(namespace, name)}/eviction", eviction, query)

@@ -8,7 +8,7 @@ from webhook.admission.record import undo_edits
 from webhook.apiserver import kinds
 from webhook.apiserver.api import Api
 from webhook.apiserver.errors import ApiError
-from webhook.cluster.enforcement import is_routed, scheduler_of
+from webhook.cluster.enforcement import is_routed
 from webhook.domain import keys, schemas
 from webhook.domain.caps import CROSS_NAMESPACE
 from webhook.domain.errors import BerthError
@@ -59,7 +59,7 @@ class Forecaster:
 
     async def replacement_of(self, pod: ModelPod) -> Replacement:
         """Raises Skip unless a controller would replace the pod now, and Berth would decide the replacement's bind."""
-        api, model = self._api, self._model
+        api = self._api
         stored = await api.find(kinds.POD.path(pod.namespace, pod.name))
         if stored is None or stored["metadata"]["uid"] != pod.uid or stored["metadata"].get("deletionTimestamp"):
             raise Skip(Obstacle("it has been deleted or replaced since the plan was made", AGAIN))
@@ -75,11 +75,7 @@ class Forecaster:
         probe = _new_pod(stored, controller, reference)
         try:
             created = schemas.parse(schemas.Pod, await api.call("POST", kinds.POD.path(pod.namespace), probe, DRY_RUN))
-            # Berth may run with another scheduler's name than this command's config has.
-            is_enforced = keys.APPLIED in annotations_of(created) and (
-                scheduler_of(created) != scheduler_of(schemas.parse(schemas.Pod, probe))
-                or is_routed(created, model.config.placement)
-            )
+            is_enforced = keys.APPLIED in annotations_of(created) and is_routed(created)
             replacement = self._as_model_pod(pod, created)
         except ApiError as error:
             if error.status != 403 or "exceeded quota" not in str(error):

@@ -50,7 +50,7 @@ class WritableField(_WithLayout, StrEnum):
     LABEL = "label", MapField(("metadata", "labels"), (keys.PLACEMENT, keys.INJECT, keys.CLAIM))
     ANNOTATION = "annotation", MapField(("metadata", "annotations"))
     NODE_SELECTOR = "nodeSelector", MapField(("spec", "nodeSelector"))
-    SPEC = "spec", MapField(("spec",), ("schedulerName",))
+    SPEC = "spec", MapField(("spec",), ("schedulerName",))  # No stage writes it, but stored records have it.
     CONTAINER = "container", MapField((), ("image", "imagePullPolicy"), Parent.CONTAINER)
     LIMITS = "limits", MapField(("resources", "limits"), (keys.ROUTE_RESOURCE,), Parent.CONTAINER, _QUANTITY)
     REQUESTS = "requests", MapField(("resources", "requests"), (keys.ROUTE_RESOURCE,), Parent.CONTAINER, _QUANTITY)

@@ -5,6 +5,7 @@ They apply to new pods and to updates, and a pod cannot opt out of them.
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from webhook.config.base import ALL_NAMESPACES
 from webhook.config.model import Config
 from webhook.config.policies import Policy
 from webhook.domain import enhancements, keys
@@ -69,11 +70,11 @@ class Guards:
 
     def levels(self, wanted: Iterable[str]) -> Iterator[Refusal]:
         for level, allowed in self._config.qos.allowed_namespaces.items():
-            if level in wanted and self._namespace not in allowed:
-                where = f"in namespace {quoted(self._namespace)}; allowed in: {_only(allowed)}"
+            if level in wanted and not self._config.qos.allows(level, self._namespace):
+                where = f"in namespace {quoted(self._namespace)}; qos.allowedNamespaces allows it in: {_only(allowed)}"
                 yield Refusal("level_forbidden", f"{keys.LEVEL} {level} may not be used {where}")
         for name in wanted:
-            if not self.policy.allows_level(name):
+            if not self.policy.allows_level(name) and self._config.qos.allows(name, self._namespace):
                 allowed_here = _only(self.policy.levels or ())
                 yield Refusal("level_forbidden", f"{keys.LEVEL} is {name}; {self._policy_title} allows: {allowed_here}")
 
@@ -88,13 +89,16 @@ class Guards:
             yield Refusal(
                 "class_id_forbidden",
                 f"annotation {key} ({quoted(annotations[key])}) may not be set in namespace {quoted(self._namespace)}; "
-                f"allowed in: {_only(allowed or ())}",
+                f"qos.classIdNamespaces allows it in: {_only(allowed)}"
+                + f", but not under {self._policy_title}"
+                * (ALL_NAMESPACES in allowed),
             )
 
     @property
     def allows_own_class(self) -> bool:
         allowed = self._config.qos.class_id_namespaces
-        return self.policy.levels is None if allowed is None else self._namespace in allowed
+        is_open = ALL_NAMESPACES in allowed and self.policy.levels is None
+        return is_open or self._namespace in allowed or self._namespace == keys.KUBE_SYSTEM
 
     def oom_priority(self, annotations: dict[str, str]) -> Iterator[Refusal]:
         """Katalyst holds each value to its level's range, except the top one, which is above that of system_cores."""

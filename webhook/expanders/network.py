@@ -7,6 +7,7 @@ from webhook.config.model import Config
 from webhook.domain import keys
 from webhook.domain.containers import bandwidth, bandwidth_quantity, containers_of, init_containers_of, pod_bandwidth
 from webhook.domain.errors import quoted
+from webhook.domain.fit import NO_BANDWIDTH
 from webhook.domain.qos import LEVELS, stated_class_id
 from webhook.domain.quantity import parse_quantity
 from webhook.expanders.mutation import PodMutation
@@ -43,6 +44,8 @@ class NetworkStage:
             mutation.annotate(key, value, why)
         if mutation.mbps >= _IMPLAUSIBLE_MBPS:
             mutation.warn(f"{keys.BANDWIDTH} is in Mbps, and no NIC has {mutation.mbps:,}; for 1 Gbps write 1k, not 1G")
+        if mutation.mbps and reader.cache.nodes and not (reader.cache.shapes.most_mbps or network.inventories):
+            mutation.warn(f"the pod will stay Pending, since {NO_BANDWIDTH}")
         if mutation.mbps and network.shape:
             self._shape(mutation)
 

@@ -22,6 +22,9 @@ def apply_policy(config: Config, mutation: PodMutation, reader: ClusterReader) -
     if guards.policy_name is not None:
         mutation.refusals += guards.unknown_policy()
     elif guards.lacks_policy:  # In a cluster the chart's admission policy says this.
+        annotations = mutation.annotations
+        mutation.refusals += guards.levels(config.qos.levels.matching(annotations))
+        mutation.refusals += [*guards.oom_priority(annotations), *guards.class_id(annotations)]
         if is_worker(mutation.subject.labels) or requests_bandwidth(mutation.pod):
             mutation.refusals.append(guards.required_policy())
         return False

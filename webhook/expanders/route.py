@@ -37,19 +37,15 @@ class RouteStage:
         if route is Route.BINDING_WEBHOOK:
             self._to_binding_webhook(mutation, reader)
         else:
-            self._to_extender(mutation, scheduler)
+            self._to_extender(mutation)
 
-    def _to_extender(self, mutation: PodMutation, scheduler: str) -> None:
-        why = "so that Berth's extender places it"
-        if self._placement.route == "schedulerName":
-            if scheduler == keys.DEFAULT_SCHEDULER:
-                mutation.set(WritableField.SPEC, "schedulerName", self._placement.scheduler_name, why)
-        elif containers := containers_of(mutation.pod):
+    def _to_extender(self, mutation: PodMutation) -> None:
+        if containers := containers_of(mutation.pod):
             name = (mutation.main or containers[0]).get("name", "")
             mutation.depends_on_main = True
             # Set the request too. If the API server copied it from the limit, a second pass could not undo it.
             for field in (WritableField.LIMITS, WritableField.REQUESTS):
-                mutation.set(field, keys.ROUTE_RESOURCE, "1", why, name)
+                mutation.set(field, keys.ROUTE_RESOURCE, "1", "so that Berth's extender places it", name)
 
     def _to_binding_webhook(self, mutation: PodMutation, reader: ClusterReader) -> None:
         """The scheduler does not ask Berth before it picks a node, so affinity must keep it from bad picks."""

@@ -17,7 +17,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 CA_LIFE = timedelta(days=3650)
 LEAF_LIFE = timedelta(days=365)
-BACKDATE = timedelta(minutes=5)  # For peers whose clocks are behind.
+_BACKDATE = timedelta(minutes=5)  # For peers whose clocks are behind.
 CLIENT_NAME = "berth-scheduler"
 
 Files = dict[str, bytes]
@@ -72,7 +72,7 @@ def _sign(
 ) -> x509.Certificate:
     is_ca, public = not leaf, subject.key.public_key()
     builder = (
-        x509.CertificateBuilder(issuer.name, subject.name, public, x509.random_serial_number(), now - BACKDATE, until)
+        x509.CertificateBuilder(issuer.name, subject.name, public, x509.random_serial_number(), now - _BACKDATE, until)
         .add_extension(x509.BasicConstraints(ca=is_ca, path_length=None), critical=True)
         .add_extension(x509.KeyUsage(True, False, False, False, False, is_ca, is_ca, False, False), critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)

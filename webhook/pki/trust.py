@@ -1,16 +1,13 @@
-"""Makes the API server and the chart's scheduler trust the current CA."""
+"""Makes the API server trust the current CA."""
 
 import base64
-from datetime import UTC, datetime
 
 import structlog
 
 from webhook.apiserver.api import Api
-from webhook.apiserver.client import post_eviction
 from webhook.apiserver.errors import ApiError
-from webhook.apiserver.kinds import POD, WEBHOOK
-from webhook.domain.objects import dig, is_ready
-from webhook.pki.issue import BACKDATE, certificates
+from webhook.apiserver.kinds import WEBHOOK
+from webhook.domain.objects import dig
 
 log = structlog.get_logger()
 
@@ -29,31 +26,3 @@ async def repair_ca_bundle(api: Api, name: str, bundle: bytes) -> None:
     except ApiError as error:
         if error.status not in (404, 409):
             raise
-
-
-async def restart_stale_scheduler(api: Api, namespace: str, selector: str, bundle: bytes) -> None:
-    """Evict one scheduler pod that is older than the CA, once all are ready.
-
-    kube-scheduler rereads its client certificate for each connection, but its CA file only at start.
-    """
-    newest = max(certificates(bundle), key=lambda cert: cert.not_valid_before_utc)
-    ours = "CN=berth-ca-" in newest.subject.rfc4514_string()
-    issued = newest.not_valid_before_utc + BACKDATE * ours
-    if issued > datetime.now(UTC):
-        return
-    pods = await api.items(POD.path(namespace), {"labelSelector": selector})
-    stale = []
-    for pod in pods:
-        started = dig(pod, "status", "containerStatuses", 0, "state", "running", "startedAt")
-        if not is_ready(pod) or not started or pod["metadata"].get("deletionTimestamp"):
-            return
-        if datetime.fromisoformat(started) < issued:
-            stale.append(pod["metadata"])
-    if stale:
-        meta = min(stale, key=lambda meta: meta["name"])
-        try:
-            await post_eviction(api, namespace, meta["name"], meta["uid"])
-            log.info("scheduler evicted, to read the new CA", pod=meta["name"])
-        except ApiError as error:
-            if error.status not in (404, 409, 429):  # 429: its PodDisruptionBudget does not allow it yet.
-                raise

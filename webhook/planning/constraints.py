@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+from webhook.cluster.enforcement import scheduler_of, was_given_to_removed_scheduler
 from webhook.domain import keys
 from webhook.domain.affinity import REQUIRED
 from webhook.domain.containers import containers_of, init_containers_of
@@ -94,7 +95,8 @@ def read_constraints(pod: Pod, namespace: str) -> Constraints:
             spread=tuple(_spread(pod)),
             usage=read_usage(pod),
             gated=bool(spec.get("schedulingGates")),
-            scheduler=spec.get("schedulerName") or keys.DEFAULT_SCHEDULER,
+            # Its replacement goes to the default one.
+            scheduler=keys.DEFAULT_SCHEDULER if was_given_to_removed_scheduler(pod) else scheduler_of(pod),
             not_modelled=tuple(dict.fromkeys(_not_modelled(spec))),
         )
     )

@@ -66,13 +66,6 @@ class PodFilter:
         self._selections += [(pod.dataset_selection, _DATASET)] if pod.dataset_selection else []
         self.unbound_claims = model.claims_for_free_volumes(pod) if pod.claims or pod.new_claims else []
         self._skews = [(skew, skew.selects(pod)) for skew in model.spread.skews(pod)]
-        # Only a scheduler that calls the extender is told to leave bandwidth to Berth.
-        self._is_left_unrouted = (
-            placement.route == "schedulerName"
-            and not (assume_enforced or model.config.advertises)
-            and placement.observes(pod.namespace)
-            and pod.constraints.scheduler != placement.scheduler_name
-        )
         self._attracting = index.selected_by(pod.constraints.affinity) if pod.constraints.affinity else Counter()
         self._attracts_itself = bool(pod.constraints.affinity) and index.selects(pod.constraints.affinity, pod)
         terms = [(term, index.selected_by((term,)), _OWN_TERM) for term in pod.constraints.anti_affinity]
@@ -94,7 +87,6 @@ class PodFilter:
             self._attracts_itself,
             tuple(self.unbound_claims),
             tuple(self._skews),
-            self._is_left_unrouted,
             pod.priority if model.keeps_room else None,
             pod.title if model.has_room_of_its_own(pod) else None,
         )
@@ -237,7 +229,7 @@ class PodFilter:
             name
             for name, amount in self._constraints.requests
             if amount > node.allocatable.get(name, 0) - node.requested[name]
-            and (name != keys.BANDWIDTH or node.checks_bandwidth or self._is_left_unrouted)
+            and (name != keys.BANDWIDTH or node.checks_bandwidth)
             and (node.allocatable.get(name) or not self._model.objects.may_come_from_dra(name))
         ]
         if keys.BANDWIDTH in lacking and keys.BANDWIDTH not in node.allocatable and node.info.inventory.nics:

@@ -141,7 +141,7 @@ class ClusterModel:
     def not_modelled(self, pod: ModelPod) -> list[str]:
         """What else the scheduler will check for this pod."""
         found = list(pod.constraints.not_modelled)
-        if pod.constraints.scheduler not in (keys.DEFAULT_SCHEDULER, self.config.placement.scheduler_name):
+        if pod.constraints.scheduler != keys.DEFAULT_SCHEDULER:
             found.append(f"the rules of the scheduler {pod.constraints.scheduler}, where they are not kube-scheduler's")
         storage, unbound = self.objects.storage, dict(self.claims_for_free_volumes(pod))
         for claim in ((pod.namespace, name) for name in pod.claims):

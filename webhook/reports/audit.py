@@ -12,13 +12,18 @@ from webhook.domain.nics import cannot_pack
 # Only the command can find these: the server keeps no ordinary pods and no volumes.
 OVERCOMMITTED, PINNED = "overcommitted_node", "pinned_volume"
 UNKNOWN_POLICY, POLICY_VIOLATION = "unknown_policy", "policy_violation"
-FOUND_ONLY_BY_THE_COMMAND = (OVERCOMMITTED, PINNED, UNKNOWN_POLICY, POLICY_VIOLATION)
+GUARD_VIOLATION, REMOVED_SCHEDULER = "guard_violation", "removed_scheduler"
+FOUND_ONLY_BY_THE_COMMAND = (OVERCOMMITTED, PINNED, UNKNOWN_POLICY, POLICY_VIOLATION, GUARD_VIOLATION)
+NO_SCHEDULER = (
+    "it waits for the scheduler that Berth no longer runs; follow the steps to upgrade to 0.4.0 in CHANGELOG.md"
+)
 ADVICE = {
     "shared_node": "Run `berth repair`. It lists the fewest moves, each with a node that has room.",
     "oversold_nic": "Run `berth repair`. Until then Berth evicts nobody, and places no more on that NIC.",
+    REMOVED_SCHEDULER: "Create the pod again, or delete it if it has a controller.",
     "missed_webhook": "Nothing, unless its node is shared: Berth counts it, and its replacement will be mutated.",
     "unallocated_bandwidth": "Create the pod again without spec.nodeName, for a scheduler that calls Berth.",
-    "forbidden_level": "Change the pod's level, or add its namespace to qos.allowedNamespaces.",
+    "forbidden_level": "It cannot be created again. Change its level, or add its namespace to qos.allowedNamespaces.",
     "label_mismatch": "Correct the Dataset, or the label in the StatefulSet's template. Berth schedules by the label.",
     "stale_claim": "A running Berth frees it within 15 s. If Berth was removed, delete the Lease.",
     "unreadable_claim": "Upgrade Berth if the format is newer. Else delete the Lease, and it is rebuilt from the pods.",
@@ -26,9 +31,10 @@ ADVICE = {
     "unknown_speed": "Set network.defaultSpeed, or correct the NIC's speed. Until then no pod is moved for that NIC.",
     "repair_taint": "If no `berth repair --apply` is running, one was killed. Run it again, which removes the taint.",
     PINNED: "Make room on that node. Or delete the PVC and then the pod, which gives up the data in that volume.",
-    OVERCOMMITTED: "Delete a pod there, or its kubelet will fail one. To keep to one scheduler, use the route binding.",
+    OVERCOMMITTED: "Delete a pod there, or its kubelet will fail one. Two schedulers on one node can cause this.",
     UNKNOWN_POLICY: "Correct the label, or add the policy. Until then no pod can be created there.",
     POLICY_VIOLATION: "It keeps running, but its replacement must comply. Change the workload, label or policy.",
+    GUARD_VIOLATION: "It cannot be created again. Change the annotation, or allow it under qos in the config.",
 }
 HARMLESS = ("missed_webhook",)  # Their remedy is to do nothing.
 
@@ -88,6 +94,8 @@ def node_findings(cache: ClusterCache, node: str, unrelated: Mapping[str, str]) 
 def pod_findings(cache: ClusterCache, pod: Pod) -> Iterator[Finding]:
     if pod.forbidden_level:
         yield Finding("forbidden_level", pod.title, f"{pod.forbidden_level} is not allowed in its namespace")
+    if pod.lacks_scheduler and not pod.terminating:
+        yield Finding(REMOVED_SCHEDULER, pod.title, NO_SCHEDULER)
     if pod.demand.placement is None:
         return
     if not pod.admitted:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from webhook.cluster.reader import ClusterReader
 from webhook.config.load import Source
-from webhook.config.model import Config
+from webhook.config.model import REMOVED_CHART_VALUES, SCHEDULER_REMOVED, Config
 from webhook.domain import schemas
 from webhook.domain.errors import BadInput
 from webhook.domain.json_edits import Path
@@ -38,6 +38,9 @@ def check_config(source: Source, in_values: bool, faults: list[Fault]) -> Checke
             file.add(ERROR, document, (), "", "the chart's values must be a map")
         elif root[0] not in document.value and file.documents:
             file.add(WARNING, document, (), "", "there is no key config, so the defaults were checked")
+        for path in ((*root[:-1], *each) for each in REMOVED_CHART_VALUES):
+            if dig(document.value, *path) is not None:
+                file.add(ERROR, document, path, "config", f"{schemas.field_name(path)}: {SCHEDULER_REMOVED}")
     values = dig(document.value, *root)
     config, found = source.validate({} if values is None else values)
     for path, message in [*found, *_faulty_conditions(values), *_faulty_plugins(config)]:

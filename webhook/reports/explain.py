@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from webhook.cluster.caps import why_beyond_cap
 from webhook.cluster.enforcement import enforced_demand
 from webhook.cluster.pods import Pod
 from webhook.config.model import Config
@@ -20,9 +19,8 @@ from webhook.reports.health import dead_node_advice, why_nothing_is_advertised
 from webhook.reports.manifests import Admitted, model_pod
 from webhook.reports.pinned import pinned_volume
 from webhook.reports.plan import plan_workloads
-from webhook.reports.status import dataset_name
+from webhook.reports.status import dataset_name, why_not_scheduled
 from webhook.reports.workloads import workload_of
-from webhook.returning.waiting import describe_wait
 
 
 class Refused(NamedTuple):
@@ -53,12 +51,14 @@ def explain(admitted: Admitted, report: ClusterReport) -> Json:
         conclusion = "No nodes are known."
     elif report.health.outage and enforced_demand(pod, model.config.placement):
         conclusion = f"The pod has {len(allowed)} node(s) with room, but {report.health.outage}."
-    elif exists and (wait := describe_wait(model.cache, pod) or why_beyond_cap(model.cache, pod)):
+    elif exists and (wait := why_not_scheduled(model.cache, pod)):
         conclusion = f"The pod is not scheduled, because {wait}"
     elif not allowed and (pinned := pinned_volume(model, modelled)):
         conclusion = f"{_without_room(admitted, refused)} Its {pinned.detail}. {ADVICE[pinned.kind]}"
     elif allowed:
         conclusion = _with_room(admitted, model, len(allowed), bool(not_checked))
+    elif pod.demand.mbps and not model.cache.shapes.most_mbps:
+        conclusion = f"The pod {'waits' if exists else 'would wait'}, because {fit.NO_BANDWIDTH}."
     elif any(why.reason == NOT_ADVERTISED.message for why in refused):
         conclusion = f"No node advertises bandwidth for the pod. {why_nothing_is_advertised(model.cache)}"
     else:

@@ -37,7 +37,7 @@ class Impact:
         self._pods: list[
             tuple[bytes, bool]
         ] = []  # Each with whether it is known to have been bound, not created, there.
-        self._covered: LabelSelector = parse_selector("kubernetes.io/metadata.name!=kube-system")
+        self._covered: LabelSelector = parse_selector(f"kubernetes.io/metadata.name!={keys.KUBE_SYSTEM}")
         report.on_read(kinds.POD, self._keep)
         report.on_read(kinds.WEBHOOK, self._note_coverage)
 
@@ -64,7 +64,7 @@ class Impact:
         if not self._covered.matches(reader.namespace_labels(namespace)):
             return []
         # Berth routes no pod that names its node, so one that it admitted and did not route will have done that.
-        is_unrouted = keys.APPLIED in annotations_of(pod) and not is_routed(pod, chain.config.placement)
+        is_unrouted = keys.APPLIED in annotations_of(pod) and not is_routed(pod)
         has_no_nic = keys.ALLOCATION not in annotations_of(pod)
         as_created = pod if is_unrouted and has_no_nic and not was_bound else without_its_node(pod, chain.config)
         mutation = run_chain(chain, reader, as_created, namespace)

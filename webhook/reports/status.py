@@ -4,20 +4,22 @@ from collections.abc import Hashable, Sequence
 
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.caps import why_beyond_cap
+from webhook.cluster.pods import Pod
 from webhook.config.model import PlacementConfig
 from webhook.domain.departures import timestamp
+from webhook.domain.fit import NO_BANDWIDTH
 from webhook.domain.objects import Json
 from webhook.planning.filters import NOT_ADVERTISED, PodFilter, describe
 from webhook.planning.model import ClusterModel
 from webhook.planning.placing import place_nominated
 from webhook.planning.selectors import LabelSelector
-from webhook.reports.audit import ADVICE, Finding, audit, audited_nodes
+from webhook.reports.audit import ADVICE, NO_SCHEDULER, REMOVED_SCHEDULER, Finding, audit, audited_nodes
 from webhook.reports.cluster_report import ClusterReport
 from webhook.reports.health import SWITCHED_OFF, advertises_nothing, dead_nodes, why_nothing_is_advertised
 from webhook.reports.namespaces import namespace_table
 from webhook.returning.waiting import describe_wait
 
-_ERRORS = ("shared_node", "oversold_nic", "unreadable_claim", "broken_inventory")
+ERRORS = ("shared_node", "oversold_nic", "unreadable_claim", "broken_inventory", REMOVED_SCHEDULER)
 
 
 def state(conditions: Sequence[str], working: bool, notices: Sequence[str] = ()) -> Json:
@@ -34,8 +36,8 @@ def observe_notices(placement: PlacementConfig) -> list[str]:
     )
 
 
-def conditions_of(findings: Sequence[Finding]) -> list[str]:
-    return [f"{finding.kind}: {finding.subject}: {finding.detail}" for finding in findings if finding.kind in _ERRORS]
+def _conditions_of(findings: Sequence[Finding]) -> list[str]:
+    return [f"{finding.kind}: {finding.subject}: {finding.detail}" for finding in findings if finding.kind in ERRORS]
 
 
 def dataset_name(cache: ClusterCache, namespace: str, dataset_id: str) -> str:
@@ -69,6 +71,11 @@ def _node(cache: ClusterCache, name: str) -> Json:
     }
 
 
+def why_not_scheduled(cache: ClusterCache, pod: Pod) -> str | None:
+    """What keeps a pending pod from every node, whether or not one has room."""
+    return NO_SCHEDULER if pod.lacks_scheduler else describe_wait(cache, pod) or why_beyond_cap(cache, pod)
+
+
 def _waiting(model: ClusterModel, namespace: str | None) -> list[Json]:
     reasons: dict[Hashable, tuple[int, str]] = {}
     rows = []
@@ -84,7 +91,7 @@ def _waiting(model: ClusterModel, namespace: str | None) -> list[Json]:
             reasons[alike] = fits, f"it fits on {fits} of the nodes" if fits else describe(refused)
         fits, reason = reasons[alike]
         if known := model.cache.pods.get(pod.uid):
-            reason = describe_wait(model.cache, known) or why_beyond_cap(model.cache, known) or reason
+            reason = why_not_scheduled(model.cache, known) or reason
         rows.append(
             {"pod": pod.title, "mode": pod.demand.placement, "mbps": pod.demand.mbps, "fits": fits, "reason": reason}
         )
@@ -97,7 +104,7 @@ def status(report: ClusterReport, namespace: str | None, selector: LabelSelector
     findings = audit(cache, report.unrelated)
     health = report.health
     conditions = [SWITCHED_OFF] * health.switched_off + [health.down] * bool(health.down)
-    conditions += [*conditions_of(findings), *dead_nodes(cache)]
+    conditions += [*_conditions_of(findings), *dead_nodes(cache)]
     notices = observe_notices(cache.config.placement) + report.versions.notices()
     notices += [
         f"{each.kind}: {each.subject}: {each.detail}. {ADVICE[each.kind]}"
@@ -109,6 +116,12 @@ def status(report: ClusterReport, namespace: str | None, selector: LabelSelector
     is_needed = any(NOT_ADVERTISED.message in row["reason"] for row in waiting)
     if (is_expected or is_needed) and advertises_nothing(cache):
         conditions.append(f"nothing_advertised: no bandwidth pod can be scheduled. {why_nothing_is_advertised(cache)}")
+    if (
+        cache.nodes
+        and not cache.shapes.most_mbps
+        and (count := sum(bool(pod.demand.mbps) for pod in cache.pending.values()))
+    ):
+        conditions.append(f"no_bandwidth: {count} bandwidth pod(s) wait, since {NO_BANDWIDTH}")
     if homeless := sum(not row["fits"] for row in waiting):
         notices.append(f"{homeless} pod(s) wait, and no node would take them; `berth explain` says why")
     names = [

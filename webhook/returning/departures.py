@@ -31,7 +31,7 @@ def entries_named(cache: ClusterCache, title: str) -> list[tuple[str, Occupant]]
 def last_departure(cache: ClusterCache, title: str) -> tuple[str, Departure | None]:
     nodes = cache.worker_nodes.get(title, ())
     found = [(node, each) for node in nodes for each in cache.claims[node].departures if each.title == title]
-    soon = cache.clock.wall() + _SKEW_SECONDS  # An older Berth counts no turns. A time in the future then ranks last.
+    soon = cache.clock.wall() + _SKEW_SECONDS  # Stored departures may have no turn. A future time then ranks last.
     return max(found, key=lambda pair: (pair[1].turn, pair[1].left <= soon, pair[1].left)) if found else ("", None)
 
 

@@ -25,7 +25,7 @@ async def departure_of(cache: ClusterCache, client: ClusterClient, node: str, en
 
     There is a hold only if the StatefulSet still wants the pod.
     """
-    # The cached pod says more than an entry that an older Berth wrote.
+    # A stored entry may lack the owner and the priority, so prefer the cached pod.
     removed = cache.removed_workers.get(entry.uid)
     known = cache.pods.get(entry.uid) or removed
     owner, priority = (known.owner, known.priority) if known else (entry.owner, entry.priority)

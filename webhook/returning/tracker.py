@@ -24,7 +24,6 @@ from webhook.returning.waiting import NodeWaits
 
 log = structlog.get_logger()
 
-# A replica that predates the code looks for this sentence.
 SENT_BACK = f"the worker's previous node has room, so Berth nominates that node for the next attempt {SENT_BACK_CODE}"
 
 _MAX_REMEMBERED = 4096  # A pod that the watch never shows is not forgotten otherwise.

@@ -7,15 +7,14 @@ from webhook.domain.objects import Json
 
 
 def scheduler_config(
-    url: str, server_name: str, cert_dir: Path, route: str, name: str, kubeconfig: Path | None, advertised: bool
+    url: str, server_name: str, cert_dir: Path, name: str, kubeconfig: Path | None, advertised: bool
 ) -> Json:
-    def extender(resource: str | None, **verbs: object) -> Json:
+    def extender(resource: str, **verbs: object) -> Json:
         ignored = not (advertised and resource == keys.BANDWIDTH)
-        managed = {"managedResources": [{"name": resource, "ignoredByScheduler": ignored}]} if resource else {}
         return {
             "urlPrefix": url,
             **verbs,
-            **managed,
+            "managedResources": [{"name": resource, "ignoredByScheduler": ignored}],
             "enableHTTPS": True,
             # Without a CA, the scheduler silently skips verification.
             "tlsConfig": {
@@ -30,7 +29,6 @@ def scheduler_config(
             "ignorable": False,
         }
 
-    marker = keys.ROUTE_RESOURCE if route == "resource" else None
     return {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
@@ -38,14 +36,14 @@ def scheduler_config(
         "leaderElection": {
             "leaderElect": True,
             "resourceName": "kube-scheduler" if name == keys.DEFAULT_SCHEDULER else f"{name}-scheduler",
-            "resourceNamespace": "kube-system",
+            "resourceNamespace": keys.KUBE_SYSTEM,
         },
         # With only a sample of the nodes, Berth could reject all of them while other nodes are free.
         "percentageOfNodesToScore": 100,
         "podMaxBackoffSeconds": 4,
         "profiles": [{"schedulerName": name}],
         "extenders": [
-            extender(marker, filterVerb="filter", preemptVerb="preempt", bindVerb="bind"),
+            extender(keys.ROUTE_RESOURCE, filterVerb="filter", preemptVerb="preempt", bindVerb="bind"),
             # A separate entry, so that only bandwidth pods cause this call.
             extender(keys.BANDWIDTH, prioritizeVerb="prioritize", weight=1),
         ],

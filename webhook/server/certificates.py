@@ -10,7 +10,7 @@ from webhook.clock import Clock
 from webhook.domain.errors import BadInput, CertificateError
 from webhook.pki.identity import Identity, read_directory
 from webhook.pki.secret import reconcile_secret
-from webhook.pki.trust import repair_ca_bundle, restart_stale_scheduler
+from webhook.pki.trust import repair_ca_bundle
 from webhook.server.options import Options
 from webhook.server.tasks import Tasks
 
@@ -18,7 +18,6 @@ log = structlog.get_logger()
 
 _FILE_SECONDS = 1
 _API_SECONDS = 2
-_SCHEDULER_SECONDS = 10
 
 
 async def keep_certificates(identity: Identity, options: Options, api: Api | None, tasks: Tasks) -> None:
@@ -43,12 +42,6 @@ async def keep_certificates(identity: Identity, options: Options, api: Api | Non
         raise BadInput("--cert-dir is needed with --objects; `berth certs generate --out DIR` makes one")
     if api and (name := options.webhook_configuration):
         tasks.repeat("caBundle", lambda: repair_ca_bundle(api, name, identity.files["ca.crt"]), _API_SECONDS)
-    if api and (selector := options.scheduler_pods):
-        tasks.repeat(
-            "scheduler's CA",
-            lambda: restart_stale_scheduler(api, options.namespace, selector, identity.files["ca.crt"]),
-            _SCHEDULER_SECONDS,
-        )
 
 
 async def _from_secret(identity: Identity, options: Options, api: Api) -> None:

@@ -1,7 +1,5 @@
 """The server's own periodic checks, for its metrics and conditions."""
 
-import re
-
 from webhook.apiserver.api import Api
 from webhook.claims.collector import ClaimCollector
 from webhook.clock import Pacer
@@ -11,18 +9,12 @@ from webhook.reports.namespaces import Showback
 from webhook.reports.usage import Usage
 
 
-def _minor(version: str) -> int | None:
-    found = re.match(r"v?1\.([0-9]{1,4})", version)
-    return int(found[1]) if found else None
-
-
 class Monitor:
     def __init__(self, cache: ClusterCache, collector: ClaimCollector) -> None:
         self._collector = collector
         self.switched_off = False
         self.findings: list[Finding] = []
         self.usage, self.showback = Usage(), Showback()
-        self.scheduler_versions_behind = 0
         self._cache = cache
         self._stale_before: set[Finding] = set()
 
@@ -60,7 +52,3 @@ class Monitor:
             return bool(review["status"].get("allowed"))
 
         self.switched_off = await allowed("turn-off") and not await allowed("never-granted")
-
-    async def compare_versions(self, api: Api, scheduler: str) -> None:
-        ours, theirs = _minor(scheduler), _minor((await api.call("GET", "/version")).get("gitVersion", ""))
-        self.scheduler_versions_behind = 0 if ours is None or theirs is None else theirs - ours

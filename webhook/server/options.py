@@ -22,6 +22,4 @@ class Options(NamedTuple):
     service: str
     webhook_configuration: str | None
     client_name: str | None
-    scheduler_pods: str | None
-    scheduler_version: str | None
     drain_seconds: float

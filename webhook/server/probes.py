@@ -1,5 +1,7 @@
 """The plain HTTP port: /healthz, /readyz, /status and /metrics."""
 
+from collections import Counter
+
 import orjson
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -7,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from webhook import __version__
 from webhook.domain.objects import Json
 from webhook.reports.health import SWITCHED_OFF
-from webhook.reports.status import conditions_of, observe_notices, state
+from webhook.reports.status import ERRORS, observe_notices, state
 from webhook.server.state import ServerState
 
 _WATCH_ERROR_SECONDS = 5
@@ -15,7 +17,7 @@ _MAX_CONDITIONS = 50
 
 
 def own_errors(server: ServerState) -> dict[str, list[str]]:
-    """What keeps Berth from doing its job, by the part that has the error."""
+    """What keeps Berth from doing its job, by the part that has the error. No message names a pod."""
     now = server.cache.clock.now()
     return {
         "tasks": [f"{name}: {error}" for name, error in server.tasks.errors.items()]
@@ -26,16 +28,18 @@ def own_errors(server: ServerState) -> dict[str, list[str]]:
             if watch.error and now - watch.last_contact > _WATCH_ERROR_SECONDS
         ],
         "claims": [f"claims: {error}" for error in server.claims.errors],
-        "objects": [f"unreadable_object: {each.title}: {each.error}" for each in server.cache.unreadable.values()],
+        "objects": [f"unreadable_object: a {kind.name}; the log names it" for kind, _ in server.cache.unreadable],
     }
 
 
 def _status(server: ServerState) -> Json:
+    """Any pod can read this, so it counts findings and names no pod."""
     conditions = [SWITCHED_OFF] * server.monitor.switched_off
     conditions += [error for errors in own_errors(server).values() for error in errors]
+    found = Counter(finding.kind for finding in server.monitor.findings)
     # Taken from the cache, which is more recent than the last audit.
-    conditions += [f"unreadable_claim: {c.node}: {c.fault}" for c in server.cache.claims.values() if c.fault]
-    conditions += conditions_of([finding for finding in server.monitor.findings if finding.kind != "unreadable_claim"])
+    found["unreadable_claim"] = sum(bool(claim.fault) for claim in server.cache.claims.values())
+    conditions += [f"{kind}: {found[kind]} found; `berth audit` names them" for kind in ERRORS if found[kind]]
     notices = observe_notices(server.cache.config.placement)
     return state(conditions[:_MAX_CONDITIONS], not server.ready, notices) | {"version": __version__}
 

@@ -100,8 +100,6 @@ async def _start(server: ServerState, options: Options, api: Api | None, stack: 
     if api and options.webhook_configuration:
         check = partial(server.monitor.check_switch, api, options.namespace, options.webhook_configuration)
         server.tasks.repeat("switch", check, 5)
-    if api and options.scheduler_version:
-        server.tasks.repeat("versions", partial(server.monitor.compare_versions, api, options.scheduler_version), 300)
     server.listening = True
     log.info("listening", version=__version__, **ports)
     return listeners

@@ -83,8 +83,6 @@ class StateCollector(Collector):
         refused = sum(pod.refused for pod in cache.pending.values())
         yield _gauge("pods_refused", "Pending pods that only Berth rejected. Autoscalers do not see them.", refused)
         yield _gauge("pods_waiting", "Workers and bandwidth pods that have no node.", len(cache.pending))
-        behind = server.monitor.scheduler_versions_behind
-        yield _gauge("scheduler_minor_versions_behind", "How far the scheduler is behind the cluster.", behind)
 
     def _by_namespace(self) -> Iterator[Metric]:
         """Every replica gives the same values, so a query takes their maximum."""

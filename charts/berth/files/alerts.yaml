@@ -71,13 +71,6 @@ groups:
     annotations:
       summary: Berth's config file is empty, or has a change that Berth rejected.
       runbook_url: RUNBOOK#berthconfigrejected
-  - alert: BerthSchedulerBehind
-    expr: max(berth_scheduler_minor_versions_behind) > 0
-    for: 1h
-    labels: {severity: warning}
-    annotations:
-      summary: Berth's kube-scheduler is older than the cluster.
-      runbook_url: RUNBOOK#berthschedulerbehind
   - alert: BerthCannotWork
     expr: max by (part) (berth_errors) > 0
     for: 5m

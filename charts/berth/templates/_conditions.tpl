@@ -26,7 +26,7 @@ optional.ofNonZeroValue(dyn({{ first . }}.orValue(dyn(null)))).orValue({{ last .
 
 {{/* A JSON list of the annotations that Berth reads, or writes as an allocation. */}}
 {{- define "berth.annotationKeys" -}}
-{{- $keys := concat (list .keys.LEVEL .keys.ALLOCATION) .enhancementAnnotations }}
+{{- $keys := concat (list .keys.LEVEL .keys.ALLOCATION) (values .enhancementAnnotations) }}
 {{- range .annotationSettings }}{{ $keys = append $keys (get $.config.network .) }}{{ end }}
 {{- range .config.qos.levelSelectors }}{{ $keys = concat $keys (keys .) }}{{ end }}
 {{- range .config.qos.enhancementAliases }}{{ $keys = concat $keys . }}{{ end }}
@@ -56,18 +56,51 @@ oldObject == null || (request.kind.kind != "Pod" ? ["template", "jobTemplate"].e
   c.?resources[?r][?{{ toJson .keys.BANDWIDTH }}].hasValue())) || p.?spec.?overhead[?{{ toJson .keys.BANDWIDTH }}].hasValue()
 {{- end }}
 
+{{/*
+As JSON, under `guards`: each guard's `test`, which is true if `annotations` break it, and its `message`. It restates
+webhook/expanders/guards.py. `key` is set where any change to that annotation breaks the guard anew.
+*/}}
+{{- define "berth.guards" -}}
+{{- $qos := .config.qos }}{{ $guards := list }}
+{{- range $level, $namespaces := $qos.allowedNamespaces }}
+{{- if not (has "*" $namespaces) }}
+{{- $outside := printf "!(request.namespace in %s)" (toJson $namespaces) }}
+{{- $pairs := list }}
+{{- range $key, $value := merge (dict $.keys.LEVEL $level) (dig $level dict $qos.levelSelectors) }}
+{{- $pairs = append $pairs (printf "annotations[?%s] == optional.of(%s)" (toJson $key) (toJson $value)) }}
+{{- end }}
+{{- $message := printf "level_forbidden: %s %s may not be used in this namespace; see qos.allowedNamespaces" $.keys.LEVEL $level }}
+{{- $guards = append $guards (dict "test" (printf "((%s) && %s)" (join " || " $pairs) $outside) "message" $message) }}
+{{- if eq $level "system_cores" }}
+{{- $sources := list }}
+{{- range $family, $key := $.enhancementAnnotations }}
+{{- $source := printf "annotations[?%s]" (toJson $key) }}
+{{- range dig $family list $qos.enhancementAliases }}{{ $source = printf "%s.or(annotations[?%s])" $source (toJson .) }}{{ end }}
+{{- $sources = append $sources $source }}
+{{- end }}
+{{- $test := printf "([%s].exists(text, text.hasValue() && text.value().matches(%s)) && %s)" (join ", " $sources) (toJson $.topOomPriority) $outside }}
+{{- $guards = append $guards (dict "test" $test "message" "oom_priority_forbidden: oom_priority 300 is allowed only where system_cores is") }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- if not (has "*" $qos.classIdNamespaces) }}
+{{- $key := .config.network.netClassAnnotationKey }}
+{{- $test := printf "(%s in annotations && !(request.namespace in %s))" (toJson $key) (toJson $qos.classIdNamespaces) }}
+{{- $message := printf "class_id_forbidden: annotation %s may not be set in this namespace; see qos.classIdNamespaces" $key }}
+{{- $guards = append $guards (dict "test" $test "message" $message "key" $key) }}
+{{- end }}
+{{- dict "guards" $guards | toJson }}
+{{- end }}
+
 {{/* Pods on which a guarantee or a guard depends. */}}
 {{- define "berth.cel.guarded" -}}
-{{- $qos := .config.qos -}}
 {{ toJson .keys.DATASET }} in labels || {{ include "berth.cel.bandwidth" . }}
-{{- range $level, $namespaces := $qos.allowedNamespaces }}
-|| (!(request.namespace in {{ toJson $namespaces }}) && (annotations[?{{ toJson $.keys.LEVEL }}] == optional.of({{ toJson $level }})
-  {{- range $key, $value := dig $level dict $qos.levelSelectors }} || annotations[?{{ toJson $key }}] == optional.of({{ toJson $value }}){{ end }}
-  {{- if eq $level "shared_cores" }} || labels[?{{ toJson $.keys.INJECT }}] == optional.of("false"){{ end }}
-  {{- if eq $level "system_cores" }} || {{ include "berth.annotationKeys" $ }}.exists(k, annotations[?k].orValue("").contains("oom_priority")){{ end }}))
+{{- range (include "berth.guards" . | fromJson).guards }}
+|| {{ .test }}
 {{- end }}
-{{- if kindIs "slice" $qos.classIdNamespaces }}
-|| (!(request.namespace in {{ toJson $qos.classIdNamespaces }}) && {{ toJson .config.network.netClassAnnotationKey }} in annotations)
+{{- $shared := dig "shared_cores" (list "*") .config.qos.allowedNamespaces }}
+{{- if not (has "*" $shared) }}
+|| (labels[?{{ toJson .keys.INJECT }}] == optional.of("false") && !(request.namespace in {{ toJson $shared }}))
 {{- end }}
 {{- end }}
 

@@ -2,15 +2,6 @@
 {{- .Values.fullnameOverride | default (ternary .Release.Name (printf "%s-berth" .Release.Name) (contains "berth" .Release.Name)) | trunc 50 | trimSuffix "-" -}}
 {{- end }}
 
-{{/*
-`helm upgrade --reuse-values` brings no new defaults, so every value that a release lacked may be missing here.
-*/}}
-
-{{/* "true" unless the value `enabled` is false. */}}
-{{- define "berth.enabled" -}}
-{{- if ne (toString .Values.enabled) "false" }}true{{ end }}
-{{- end }}
-
 {{/* Takes (list $ COMPONENT), as do podLabels and podSettings. */}}
 {{- define "berth.selector" -}}
 app.kubernetes.io/name: berth
@@ -33,8 +24,6 @@ app.kubernetes.io/component: {{ last . }}
 {{/* As JSON. A null removes a field, as OpenShift needs for the user and the group. */}}
 {{- define "berth.podSecurity" -}}
 {{- $context := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
-{{- /* Values from before there was a podSecurityContext lack this key too, and keep the fixed user. */}}
-{{- if not (hasKey .Values "fullnameOverride") }}{{ $context = merge $context (dict "runAsUser" 65532 "runAsGroup" 65532) }}{{ end }}
 {{- range $key, $value := .Values.podSecurityContext }}
 {{- $context = ternary (omit $context $key) (set $context $key $value) (kindIs "invalid" $value) }}
 {{- end }}
@@ -43,7 +32,7 @@ app.kubernetes.io/component: {{ last . }}
 
 {{- define "berth.podSettings" -}}
 {{- $values := (first .).Values -}}
-priorityClassName: {{ $values.priorityClassName | default (include "berth.name" (first .)) }}
+priorityClassName: {{ $values.priorityClassName | default (include "berth.name" (first .)) | quote }}
 imagePullSecrets: {{ toJson $values.imagePullSecrets }}
 nodeSelector: {{ toJson $values.nodeSelector }}
 {{- /* Only Berth removes the startup taint, so it must be able to start on a node that has it. */}}
@@ -71,20 +60,9 @@ topologySpreadConstraints:
 
 {{/* Takes (list $ COMPONENT NAME [MORE LABELS]). */}}
 {{- define "berth.metadata" -}}
-name: {{ index . 2 }}
+name: {{ index . 2 | quote }}
 namespace: {{ (first .).Release.Namespace | quote }}
 labels: {{- include "berth.labels" (list (first .) (index . 1) (ternary (last .) dict (eq (len .) 4))) | nindent 2 }}
-{{- end }}
-
-{{- define "berth.disruptionBudget" -}}
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata: {{- include "berth.metadata" . | nindent 2 }}
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels: {{- include "berth.selector" (initial .) | nindent 6 }}
 {{- end }}
 
 {{/* Takes (list $ KIND NAME ROLE ACCOUNT). */}}
@@ -93,14 +71,14 @@ spec:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ index . 1 }}Binding
 metadata:
-  name: {{ index . 2 }}
+  name: {{ index . 2 | quote }}
   labels: {{- include "berth.labels" (list $root "server") | nindent 4 }}
   {{- if eq (index . 1) "Role" }}
   namespace: {{ $root.Release.Namespace | quote }}
   {{- end }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ index . 1 }}, name: {{ index . 3 | quote }}}
 subjects:
-- {kind: ServiceAccount, name: {{ last . }}, namespace: {{ $root.Release.Namespace | quote }}}
+- {kind: ServiceAccount, name: {{ last . | quote }}, namespace: {{ $root.Release.Namespace | quote }}}
 {{- end }}
 
 {{- define "berth.containerSecurity" -}}
@@ -108,44 +86,36 @@ subjects:
 {{- toYaml (.Values.securityContext | default $strict) }}
 {{- end }}
 
-{{/* Takes (list $ IMAGE TAG). global.imageRegistry replaces the repository's registry, if that names one. */}}
-{{- define "berth.imageFields" -}}
-{{- $image := index . 1 }}
+{{/* global.imageRegistry replaces the repository's registry, if that names one. */}}
+{{- define "berth.image" -}}
+{{- $image := .Values.image }}
 {{- $repository := $image.repository }}
-{{- with ((first .).Values.global).imageRegistry }}
+{{- with .Values.global.imageRegistry }}
 {{- $repository = printf "%s/%s" (trimSuffix "/" .) (regexReplaceAll "^([^/]*[.:][^/]*|localhost)/" $repository "") }}
 {{- end -}}
-image: {{ ternary (printf "%s:%s" $repository (last .)) (printf "%s@%v" $repository $image.digest) (not $image.digest) | quote }}
+image: {{ ternary (printf "%s:%s" $repository ($image.tag | default .Chart.AppVersion)) (printf "%s@%v" $repository $image.digest) (not $image.digest) | quote }}
 imagePullPolicy: {{ $image.pullPolicy }}
 {{- end }}
 
-{{- define "berth.image" -}}
-{{ include "berth.imageFields" (list . .Values.image (.Values.image.tag | default .Chart.AppVersion)) }}
-{{- end }}
-
 {{/*
-As JSON: files/constants.json, plus `config`, which is the value `config` with its defaults filled in, and
-what the route and `previousRoute` need: `runsScheduler`, `usesExtender` and `decidesBindings`.
+As JSON: files/constants.json, plus `config`, which is the value `config` with its defaults filled in. `decidesBindings`
+is whether there is a Binding webhook, and `decidesBinds` whether there is that or the extender.
 */}}
 {{- define "berth.settings" -}}
 {{- $settings := .Files.Get "files/constants.json" | fromJson }}
-{{- $_ := set $settings.defaults "requirePolicy" (eq (toString (get .Values.config "requirePolicy")) "true") }}
-{{- range $name, $section := omit $settings.defaults "requirePolicy" }}
+{{- $config := $settings.defaults }}
+{{- $_ := set $config "requirePolicy" (eq (toString (get .Values.config "requirePolicy")) "true") }}
+{{- range $name, $section := omit $config "requirePolicy" }}
 {{- range $key, $value := get $.Values.config $name | default dict }}
 {{- if not (kindIs "invalid" $value) }}{{ $_ := set $section $key $value }}{{ end }}
 {{- end }}
 {{- end }}
-{{- $_ := set $settings "config" $settings.defaults }}
-{{- $placement := $settings.config.placement }}
-{{- $routes := list $placement.route .Values.previousRoute }}
-{{- $_ := set $settings "runsScheduler" (has "schedulerName" $routes) }}
-{{- $_ := set $settings "usesExtender" (or $settings.runsScheduler (has "resource" $routes)) }}
-{{- $_ := set $settings "decidesBindings" (or (has "binding" $routes) $placement.bindingWebhook) }}
-{{- if not (hasKey $settings.config.network "advertise") }}
-{{- $wanted := or $settings.runsScheduler (has "binding" $routes) }}
-{{- $_ := set $settings.config.network "advertise" (and $wanted (ne $placement.route "none")) }}
-{{- end }}
-{{- omit $settings "defaults" | toJson }}
+{{- $_ := set $config.qos "allowedNamespaces" (merge (deepCopy $config.qos.allowedNamespaces) (dict "system_cores" list)) }}
+{{- $route := $config.placement.route }}
+{{- $_ := set $settings "decidesBinds" (ne $route "none") }}
+{{- $_ := set $settings "decidesBindings" (or (eq $route "binding") (and (eq $route "resource") $config.placement.bindingWebhook)) }}
+{{- if not (hasKey $config.network "advertise") }}{{ $_ := set $config.network "advertise" $settings.decidesBindings }}{{ end }}
+{{- set (omit $settings "defaults") "config" $config | toJson }}
 {{- end }}
 
 {{/*
@@ -172,21 +142,6 @@ Exists or DoesNotExist, for the label that names a policy, or empty.
 system:serviceaccount:{{ .Release.Namespace }}:{{ include "berth.name" . }}
 {{- end }}
 
-{{- define "berth.route" -}}
-{{- (include "berth.settings" . | fromJson).config.placement.route -}}
-{{- end }}
-
-{{- define "berth.schedulerName" -}}
-{{- (include "berth.settings" . | fromJson).config.placement.schedulerName -}}
-{{- end }}
-
-{{/* A version with no patch number gets 0. So does one of 100 or more, which only a vendor's long-term releases have. */}}
-{{- define "berth.schedulerTag" -}}
-{{- $cluster := semver .Capabilities.KubeVersion.Version }}
-{{- $patch := ternary 0 $cluster.Patch (ge (int $cluster.Patch) 100) }}
-{{- .Values.scheduler.image.tag | default (printf "v%d.%d.%d" $cluster.Major $cluster.Minor $patch) -}}
-{{- end }}
-
 {{- define "berth.host" -}}
 {{ include "berth.name" . }}.{{ .Release.Namespace }}.svc
 {{- end }}
@@ -196,13 +151,5 @@ system:serviceaccount:{{ .Release.Namespace }}:{{ include "berth.name" . }}
 {{ required "certificates.secretName is needed in mode secret" .Values.certificates.secretName }}
 {{- else -}}
 {{ include "berth.name" . }}-{{ ternary "tls" "server" (eq .Values.certificates.mode "self") }}
-{{- end -}}
-{{- end }}
-
-{{- define "berth.clientSecret" -}}
-{{- if eq .Values.certificates.mode "secret" -}}
-{{ required "certificates.clientSecretName is needed in mode secret" .Values.certificates.clientSecretName }}
-{{- else -}}
-{{ include "berth.name" . }}-{{ ternary "tls" "client" (eq .Values.certificates.mode "self") }}
 {{- end -}}
 {{- end }}

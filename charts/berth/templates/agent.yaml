@@ -1,10 +1,9 @@
-{{- if include "berth.enabled" . }}
-{{- if or .Values.agent.enabled .Values.agent.enforce }}
+{{- if and .Values.enabled (or .Values.agent.enabled .Values.agent.enforce) }}
 {{- $name := print (include "berth.name" .) "-agent" }}
 {{- $agent := .Values.agent }}
 {{- $keys := (include "berth.settings" . | fromJson).keys }}
 {{- $asRoot := or $agent.namedNamespaces $agent.enforce }}
-{{- $metricsPort := ternary $agent.metricsPort 9717 (hasKey $agent "metricsPort") | int }}
+{{- $metricsPort := ternary (ternary 9717 0 .Values.monitoring.serviceMonitor) $agent.metricsPort (kindIs "invalid" $agent.metricsPort) | int }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {{- include "berth.metadata" (list . "agent" $name) | nindent 2 }}
@@ -17,7 +16,7 @@ spec:
     metadata:
       labels: {{- include "berth.podLabels" (list . "agent") | nindent 8 }}
     spec:
-      serviceAccountName: {{ $name }}
+      serviceAccountName: {{ $name | quote }}
       hostNetwork: true
       enableServiceLinks: false
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
@@ -59,8 +58,7 @@ spec:
         {{- if $agent.enforce }}
         - {name: BERTH_ADDRESS, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
         {{- /* Equal requests and limits put its cgroup as high as any other pod's containers, which it must match. */}}
-        {{- $amounts := $agent.enforcingResources | default (dict "cpu" "200m" "memory" "160Mi") }}
-        resources: {{ dict "requests" $amounts "limits" $amounts | toJson }}
+        resources: {{ dict "requests" $agent.enforcingResources "limits" $agent.enforcingResources | toJson }}
         {{- else }}
         resources: {{ toJson $agent.resources }}
         {{- end }}
@@ -74,7 +72,7 @@ spec:
           {{- end }}
           capabilities:
             drop: [ALL]
-            add: {{ compact (list (ternary "NET_ADMIN" "" (not (not $agent.enforce))) (ternary "SYS_ADMIN" "" $agent.namedNamespaces)) | toJson }}
+            add: {{ compact (list (ternary "NET_ADMIN" "" $agent.enforce) (ternary "SYS_ADMIN" "" $agent.namedNamespaces)) | toJson }}
         volumeMounts:
         {{- if $agent.namedNamespaces }}
         - {name: netns, mountPath: /var/run/netns, readOnly: true, mountPropagation: HostToContainer}
@@ -88,7 +86,7 @@ spec:
       - {name: netns, hostPath: {path: /var/run/netns, type: DirectoryOrCreate}}
       {{- end }}
       {{- if $agent.enforce }}
-      - {name: config, configMap: {name: {{ include "berth.name" . }}}}
+      - {name: config, configMap: {name: {{ include "berth.name" . | quote }}}}
       - {name: cgroup, hostPath: {path: /sys/fs/cgroup, type: Directory}}
       {{- end }}
         {{- end }}
@@ -100,7 +98,7 @@ metadata: {{- include "berth.metadata" (list . "agent" $name) | nindent 2 }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ $name }}
+  name: {{ $name | quote }}
   labels: {{- include "berth.labels" (list . "agent") | nindent 4 }}
 rules:
 - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
@@ -113,7 +111,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- include "berth.metadata" (list . "agent" $name) | nindent 2 }}
 rules:
-- {apiGroups: [apps], resources: [daemonsets], resourceNames: [{{ $name }}], verbs: [get]}
+- {apiGroups: [apps], resources: [daemonsets], resourceNames: [{{ $name | quote }}], verbs: [get]}
 ---
 {{ include "berth.binding" (list . "Role" $name $name $name) }}
 ---
@@ -123,7 +121,7 @@ rules:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
-  name: {{ $name }}
+  name: {{ $name | quote }}
   labels: {{- include "berth.labels" (list . "agent") | nindent 4 }}
 spec:
   failurePolicy: Fail
@@ -151,10 +149,9 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
-  name: {{ $name }}
+  name: {{ $name | quote }}
   labels: {{- include "berth.labels" (list . "agent") | nindent 4 }}
 spec:
-  policyName: {{ $name }}
+  policyName: {{ $name | quote }}
   validationActions: [Deny]
-{{- end }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{- if include "berth.enabled" . }}
+{{- if .Values.enabled }}
 {{- $name := include "berth.name" . }}
 {{- if eq .Values.certificates.mode "self" }}
 # Empty, for Berth to fill: it then needs no right to create Secrets, and an upgrade leaves the CA alone.
@@ -36,7 +36,7 @@ apiVersion: cert-manager.io/v1
 kind: Certificate
 metadata: {{- include "berth.metadata" (list . "server" (print $name "-server")) | nindent 2 }}
 spec:
-  secretName: {{ include "berth.secret" . }}
+  secretName: {{ include "berth.secret" . | quote }}
   dnsNames: [{{ include "berth.host" . }}]
   usages: [digital signature, server auth]
   privateKey: {algorithm: ECDSA}
@@ -46,7 +46,7 @@ apiVersion: cert-manager.io/v1
 kind: Certificate
 metadata: {{- include "berth.metadata" (list . "scheduler" (print $name "-client")) | nindent 2 }}
 spec:
-  secretName: {{ include "berth.clientSecret" . }}
+  secretName: {{ $name }}-client
   commonName: {{ .Values.certificates.clientName | quote }}
   usages: [digital signature, client auth]
   privateKey: {algorithm: ECDSA}

@@ -1,4 +1,4 @@
-{{- if include "berth.enabled" . }}
+{{- if .Values.enabled }}
 {{- $name := include "berth.name" . }}
 {{- $monitoring := .Values.monitoring }}
 {{- if $monitoring.serviceMonitor }}
@@ -28,7 +28,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata: {{- include "berth.metadata" (list . "server" $name $monitoring.labels) | nindent 2 }}
-spec: {{- .Files.Get "files/alerts.yaml" | replace "RUNBOOK" $monitoring.runbookUrl | nindent 2 }}
+spec: {{ .Files.Get "files/alerts.yaml" | fromYaml | toJson | replace "RUNBOOK" (toJson $monitoring.runbookUrl | trimPrefix "\"" | trimSuffix "\"") }}
 {{- end }}
 {{- if $monitoring.dashboard }}
 ---

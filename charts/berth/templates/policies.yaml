@@ -1,4 +1,4 @@
-{{- if include "berth.enabled" . }}
+{{- if .Values.enabled }}
 {{- $name := include "berth.name" . }}
 {{- $settings := include "berth.settings" . | fromJson }}
 {{- $keys := $settings.keys }}
@@ -42,7 +42,7 @@ spec:
       matchLabels: { {{- $keys.CLAIM }}: {{ $keys.CLAIM_PENDING -}} }
     parameterNotFoundAction: Allow
 {{- end }}
-{{- if or $settings.usesExtender $settings.decidesBindings }}
+{{- if $settings.decidesBinds }}
 ---
 # RBAC cannot limit the right to patch nodes to a few fields. This policy does.
 apiVersion: admissionregistration.k8s.io/v1

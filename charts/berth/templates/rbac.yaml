@@ -1,18 +1,18 @@
-{{- if include "berth.enabled" . }}
+{{- if .Values.enabled }}
 {{- $name := include "berth.name" . }}
 {{- $settings := include "berth.settings" . | fromJson }}
 {{- $runtimes := list "alluxioruntimes" "jindoruntimes" "juicefsruntimes" "thinruntimes" "efcruntimes" "vineyardruntimes" "cacheruntimes" }}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "berth.metadata" (list . "server" $name) | nindent 2 }}
-  {{- with (.Values.serviceAccount).annotations }}
+  {{- with .Values.serviceAccount.annotations }}
   annotations: {{ toJson . }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ $name }}
+  name: {{ $name | quote }}
   labels: {{- include "berth.labels" (list . "server") | nindent 4 }}
 rules:
 - {apiGroups: [""], resources: [pods, nodes, namespaces], verbs: [get, list, watch]}
@@ -29,15 +29,14 @@ rules:
 - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations]
-  resourceNames: [{{ $name }}]
+  resourceNames: [{{ $name | quote }}]
   verbs: [get, update]
 # To see whether Fluid's own webhook is installed, and whether the emergency switch is on.
 - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list, watch]}
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
-{{- if $settings.usesExtender }}
+{{- if $settings.decidesBinds }}
+# Also on the route binding, for pods that were created on the route resource and still wait.
 - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
-{{- end }}
-{{- if or $settings.usesExtender $settings.decidesBindings }}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 # nodes/status also with network.advertise off, so that Berth can remove its figures. A policy narrows this right.
 - {apiGroups: [""], resources: [pods/status, nodes/status], verbs: [patch]}
@@ -57,10 +56,7 @@ metadata: {{- include "berth.metadata" (list . "server" $name) | nindent 2 }}
 rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, delete]}
 {{- if eq .Values.certificates.mode "self" }}
-- {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "berth.secret" . }}], verbs: [get, update]}
-{{- end }}
-{{- if $settings.runsScheduler }}
-- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+- {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "berth.secret" . | quote }}], verbs: [get, update]}
 {{- end }}
 ---
 {{ include "berth.binding" (list . "Role" $name $name $name) }}
@@ -73,7 +69,7 @@ metadata:
   labels: {{- include "berth.labels" (list . "server") | nindent 4 }}
 rules:
 - {apiGroups: [""], resources: [pods, nodes, namespaces, persistentvolumeclaims, persistentvolumes], verbs: [get, list]}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}], verbs: [get]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name | quote }}], verbs: [get]}
 - {apiGroups: [data.fluid.io], resources: {{ prepend $runtimes "datasets" | toJson }}, verbs: [get, list]}
 - {apiGroups: [node.katalyst.kubewharf.io], resources: [customnoderesources], verbs: [list]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}

@@ -10,13 +10,12 @@ httpTimeout: 5s
 nodeCacheCapable: true
 ignorable: false
 {{- end }}
-{{- if include "berth.enabled" . }}
+{{- if .Values.enabled }}
 {{- $name := print (include "berth.name" .) "-scheduler" }}
 {{- $settings := include "berth.settings" . | fromJson }}
 {{- $keys := $settings.keys }}
-{{- $own := $settings.runsScheduler }}
-{{- if $settings.usesExtender }}
-# As `berth scheduler-config` prints it. For the route `resource`, it is what to give the cluster's scheduler.
+{{- if eq $settings.config.placement.route "resource" }}
+# As `berth scheduler-config` prints it. It is what to give the cluster's scheduler.
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "berth.metadata" (list . "scheduler" $name) | nindent 2 }}
@@ -27,20 +26,17 @@ data:
     clientConnection: {qps: 200, burst: 400}
     leaderElection:
       leaderElect: true
-      resourceName: {{ ternary $name "kube-scheduler" $own }}
-      resourceNamespace: {{ ternary .Release.Namespace "kube-system" $own | quote }}
+      resourceName: kube-scheduler
+      resourceNamespace: kube-system
     percentageOfNodesToScore: 100
     podMaxBackoffSeconds: 4
     profiles:
-    - schedulerName: {{ ternary (include "berth.schedulerName" .) $keys.DEFAULT_SCHEDULER $own | quote }}
-      {{- with .Values.scheduler.profile }}{{ toYaml . | nindent 6 }}{{ end }}
+    - schedulerName: {{ $keys.DEFAULT_SCHEDULER }}
     extenders:
     - filterVerb: filter
       preemptVerb: preempt
       bindVerb: bind
-      {{- if not $own }}
       managedResources: [{name: {{ $keys.ROUTE_RESOURCE }}, ignoredByScheduler: true}]
-      {{- end }}
       {{- include "berth.extender" . | nindent 6 }}
     - prioritizeVerb: prioritize
       weight: 1

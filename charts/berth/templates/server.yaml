@@ -1,12 +1,10 @@
-{{- if include "berth.enabled" . }}
+{{- if .Values.enabled }}
 {{- $name := include "berth.name" . }}
 {{- $settings := include "berth.settings" . | fromJson }}
 {{- $self := eq .Values.certificates.mode "self" }}
-{{- $config := deepCopy .Values.config }}
-{{- if and $settings.config.network.advertise (ne $settings.config.placement.route "binding") }}
-{{- $_ := set $config "network" (set ($config.network | default dict) "advertise" true) }}
-{{- end }}
-{{- $ports := merge (deepCopy (.Values.ports | default dict)) (dict "admission" 8443 "extender" 8444 "metrics" 8080) }}
+{{- /* The webhooks were rendered for these two, so a replica or a command of another version must not assume its own defaults. */}}
+{{- $config := dict "placement" (pick $settings.config.placement "route") "network" (pick $settings.config.network "advertise") }}
+{{- $config = mergeOverwrite (deepCopy .Values.config) $config }}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "berth.metadata" (list . "server" $name) | nindent 2 }}
@@ -41,7 +39,7 @@ spec:
       labels: {{- include "berth.podLabels" (list . "server") | nindent 8 }}
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
-      serviceAccountName: {{ $name }}
+      serviceAccountName: {{ $name | quote }}
       terminationGracePeriodSeconds: {{ add .Values.drainSeconds 20 }}
       {{- include "berth.podSettings" (list . "server") | nindent 6 }}
       {{- if .Values.hostNetwork }}
@@ -68,11 +66,7 @@ spec:
         - --cert-dir=/etc/berth/tls
         - {{ print "--client-name=" .Values.certificates.clientName | quote }}
         {{- end }}
-        {{- if $settings.runsScheduler }}
-        - --scheduler-pods=app.kubernetes.io/instance={{ .Release.Name }},app.kubernetes.io/component=scheduler
-        - --scheduler-version={{ include "berth.schedulerTag" . }}
-        {{- end }}
-        {{- range $name, $port := $ports }}
+        {{- range $name, $port := .Values.ports }}
         - --{{ $name }}-port={{ $port }}
         {{- end }}
         {{- range .Values.extraArgs }}
@@ -87,8 +81,8 @@ spec:
         - {{ toJson . }}
         {{- end }}
         ports:
-        {{- range $name, $port := $ports }}
-        - {name: {{ $name }}, containerPort: {{ $port }}}
+        {{- range $name, $port := .Values.ports }}
+        - {name: {{ $name | quote }}, containerPort: {{ $port }}}
         {{- end }}
         startupProbe:
           httpGet: {path: /healthz, port: metrics}
@@ -113,7 +107,7 @@ spec:
         - {{ toJson . }}
         {{- end }}
       volumes:
-      - {name: config, configMap: {name: {{ $name }}}}
+      - {name: config, configMap: {name: {{ $name | quote }}}}
       {{- if not $self }}
       - {name: tls, secret: {secretName: {{ include "berth.secret" . | quote }}}}
       {{- end }}
@@ -121,13 +115,20 @@ spec:
       - {{ toJson . }}
       {{- end }}
 ---
-{{ include "berth.disruptionBudget" (list . "server" $name) }}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "berth.metadata" (list . "server" $name) | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "berth.selector" (list . "server") | nindent 6 }}
 {{- if not .Values.priorityClassName }}
 ---
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata:
-  name: {{ $name }}
+  name: {{ $name | quote }}
   labels: {{- include "berth.labels" (list . "server") | nindent 4 }}
 value: 1000000000
 description: Berth's own pods. Without them, no worker is admitted or placed.

@@ -1,4 +1,4 @@
-{{- if include "berth.enabled" . }}
+{{- if .Values.enabled }}
 {{- $name := include "berth.name" . }}
 {{- $settings := include "berth.settings" . | fromJson }}
 {{- $keys := $settings.keys }}
@@ -12,6 +12,7 @@
   (printf "(has(object.spec.initContainers) && object.spec.initContainers.%s)" $inLimits)
   (printf "(has(object.spec.overhead) && %s in object.spec.overhead)" $bandwidth)
   | join "\n|| " | printf "(%s)" }}
+{{- $guards := (include "berth.guards" $settings | fromJson).guards }}
 {{- /* Each policy that sees a pod costs the API server a conversion, so no pod is seen by more than one. */}}
 {{- $policies := list (dict "name" "tenants" "labelled" (ternary "Exists" "" $requires)) }}
 {{- if $requires }}{{ $policies = append $policies (dict "name" "no-policy" "labelled" "DoesNotExist" "closed" true) }}{{ end }}
@@ -36,6 +37,10 @@ spec:
     expression: |-
       object.spec.?priorityClassName.orValue("") == {{ toJson $name }}
       {{- if .closed }}{{ printf "|| %s" $isBerths | nindent 6 }}{{ end }}
+      {{- if and .closed $guards }}
+      || (has(object.metadata.annotations) && [object.metadata.annotations].exists(annotations, false
+        {{- range $guards }} || {{ .test }}{{ end }}))
+      {{- end }}
   validations:
   {{- if not $.Values.priorityClassName }}
   - expression: oldObject != null || object.spec.?priorityClassName.orValue("") != {{ toJson $name }}
@@ -48,6 +53,16 @@ spec:
       {{- printf "oldObject != null || !%s\n|| (%s && \"system:nodes\" in request.userInfo.groups) || %s" $isBerths (include "berth.cel.mirror" $settings) $exempt | nindent 6 }}
     message: "berth: policy_required: this namespace has no label {{ $keys.POLICY }}, so it may have no worker or bandwidth pod"
     reason: Forbidden
+  {{- range $guards }}
+  {{- $had := printf "[oldObject.metadata.?annotations.orValue({})].exists(annotations, %s)" .test }}
+  {{- with .key }}{{ $had = printf "oldObject.metadata.?annotations[?%[1]s] == object.metadata.?annotations[?%[1]s]" (toJson .) }}{{ end }}
+  - expression: |-
+      ![object.metadata.?annotations.orValue({})].exists(annotations, {{ .test }})
+      || (oldObject != null && {{ $had }})
+      || ({{ include "berth.cel.mirror" $settings }} && "system:nodes" in request.userInfo.groups) || {{ $exempt }}
+    message: {{ print "berth: " .message | toJson }}
+    reason: Forbidden
+  {{- end }}
   # A pod may be left from before the label was removed. Berth no longer sees its updates.
   {{- $annotations := list $keys.ALLOCATION $keys.QRM_DECLARATION $settings.config.network.nicNameAllocationAnnoKey }}
   - expression: |-

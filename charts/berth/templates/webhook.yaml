@@ -1,4 +1,4 @@
-{{- if include "berth.enabled" . }}
+{{- if .Values.enabled }}
 {{- $name := include "berth.name" . }}
 {{- $settings := include "berth.settings" . | fromJson }}
 {{- $required := include "berth.cel.required" $settings }}
@@ -21,7 +21,7 @@
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  name: {{ $name }}
+  name: {{ $name | quote }}
   labels: {{- include "berth.labels" (list . "server") | nindent 4 }}
   # AKS otherwise edits each namespaceSelector, and Helm 4 then fails the next upgrade on that conflict.
   annotations: {{ merge (dict) .Values.webhook.annotations (dict "admissions.enforcer/disabled" "true") | toJson }}
@@ -35,7 +35,7 @@ webhooks:
   timeoutSeconds: {{ $.Values.webhook.timeoutSeconds }}
   # Berth fills in the caBundle. Because the chart leaves it out, an upgrade keeps it.
   clientConfig:
-    service: {name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}, port: 8443, path: /mutate}
+    service: {name: {{ $name | quote }}, namespace: {{ $.Release.Namespace | quote }}, port: 8443, path: /mutate}
   rules:
   {{- if or .mutates .pods }}
   - {operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
@@ -61,10 +61,10 @@ webhooks:
   admissionReviewVersions: [v1]
   sideEffects: NoneOnDryRun
   reinvocationPolicy: IfNeeded
-  failurePolicy: {{ ternary "Ignore" (.Values.webhook.bindingFailurePolicy | default "Ignore") (eq $settings.config.placement.mode "observe") }}
+  failurePolicy: {{ ternary "Ignore" .Values.webhook.bindingFailurePolicy (eq $settings.config.placement.mode "observe") }}
   timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
   clientConfig:
-    service: {name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}, port: 8443, path: /binding}
+    service: {name: {{ $name | quote }}, namespace: {{ .Release.Namespace | quote }}, port: 8443, path: /binding}
   rules:
   - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings]}
   namespaceSelector: {{ include "berth.namespaceSelector" (list . list dict $labelled) }}
@@ -74,7 +74,7 @@ webhooks:
     expression: |-
       request.userInfo.username != {{ include "berth.serverUser" . | toJson }} && !{{ include "berth.cel.off" . }}
 {{- end }}
-{{- if or $settings.usesExtender $settings.decidesBindings }}
+{{- if $settings.decidesBinds }}
 # A scheduler binds a WaitForFirstConsumer volume before the pod. It does so by one of these two writes.
 - name: volume.berth.dev
   admissionReviewVersions: [v1]
@@ -82,7 +82,7 @@ webhooks:
   failurePolicy: Ignore
   timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
   clientConfig:
-    service: {name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}, port: 8443, path: /volume}
+    service: {name: {{ $name | quote }}, namespace: {{ .Release.Namespace | quote }}, port: 8443, path: /volume}
   rules:
   - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [persistentvolumes, persistentvolumeclaims]}
   namespaceSelector: {{ include "berth.namespaceSelector" (list . list dict $labelled) }}
