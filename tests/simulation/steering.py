@@ -34,7 +34,7 @@ class Steering(Holding):
         return replica
 
     def more_actions(self):
-        unused = dict.fromkeys([self.toggle_node, self.bypass, self.scale, self.end_holds, self.rewrite], 0)
+        unused = dict.fromkeys([self.toggle_node, self.bypass, self.scale, self.end_holds], 0)
         return super().more_actions() | unused | {self.steer: 6, self.tie: 2}
 
     def create(self):
