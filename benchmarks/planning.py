@@ -10,7 +10,7 @@ from typing import Any
 from benchmarks.common import Row
 from tests.harness import objects as o
 from tests.harness.offline import admitted, mutated, report_of
-from webhook.planning.repair import plan_repair
+from webhook.repair.planner import plan_repair
 from webhook.reports.plan import nodes_named, plan_report
 
 NODES, WORKERS, POOLS = 5000, 15_000, 5

@@ -14,9 +14,9 @@ from tests.harness.offline import cache_of
 from tests.harness.plane import WEBHOOKS, address, collection
 from tests.harness.processes import free_port, until
 from tests.harness.site import render
+from webhook.admission.chain import Chain
 from webhook.admission.review import decide, read_review
 from webhook.cluster.reader import ClusterReader
-from webhook.expanders.chain import Chain
 
 INJECT = "berth.dev/inject"
 NAMESPACES = [

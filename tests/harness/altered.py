@@ -2,15 +2,15 @@
 
 import sys
 
+from webhook.advertising.bandwidth import Figures
 from webhook.apiserver import watch
-from webhook.autoscaling.kept_nodes import KeptNodes
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cli.main import main
 from webhook.cluster.fit import check_fit
 from webhook.domain import nic_labels
-from webhook.domain.figures import Figures
 from webhook.domain.fit import Unschedulable
-from webhook.scheduling.requeuer import PodRequeuer
+from webhook.extender.requeuer import PodRequeuer
+from webhook.returning.marks import KeptNodes
 
 
 def altered(how):

@@ -7,6 +7,7 @@ import json
 import jsonpatch
 
 from tests.harness import objects
+from webhook.admission.chain import Chain
 from webhook.admission.review import OtherRequest, decide, read_manifest, read_review, reply, undo
 from webhook.apiserver.events import EventRecorder
 from webhook.apiserver.memory import InMemoryClient
@@ -16,13 +17,12 @@ from webhook.cluster.cache import ClusterCache
 from webhook.cluster.reader import ClusterReader
 from webhook.cluster.snapshot import load_snapshot
 from webhook.config.load import Source
-from webhook.expanders.chain import Chain
+from webhook.extender.verbs import Extender
 from webhook.files.documents import Document
-from webhook.reports.cluster_report import ClusterReport
-from webhook.reports.manifests import Admission
+from webhook.inspection.admitted import Admission
+from webhook.inspection.cluster_report import ClusterReport
 from webhook.returning.holds import with_holds
 from webhook.returning.tracker import ReturnTracker
-from webhook.scheduling.extender import Extender
 from webhook.workloads.reader import read_workload
 
 

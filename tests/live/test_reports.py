@@ -13,7 +13,7 @@ from tests.harness.rig import EXTENDER_ONLY
 from webhook.domain.claims import to_lease
 from webhook.domain.datasets import Placement
 from webhook.domain.fit import Occupant
-from webhook.reports.audit import ADVICE
+from webhook.inspection.findings import ADVICE
 
 CONFIG = EXTENDER_ONLY
 

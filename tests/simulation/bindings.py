@@ -7,14 +7,14 @@ from tests.harness.checker import mbps_of, node_of
 from tests.harness.objects import BANDWIDTH
 from tests.harness.offline import config_of
 from tests.simulation.world import NICS, NODES, Broken, Replica, World, attempt, finish
-from webhook.admission.binding import BindingRequest, BindingWebhook
+from webhook.advertising.advertiser import Advertiser
 from webhook.apiserver import kinds
+from webhook.binding.binding_webhook import BindingRequest, BindingWebhook
 from webhook.claims.store import DoesNotFit
 from webhook.domain.claims import lease_name, read_claim
 from webhook.domain.fit import Occupant
+from webhook.extender.bind import BindRequest, bind
 from webhook.returning.tracker import ReturnTracker
-from webhook.scheduling.advertiser import Advertiser
-from webhook.scheduling.bind import BindRequest, bind
 
 
 class WebhookReplica(Replica):

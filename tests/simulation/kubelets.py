@@ -7,9 +7,9 @@ from tests.harness.checker import failed_by_a_starting_kubelet, node_of
 from tests.harness.offline import config_of
 from tests.simulation.bindings import BothCallers
 from tests.simulation.world import NODES, Broken, finish
+from webhook.admission.chain import Chain
 from webhook.admission.mutate import mutate_pod
 from webhook.cluster.reader import ClusterReader
-from webhook.expanders.chain import Chain
 
 LABEL = "berth.dev/largest-nic"
 

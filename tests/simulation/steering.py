@@ -4,14 +4,14 @@ from tests.harness import objects
 from tests.harness.checker import node_of
 from tests.simulation.holds import Holding
 from tests.simulation.world import NODES, Broken
-from webhook.admission.volumes import VolumeWebhook
 from webhook.apiserver import kinds
 from webhook.apiserver.errors import ApiError
-from webhook.claims.reserve import Unbindable
+from webhook.binding.steering import Steerer
+from webhook.binding.steps import Unbindable
+from webhook.binding.volume_webhook import VolumeWebhook
 from webhook.claims.store import DoesNotFit
-from webhook.scheduling.bind import BindRequest
-from webhook.scheduling.node_index import NodeIndex
-from webhook.steering.steerer import Steerer
+from webhook.cluster.node_index import NodeIndex
+from webhook.extender.bind import BindRequest
 
 
 class Steering(Holding):

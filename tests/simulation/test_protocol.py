@@ -10,7 +10,10 @@ from tests.simulation.holds import Holding
 from tests.simulation.kubelets import ChangingNics
 from tests.simulation.steering import Steering
 from tests.simulation.world import Broken, NeverWell, Retiring, UnlockedStore, World
-from webhook.admission import binding
+from webhook.advertising.advertiser import Advertiser
+from webhook.advertising.desired import Offers
+from webhook.binding import binding_webhook as binding
+from webhook.binding.steering import Steerer
 from webhook.claims import collector, release
 from webhook.claims.store import ClaimStore
 from webhook.cluster.cache import ClusterCache
@@ -18,9 +21,6 @@ from webhook.domain import nic_labels
 from webhook.domain.claims import Ceiling, write_mbps
 from webhook.domain.fit import NodeInfo
 from webhook.returning import holds
-from webhook.scheduling.advertiser import Advertiser
-from webhook.scheduling.offers import Offers
-from webhook.steering.steerer import Steerer
 
 SEEDS = int(os.environ.get("SIMULATION_SEEDS", "3000"))
 RARE_SEEDS = [16430]

@@ -13,15 +13,15 @@ from tests.harness.offline import ManualClock, config_of
 from webhook.apiserver import kinds
 from webhook.apiserver.errors import ApiError
 from webhook.apiserver.memory import InMemoryClient
+from webhook.binding.steps import Unbindable
 from webhook.claims.collector import ClaimCollector
-from webhook.claims.reserve import Unbindable
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cluster.cache import ClusterCache
 from webhook.domain.claims import lease_name, read_claim, to_lease
 from webhook.domain.errors import BerthError
 from webhook.domain.fit import Occupant
+from webhook.extender.bind import BindRequest, bind
 from webhook.returning.holds import with_holds
-from webhook.scheduling.bind import BindRequest, bind
 
 CONFIG = config_of({"network": {"egressCapacityRate": 1, "ingressCapacityRate": 1}})
 NICS = {"a": {"eth0": 10, "eth1": 10}, "b": {"eth0": 10}}

@@ -10,7 +10,7 @@ from webhook.agent.links import Link
 from webhook.domain.fit import NO_ROOM, check_demand
 from webhook.domain.inventories import REPORT
 from webhook.domain.nics import Interface, cannot_pack
-from webhook.reports.audit import audit
+from webhook.inspection.findings import audit
 
 DECLARED = {o.Q + "quantity-from-qrm-declaration": "true"}
 

@@ -17,6 +17,7 @@ from tests.harness.offline import cache_of, config_of, extender_of
 from tests.simulation.world import finish
 from tests.unit.strategies import CLUSTER, configs, damaged, pods, workloads
 from tests.unit.test_network import FAR, report
+from webhook.admission.chain import Chain
 from webhook.admission.review import decide, read_review, reply
 from webhook.apiserver import watch
 from webhook.apiserver.errors import ApiError
@@ -26,7 +27,6 @@ from webhook.domain.datasets import Placement
 from webhook.domain.errors import BadInput
 from webhook.domain.fit import Demand, Occupant, Unschedulable, check_demand
 from webhook.domain.quantity import parse_quantity
-from webhook.expanders.chain import Chain
 from webhook.files.documents import parse, to_json, to_yaml
 
 ENTRIES = [Occupant("u", "1", "ns", "p", Placement.SHARED, 5, "eth0"), Occupant("v", "2", "ns", "q", None, 0, "")]

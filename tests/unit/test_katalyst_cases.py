@@ -7,7 +7,7 @@ import pytest
 from tests.harness.objects import LEVEL, OPEN_GUARDS, Q, node
 from tests.harness.offline import admit, annotations, cache_of, codes, config_of, mutated
 from tests.harness.shared import cases
-from webhook.claims.reserve import allocation_keys
+from webhook.binding.steps import allocation_keys
 from webhook.cluster.pods import read_pod
 from webhook.domain import enhancements
 from webhook.domain.fit import Occupant, Unschedulable, check_demand

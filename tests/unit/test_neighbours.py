@@ -14,8 +14,8 @@ from tests.harness import objects as o
 from tests.harness.checker import passes_affinity, required_terms
 from tests.harness.offline import admit, affinity, cache_of, mutated
 from tests.unit.test_one_answer import hold, lease
+from webhook.advertising.bandwidth import safe_room
 from webhook.domain.errors import BadInput
-from webhook.domain.figures import safe_room
 from webhook.planning.selectors import parse_selector
 from webhook.reports.autoscaler_config import autoscaler_config
 

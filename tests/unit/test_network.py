@@ -6,7 +6,7 @@ import pytest
 
 from tests.harness import objects as o
 from tests.harness.offline import admit, annotations, cache_of, codes, mutated
-from webhook.claims.reserve import allocation_keys
+from webhook.binding.steps import allocation_keys
 from webhook.cluster.pods import read_pod
 from webhook.domain.fit import Demand, Occupant, Unschedulable, check_demand
 from webhook.domain.quantity import parse_quantity

@@ -12,20 +12,20 @@ from hypothesis import settings
 from tests.harness import objects as o
 from tests.harness.offline import admit, admitted, cache_of, codes, report_of
 from tests.harness.rig import EXTENDER_ONLY
-from webhook.admission.binding import BindingWebhook
+from webhook.admission.chain import Chain
 from webhook.apiserver.events import EventRecorder
 from webhook.apiserver.memory import InMemoryClient
+from webhook.binding.binding_webhook import BindingWebhook
 from webhook.claims.store import ClaimStore
 from webhook.cluster.reader import ClusterReader
 from webhook.domain.claims import to_lease
-from webhook.expanders.chain import Chain
+from webhook.extender.verbs import Extender
+from webhook.inspection.admitted import admit_existing
 from webhook.planning.selectors import parse_selector
 from webhook.reports.explain import explain
-from webhook.reports.manifests import admit_existing
 from webhook.reports.plan import plan_report
 from webhook.reports.status import status
 from webhook.returning.tracker import ReturnTracker
-from webhook.scheduling.extender import Extender
 
 SEEDS = settings().max_examples  # As many as the other property tests, so `make fuzz` runs more.
 NODES = ["a", "b", "c"]

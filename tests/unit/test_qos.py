@@ -7,8 +7,8 @@ import pytest
 
 from tests.harness import objects as o
 from tests.harness.offline import admit, annotations, codes, config_of, mutated
+from webhook.admission.chain import Chain
 from webhook.domain.errors import BadInput
-from webhook.expanders.chain import Chain
 from webhook.expanders.mutation import PodMutation, Subject
 from webhook.expanders.rules import Rules
 

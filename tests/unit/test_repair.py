@@ -11,10 +11,10 @@ from tests.harness import objects as o
 from tests.harness.offline import report_of
 from tests.harness.shared import fault
 from webhook.domain import nics
-from webhook.planning import search
-from webhook.planning.repair import plan_repair
-from webhook.reports.capacity import full_audit
-from webhook.reports.repair import repair_report
+from webhook.repair import search
+from webhook.repair.planner import plan_repair
+from webhook.repair.report import repair_report
+from webhook.reports.audit import full_audit
 
 NIC_MBPS, CPUS = 9000, 8
 

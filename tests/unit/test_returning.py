@@ -10,10 +10,10 @@ from tests.harness import objects as o
 from tests.harness.autoscalers import is_ignored_by_karpenter
 from tests.harness.offline import ManualClock, affinity, cache_of, mutated
 from tests.simulation.world import finish
-from webhook.admission.binding import BindingRequest, BindingWebhook
 from webhook.apiserver.memory import InMemoryClient
+from webhook.binding.binding_webhook import BindingRequest, BindingWebhook
+from webhook.binding.steps import reserve
 from webhook.claims.release import release
-from webhook.claims.reserve import reserve
 from webhook.claims.store import ClaimStore
 from webhook.domain.departures import read_departures
 from webhook.returning.departures import MAX_ON_A_NODE, REMEMBER_SECONDS, previous_node, recent

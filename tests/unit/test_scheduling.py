@@ -10,13 +10,13 @@ from tests.harness import objects as o
 from tests.harness.offline import ManualClock, cache_of, extender_of
 from webhook.apiserver import kinds
 from webhook.cluster.fit import check_fit
+from webhook.cluster.node_index import FilterResult, NodeIndex
 from webhook.cluster.pods import read_pod
 from webhook.domain.claims import Claim, to_lease
 from webhook.domain.datasets import Placement
 from webhook.domain.departures import Departure
 from webhook.domain.enhancements import NAMESPACE_TYPES
 from webhook.domain.fit import Demand, Occupant
-from webhook.scheduling.node_index import FilterResult, NodeIndex
 
 NODES = ["a", "b", "c"]
 FAR = o.nic("eth1", 5000, netns="ns")

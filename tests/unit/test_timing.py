@@ -14,11 +14,11 @@ from tests.harness.offline import (
     node_terms,
     template,
 )
-from webhook.admission.volumes import VolumeWebhook
 from webhook.apiserver import kinds
 from webhook.apiserver.memory import InMemoryClient
+from webhook.binding.volume_webhook import VolumeWebhook
 from webhook.claims.store import ClaimStore
-from webhook.reports.audit import audit
+from webhook.inspection.findings import audit
 from webhook.returning.tracker import ReturnTracker
 
 

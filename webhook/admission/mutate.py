@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from webhook.admission.bypass import check_node
+from webhook.admission.chain import Chain
 from webhook.admission.reapply import can_update_in_place, carry_over
 from webhook.admission.record import MAX_BYTES, StoredEdit, undo_edits, write_record
 from webhook.admission.verdict import Verdict
@@ -13,7 +14,6 @@ from webhook.config.model import Config
 from webhook.domain import keys, schemas
 from webhook.domain.errors import Refusal
 from webhook.domain.objects import MAX_ANNOTATION_BYTES, annotation_bytes, annotations_of, dig, labels_of
-from webhook.expanders.chain import Chain
 from webhook.expanders.fields import WritableField
 from webhook.expanders.mutation import Action, PodMutation, Subject
 from webhook.expanders.placement import is_fluids

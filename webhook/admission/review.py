@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, Required
 import orjson
 from typing_extensions import TypedDict
 
+from webhook.admission.chain import Chain
 from webhook.admission.mutate import mutate_pod, mutate_workload, template_of, undo_pod, undo_workload
 from webhook.admission.reapply import restore_pod_edits
 from webhook.admission.templates import CHECKED_KINDS, warnings_about_pods
@@ -16,7 +17,6 @@ from webhook.domain import keys, schemas
 from webhook.domain.errors import printable
 from webhook.domain.json_edits import Path
 from webhook.domain.objects import Json, annotations_of, dig
-from webhook.expanders.chain import Chain
 
 _MAX_WARNINGS = 16
 _MAX_WARNING_LENGTH = 256

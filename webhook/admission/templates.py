@@ -1,5 +1,6 @@
 """Pod templates that Berth checks but never changes. Only a controller would otherwise see its pods refused."""
 
+from webhook.admission.chain import Chain
 from webhook.admission.mutate import mutate_pod
 from webhook.admission.priority import with_priority
 from webhook.cluster.reader import ClusterReader
@@ -7,7 +8,6 @@ from webhook.domain import schemas
 from webhook.domain.errors import BadInput
 from webhook.domain.json_edits import Path
 from webhook.domain.objects import ReadOnlyJson, dig
-from webhook.expanders.chain import Chain
 
 # By API group and kind: where the template is.
 CHECKED_KINDS: dict[tuple[str, str], Path] = {

@@ -5,6 +5,7 @@ from functools import partial
 from typing import cast
 
 from webhook.admission.bypass import check_node
+from webhook.admission.chain import Chain
 from webhook.admission.mutate import run_chain
 from webhook.admission.record import undo_edits
 from webhook.admission.verdict import Verdict
@@ -17,7 +18,6 @@ from webhook.domain.datasets import stated_placement
 from webhook.domain.errors import Refusal, quoted
 from webhook.domain.objects import annotations_of, dig, labels_of
 from webhook.domain.qos import stated_class_id
-from webhook.expanders.chain import Chain
 from webhook.expanders.guards import Guards
 from webhook.expanders.policy import guards_of
 

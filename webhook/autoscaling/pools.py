@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from webhook.advertising.bandwidth import safe_room
 from webhook.domain import keys, nic_labels
-from webhook.domain.figures import safe_room
 from webhook.domain.nics import Inventory
 from webhook.domain.objects import Json
 

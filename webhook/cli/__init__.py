@@ -1,1 +1,1 @@
-"""The command line."""
+"""Parses each command's arguments, and prints its result."""

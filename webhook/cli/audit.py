@@ -6,8 +6,8 @@ from typing import Any
 from webhook.apiserver import kinds
 from webhook.cli import render
 from webhook.cli.options import Parser
-from webhook.cli.reports import add_report_options, open_session
-from webhook.reports.capacity import full_audit
+from webhook.inspection.session import add_report_options, open_session
+from webhook.reports.audit import full_audit
 
 
 def add_arguments(parser: Parser) -> None:

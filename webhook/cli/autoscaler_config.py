@@ -4,11 +4,11 @@ from typing import Any
 
 from webhook.autoscaling.pools import PROVIDERS
 from webhook.cli.options import Parser, in_range, one_of, write
-from webhook.cli.reports import add_report_options, open_session
 from webhook.domain.errors import BadInput
 from webhook.domain.inventories import MAX_SPEED
 from webhook.domain.objects import Json
 from webhook.files.documents import to_json, to_yaml
+from webhook.inspection.session import add_report_options, open_session
 from webhook.planning.selectors import parse_selector
 from webhook.reports.autoscaler_config import autoscaler_config
 

@@ -5,18 +5,18 @@ from functools import partial
 from typing import Any
 
 from webhook.cli import render_checks
-from webhook.cli.cluster import open_cluster
-from webhook.cli.manifests import Manifests
 from webhook.cli.options import Parser, config_source, write
-from webhook.cli.page import Page
-from webhook.cli.reports import Session, add_report_options
 from webhook.domain import keys
 from webhook.domain.errors import BadInput
 from webhook.domain.objects import Json
 from webhook.files.documents import to_json
+from webhook.inspection.cluster import open_cluster
+from webhook.inspection.manifests import Manifests
+from webhook.inspection.page import Page
+from webhook.inspection.session import Session, add_report_options
+from webhook.inspection.sources import ERROR, REFUSAL, Fault, Sources
 from webhook.reports import check
 from webhook.reports.check import Template
-from webhook.reports.sources import ERROR, REFUSAL, Fault, Sources
 from webhook.workloads.reader import is_runtime
 
 

@@ -5,17 +5,17 @@ from typing import Any
 
 from webhook.apiserver import kinds
 from webhook.cli import render
-from webhook.cli.cluster import LiveCluster
-from webhook.cli.manifests import Workloads, read_sources
 from webhook.cli.options import Parser, write
-from webhook.cli.reports import Session, add_report_options, open_session
 from webhook.domain.errors import BadInput, quoted
 from webhook.domain.objects import Json, annotations_of
 from webhook.files.documents import Document, one_or_list, to_json
-from webhook.reports.cluster_report import NotAllowedToList
+from webhook.inspection.admitted import admit_existing
+from webhook.inspection.cluster import LiveCluster
+from webhook.inspection.cluster_report import NotAllowedToList
+from webhook.inspection.manifests import Workloads, read_sources
+from webhook.inspection.session import Session, add_report_options, open_session
 from webhook.reports.explain import explain
-from webhook.reports.manifests import admit_existing
-from webhook.reports.tenant import explain_from_the_pod_alone
+from webhook.reports.explain_own_pod import explain_from_the_pod_alone
 from webhook.workloads.reader import describe_not_expanded
 
 

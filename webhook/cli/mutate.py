@@ -8,18 +8,18 @@ from typing import Any
 import orjson
 
 from webhook.admission import review
+from webhook.admission.chain import load_chain
 from webhook.admission.review import Request, read_manifest
 from webhook.admission.verdict import Verdict
 from webhook.cli import options
-from webhook.cli.cluster import open_cluster
 from webhook.cli.options import complain, warn, write
 from webhook.domain.errors import BadInput, printable
 from webhook.domain.objects import Json, ReadOnlyJson, dig
-from webhook.expanders.chain import load_chain
 from webhook.files.documents import Document, one_or_list, to_json, to_yaml
 from webhook.files.objects import read_objects
-from webhook.reports.cluster_report import ClusterReport
-from webhook.reports.preview import preview
+from webhook.inspection.cluster import open_cluster
+from webhook.inspection.cluster_report import ClusterReport
+from webhook.inspection.preview import preview
 
 
 def add_arguments(parser: options.Parser) -> None:

@@ -3,10 +3,10 @@
 from typing import Any
 
 from webhook.cli import render_planning
-from webhook.cli.manifests import Workloads, read_sources
 from webhook.cli.options import Parser
-from webhook.cli.reports import add_report_options, open_session
 from webhook.domain.errors import BadInput
+from webhook.inspection.manifests import Workloads, read_sources
+from webhook.inspection.session import add_report_options, open_session
 from webhook.reports.plan import nodes_named, plan_report
 
 

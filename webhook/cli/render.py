@@ -9,12 +9,12 @@ from typing import Any
 from rich.text import Text
 
 from webhook.cli import render_delivery
-from webhook.cli.page import Page
 from webhook.cli.render_planning import like
 from webhook.domain.errors import printable
 from webhook.domain.objects import Json
 from webhook.expanders.fields import BY_STORED_NAME, MapField
 from webhook.expanders.mutation import Action
+from webhook.inspection.page import Page
 
 _MOST_NODES = 40
 _BAR = 10

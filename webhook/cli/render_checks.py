@@ -3,8 +3,8 @@
 from collections import Counter
 from itertools import groupby
 
-from webhook.cli.page import Page
 from webhook.domain.objects import Json
+from webhook.inspection.page import Page
 from webhook.workloads.reader import describe_not_expanded
 
 

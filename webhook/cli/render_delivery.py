@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from webhook.cli.page import Page
 from webhook.domain.objects import Json
-from webhook.reports.delivery import OFF
+from webhook.inspection.delivery import OFF
+from webhook.inspection.page import Page
 
 
 def of_nodes(page: Page, nodes: Sequence[Json]) -> None:

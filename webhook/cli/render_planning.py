@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from webhook.cli.page import Page
 from webhook.domain.objects import Json
+from webhook.inspection.page import Page
 
 
 def like(nodes: Sequence[Json]) -> str:

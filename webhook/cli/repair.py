@@ -3,12 +3,12 @@
 from typing import Any
 
 from webhook.cli import render_planning
-from webhook.cli.cluster import LiveCluster
 from webhook.cli.options import Parser, in_range
-from webhook.cli.reports import add_report_options, open_session
 from webhook.domain.errors import BadInput
-from webhook.planning.repair import plan_repair
-from webhook.reports.repair import is_clean, repair_report
+from webhook.inspection.cluster import LiveCluster
+from webhook.inspection.session import add_report_options, open_session
+from webhook.repair.planner import plan_repair
+from webhook.repair.report import is_clean, repair_report
 
 
 def add_arguments(parser: Parser) -> None:
@@ -23,7 +23,7 @@ def run(apply: bool, timeout: float, **options: Any) -> int:
         raise BadInput("--apply needs a live cluster, not --objects")
     with open_session(**options) as session:
         if apply and isinstance(session.cluster, LiveCluster):
-            from webhook.cli.repair_apply import Application  # Only now, because aiohttp loads slowly.
+            from webhook.repair.apply import Application  # Only now, because aiohttp loads slowly.
 
             result, status = Application(session, session.cluster, timeout).run()
         else:

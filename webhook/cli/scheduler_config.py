@@ -11,9 +11,9 @@ from webhook.cli.options import Parser, add_config_options, add_option, config_s
 from webhook.config.model import SCHEDULER_REMOVED
 from webhook.domain import keys
 from webhook.domain.errors import BadInput, quoted
+from webhook.extender.scheduler_config import scheduler_config
 from webhook.files.documents import to_yaml
 from webhook.pki.issue import covers_address
-from webhook.scheduling.scheduler_config import scheduler_config
 
 _SERVICE = "berth.berth-system.svc"
 

@@ -5,7 +5,7 @@ from typing import Any
 from webhook.apiserver import kinds
 from webhook.cli import render
 from webhook.cli.options import Parser
-from webhook.cli.reports import add_report_options, open_session
+from webhook.inspection.session import add_report_options, open_session
 from webhook.planning.selectors import parse_selector
 from webhook.reports.status import status
 

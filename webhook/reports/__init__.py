@@ -1,1 +1,1 @@
-"""What explain, status and audit find, as data."""
+"""One module for each command that reports: what it finds, and how that is shown."""

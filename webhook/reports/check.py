@@ -13,8 +13,8 @@ from webhook.domain.objects import Json, dig
 from webhook.expanders.cel import Conditions
 from webhook.expanders.plugins import load_plugin
 from webhook.files.documents import Document
-from webhook.reports.manifests import Admission, check_form
-from webhook.reports.sources import ERROR, REFUSAL, WARNING, Fault, File, Manifest
+from webhook.inspection.admitted import Admission, check_form
+from webhook.inspection.sources import ERROR, REFUSAL, WARNING, Fault, File, Manifest
 from webhook.workloads.fluid import Find
 from webhook.workloads.pod_set import PodSet
 from webhook.workloads.reader import USUAL_TEMPLATES, not_expanded_json, read_workload

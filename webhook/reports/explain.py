@@ -7,20 +7,20 @@ from webhook.cluster.pods import Pod
 from webhook.config.model import Config
 from webhook.domain import fit, keys, schemas
 from webhook.domain.objects import Json, annotations_of, labels_of, scheduler_message
+from webhook.inspection.admitted import Admitted, model_pod
+from webhook.inspection.cluster_report import ClusterReport
+from webhook.inspection.findings import ADVICE
+from webhook.inspection.health import dead_node_advice, why_nothing_is_advertised
+from webhook.inspection.workloads import workload_of
 from webhook.planning.filters import BERTHS_TERM, NOT_ADVERTISED, OTHERS_TERM, PodFilter, Rejection, Rule
 from webhook.planning.model import ClusterModel, ModelNode
 from webhook.planning.objects import ModelPod
 from webhook.planning.placing import place_nominated
 from webhook.planning.workloads import Workload, replica
-from webhook.reports.audit import ADVICE
 from webhook.reports.changes import change_json, edits_no_longer_made
-from webhook.reports.cluster_report import ClusterReport
-from webhook.reports.health import dead_node_advice, why_nothing_is_advertised
-from webhook.reports.manifests import Admitted, model_pod
 from webhook.reports.pinned import pinned_volume
 from webhook.reports.plan import plan_workloads
 from webhook.reports.status import dataset_name, why_not_scheduled
-from webhook.reports.workloads import workload_of
 
 
 class Refused(NamedTuple):

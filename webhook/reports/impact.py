@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from webhook.admission.chain import Chain
 from webhook.admission.mutate import run_chain
 from webhook.apiserver import kinds
 from webhook.cluster.enforcement import is_routed
@@ -11,13 +12,12 @@ from webhook.cluster.reader import ClusterReader
 from webhook.domain import keys, schemas
 from webhook.domain.errors import BadInput, quoted
 from webhook.domain.objects import Json, annotations_of, dig, includes, is_finished, labels_of
-from webhook.expanders.chain import Chain
 from webhook.files.large import pack, unpack
+from webhook.inspection.admitted import without_its_node
+from webhook.inspection.cluster_report import ClusterReport
+from webhook.inspection.installation import SERVER_LABELS
 from webhook.planning.selectors import LabelSelector, parse_selector, read_selector
 from webhook.reports.changes import edits_no_longer_made, new_edits
-from webhook.reports.cluster_report import ClusterReport
-from webhook.reports.installation import SERVER_LABELS
-from webhook.reports.manifests import without_its_node
 
 CHANGE, REFUSE = "change", "refuse"
 

@@ -1,9 +1,9 @@
 """Finds pods that a volume ties to the one node that Berth refuses."""
 
+from webhook.inspection.findings import PINNED, Finding
 from webhook.planning.filters import PodFilter
 from webhook.planning.model import ClusterModel
 from webhook.planning.objects import ModelPod
-from webhook.reports.audit import PINNED, Finding
 
 
 def pinned_volume(model: ClusterModel, pod: ModelPod) -> Finding | None:

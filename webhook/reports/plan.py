@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from webhook.cluster.reader import ClusterReader
 from webhook.domain.errors import BadInput, quoted, suggestion
 from webhook.domain.objects import Json, dig
+from webhook.inspection.admitted import Admitted
+from webhook.inspection.cluster_report import ClusterReport
+from webhook.inspection.health import why_nothing_is_advertised
+from webhook.inspection.workloads import workload_of
 from webhook.planning.changes import Change
 from webhook.planning.filters import NOT_ADVERTISED
 from webhook.planning.growth import MoreNodes
 from webhook.planning.model import ClusterModel
-from webhook.planning.plan import Plan, plan
+from webhook.planning.planner import Plan, plan
 from webhook.planning.selectors import parse_selector
 from webhook.planning.workloads import Workload
 from webhook.reports import drain
-from webhook.reports.cluster_report import ClusterReport
-from webhook.reports.health import why_nothing_is_advertised
-from webhook.reports.manifests import Admitted
-from webhook.reports.workloads import workload_of
 from webhook.workloads.pod_set import PodSet
 from webhook.workloads.reader import describe_not_expanded
 

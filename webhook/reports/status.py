@@ -9,14 +9,14 @@ from webhook.config.model import PlacementConfig
 from webhook.domain.departures import timestamp
 from webhook.domain.fit import NO_BANDWIDTH
 from webhook.domain.objects import Json
+from webhook.inspection.cluster_report import ClusterReport
+from webhook.inspection.findings import ADVICE, NO_SCHEDULER, REMOVED_SCHEDULER, Finding, audit, audited_nodes
+from webhook.inspection.health import SWITCHED_OFF, advertises_nothing, dead_nodes, why_nothing_is_advertised
+from webhook.inspection.namespaces import namespace_table
 from webhook.planning.filters import NOT_ADVERTISED, PodFilter, describe
 from webhook.planning.model import ClusterModel
 from webhook.planning.placing import place_nominated
 from webhook.planning.selectors import LabelSelector
-from webhook.reports.audit import ADVICE, NO_SCHEDULER, REMOVED_SCHEDULER, Finding, audit, audited_nodes
-from webhook.reports.cluster_report import ClusterReport
-from webhook.reports.health import SWITCHED_OFF, advertises_nothing, dead_nodes, why_nothing_is_advertised
-from webhook.reports.namespaces import namespace_table
 from webhook.returning.waiting import describe_wait
 
 ERRORS = ("shared_node", "oversold_nic", "unreadable_claim", "broken_inventory", REMOVED_SCHEDULER)

@@ -4,9 +4,9 @@ from webhook.apiserver.api import Api
 from webhook.claims.collector import ClaimCollector
 from webhook.clock import Pacer
 from webhook.cluster.cache import ClusterCache
-from webhook.reports.audit import Finding, audited_nodes, node_findings, pod_findings
-from webhook.reports.namespaces import Showback
-from webhook.reports.usage import Usage
+from webhook.inspection.findings import Finding, audited_nodes, node_findings, pod_findings
+from webhook.inspection.namespaces import Showback
+from webhook.inspection.usage import Usage
 
 
 class Monitor:

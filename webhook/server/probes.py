@@ -8,7 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from webhook import __version__
 from webhook.domain.objects import Json
-from webhook.reports.health import SWITCHED_OFF
+from webhook.inspection.health import SWITCHED_OFF
 from webhook.reports.status import ERRORS, observe_notices, state
 from webhook.server.state import ServerState
 

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
+from webhook.admission.chain import Chain, load_chain
 from webhook.config.load import Source
 from webhook.domain.errors import BadInput
-from webhook.expanders.chain import Chain, load_chain
 from webhook.files.documents import parse
 
 _FALLBACK = "the config that this replica was deployed with"

@@ -16,7 +16,7 @@ from aiohttp.typedefs import Middleware
 from webhook import __version__
 from webhook.apiserver.api import Api
 from webhook.apiserver.calls import CallLimit
-from webhook.claims.outcomes import BIND_SECONDS
+from webhook.binding.outcomes import BIND_SECONDS
 from webhook.server.certificates import keep_certificates
 from webhook.server.listener import Listener
 from webhook.server.options import Options

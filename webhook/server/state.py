@@ -7,20 +7,22 @@ from typing import Any
 import orjson
 import structlog
 
-from webhook.admission.binding import BindingWebhook
+from webhook.admission.chain import Chain
 from webhook.admission.decoding import decode_review
 from webhook.admission.review import PodRequest, decide, read_review, reply
-from webhook.admission.volumes import VolumeWebhook
+from webhook.advertising.advertiser import Advertiser
 from webhook.apiserver import kinds
 from webhook.apiserver.api import Api
 from webhook.apiserver.client import LiveClient
 from webhook.apiserver.events import EventRecorder
 from webhook.apiserver.memory import InMemoryClient
 from webhook.apiserver.queue import WorkQueue
-from webhook.autoscaling.kept_nodes import KeptNodes
 from webhook.autoscaling.startup import StartupTaints
+from webhook.binding.binding_webhook import BindingWebhook
+from webhook.binding.labeler import ClaimLabeler
+from webhook.binding.steering import Steerer
+from webhook.binding.volume_webhook import VolumeWebhook
 from webhook.claims.collector import ClaimCollector
-from webhook.claims.labeler import ClaimLabeler
 from webhook.claims.store import ClaimStore
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.lookups import Lookups
@@ -29,18 +31,16 @@ from webhook.cluster.reader import ClusterReader
 from webhook.cluster.snapshot import Snapshot, load_snapshot
 from webhook.cluster.watching import CacheWatch
 from webhook.domain.objects import Json
-from webhook.expanders.chain import Chain
+from webhook.extender.verbs import Extender
 from webhook.pki.identity import Identity
 from webhook.returning.holds import with_holds
+from webhook.returning.marks import KeptNodes
 from webhook.returning.tracker import ReturnTracker
-from webhook.scheduling.advertiser import Advertiser
-from webhook.scheduling.extender import Extender
 from webhook.server.metrics import RequestMetrics
 from webhook.server.monitor import Monitor
 from webhook.server.options import Options
 from webhook.server.reloading import ConfigFile
 from webhook.server.tasks import Tasks, Work
-from webhook.steering.steerer import Steerer
 
 log = structlog.get_logger()
 

@@ -8,8 +8,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from webhook import __version__
-from webhook.reports.audit import ADVICE, FOUND_ONLY_BY_THE_COMMAND
-from webhook.reports.namespaces import with_a_cap_on_workers
+from webhook.inspection.findings import ADVICE, FOUND_ONLY_BY_THE_COMMAND
+from webhook.inspection.namespaces import with_a_cap_on_workers
 from webhook.server.probes import own_errors
 from webhook.server.state import ServerState
 

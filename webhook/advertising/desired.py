@@ -1,0 +1,109 @@
+"""What each node should advertise, given its NICs, its pods, and the pods that might be put on it."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from webhook.advertising.bandwidth import figures_of
+from webhook.cluster.cache import ClusterCache
+from webhook.cluster.nodes import Node
+from webhook.domain import nic_labels
+from webhook.domain.claims import Ceiling
+from webhook.domain.fit import NodeInfo
+from webhook.domain.nics import RESTRICTIONS, restriction_of
+from webhook.domain.node_selection import NodeSelection
+
+
+class Offer(NamedTuple):
+    mbps: int | None  # None hides the resource. A kubelet then ignores it, and a scheduler takes it to be 0.
+    labels: dict[str, str | None]
+    ceiling: Ceiling
+    lowered: bool  # The NICs have more, so a bind could exceed the offer.
+
+    def is_published_on(self, node: Node) -> bool:
+        same = node.capacity == node.allocatable == self.mbps and node.advertised == (self.mbps or 0)
+        return same and node.nic_labels == self.labels
+
+    def is_less_than(self, node: Node) -> bool:
+        """Whether a pod that the kubelet admits now might fail under this offer. What is absent fails no pod."""
+        if self.mbps is not None and (node.allocatable is None or self.mbps < node.allocatable):
+            return True
+        return any(
+            new != old and (old is None or nic_labels.is_kept_value(new) or nic_labels.read_value(old) > int(new))
+            for key, new in self.labels.items()
+            if new is not None
+            for old in [node.labels.get(key)]
+        )
+
+
+class _Preemptor(NamedTuple):
+    mbps: int
+    restriction: str
+    selection: NodeSelection
+
+
+class Offers:
+    def __init__(self, cache: ClusterCache) -> None:
+        self._cache = cache
+        self.lowered: set[str] = set()  # Nodes that offer less than their full bandwidth.
+        self._dependent: set[str] = set()  # Nodes whose offer can depend on pods that are not on them.
+        self._preemptors: set[_Preemptor] = set()
+        self._requests: object = None
+
+    def review(self) -> list[str]:
+        """Look at the cluster's pods again. Returns the nodes whose offer may have changed."""
+        cache = self._cache
+        preemptors = {
+            _Preemptor(pod.demand.mbps, restriction_of(pod.demand.namespace_type), pod.selection)
+            for pod in cache.pending.values()
+            # With an extender, /preempt rules out the nodes on which evicting would not help.
+            if pod.demand.mbps and pod.claim_pending and not pod.demand.declared and cache.may_preempt(pod)
+        }
+        # Once a size could fill any node twice, more pods of it change no offer.
+        enough = 2 * cache.shapes.most_mbps
+        requests = {key: min(count, enough // key[0] + 1) for key, count in cache.requests.items()}
+        changed = (preemptors, requests) != (self._preemptors, self._requests)
+        self._preemptors, self._requests = preemptors, requests
+        return list(self._dependent) if changed else []
+
+    def forget(self, name: str) -> None:
+        self.lowered.discard(name)
+        self._dependent.discard(name)
+
+    def of(self, name: str, node: Node, info: NodeInfo) -> Offer:
+        figures, largest = figures_of(info), nic_labels.largest_nics(info.inventory)
+        labels = self._labels(node, info, largest)
+        mbps = figures.full
+        if figures.can_mislead and not info.unreadable:
+            mbps = figures.safe_for(self._requests_elsewhere(info, labels))
+        # A scheduler would evict pods for a request that no NIC can hold, if its affinity does not rule the node out.
+        seen_as = node.labels | {key: value for key, value in labels.items() if value is not None}
+        for request, restriction, selection in self._preemptors:
+            if largest[RESTRICTIONS.index(restriction)] < request <= mbps and not selection.mismatch(name, seen_as):
+                mbps = request - 1
+        if figures.can_mislead or figures.full > min(filter(None, largest), default=0):
+            self._dependent.add(name)
+        if mbps < figures.full:
+            self.lowered.add(name)
+        return Offer(mbps if mbps >= figures.requested else None, labels, Ceiling(mbps, largest), mbps < figures.full)
+
+    def _labels(self, node: Node, info: NodeInfo, largest: tuple[int, ...]) -> dict[str, str | None]:
+        pods = self._cache.pods
+        known = (pods[each.uid] for each in info.occupants if each.uid in pods)
+        rules = {(pod.nic_rule, pod.demand.mbps) for pod in known if pod.nic_rule}
+        # The watch has not shown these pods yet, or no longer does, so their affinity is unknown.
+        unseen = max((each.mbps for each in info.occupants if each.uid not in pods), default=0)
+        return {
+            key: node.labels.get(key) if unseen > mbps else nic_labels.label_value(key, mbps, rules)
+            for key, mbps in zip(nic_labels.KEYS, largest, strict=True)
+        }
+
+    def _requests_elsewhere(self, info: NodeInfo, labels: dict[str, str | None]) -> Counter[int]:
+        """Counts by size. Running pods count as well as pending ones, since autoscalers simulate moving them."""
+        pods, requests = self._cache.pods, Counter(self._cache.requests)
+        for uid in {each.uid for each in info.occupants if each.uid in pods}:
+            requests[pods[uid].demand.mbps, pods[uid].nic_rule] -= 1
+        sizes: Counter[int] = Counter()
+        for (mbps, rule), count in requests.items():
+            if count > 0 and not (rule and rule.rules_out(labels, mbps)):
+                sizes[mbps] += count
+        return sizes

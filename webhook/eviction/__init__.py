@@ -1,1 +1,0 @@
-"""Carries out a repair on a live cluster."""

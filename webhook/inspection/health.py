@@ -1,0 +1,80 @@
+"""Whether Berth is installed and running, and whether the nodes under its pods are alive."""
+
+from collections.abc import Iterator
+
+from webhook.cluster.cache import ClusterCache
+from webhook.domain.objects import Json, dig, includes, is_finished, is_ready, labels_of
+from webhook.inspection.installation import SERVER_LABELS
+
+SWITCHED_OFF = "switched_off: the emergency switch is on, so the API server does not call Berth"
+
+
+class Health:
+    def __init__(self) -> None:
+        self.servers: list[bool] = []  # Whether each of Berth's own pods is ready.
+        self.has_webhook = self.switched_off = False
+
+    def note_pod(self, obj: Json) -> None:
+        if includes(labels_of(obj), SERVER_LABELS) and not is_finished(obj):
+            self.servers.append(is_ready(obj) and not obj["metadata"].get("deletionTimestamp"))
+
+    def note_webhook(self, obj: Json) -> None:
+        calls_a_service = dig(obj, "webhooks", 0, "clientConfig", "service")
+        self.has_webhook |= bool(calls_a_service) and includes(labels_of(obj), SERVER_LABELS)
+
+    def note_role_binding(self, obj: Json) -> None:
+        role = str(dig(obj, "roleRef", "name"))
+        self.switched_off |= role.endswith("-off") and dig(obj, "subjects", 0, "name") == role
+
+    @property
+    def is_installed(self) -> bool:
+        return self.has_webhook or bool(self.servers)
+
+    @property
+    def down(self) -> str:
+        """Why Berth does not answer, or an empty string."""
+        if not self.is_installed or any(self.servers):
+            return ""
+        if self.servers:
+            return f"none of Berth's {len(self.servers)} pods is ready"
+        return "Berth is installed, but has no pod; scale its Deployment up"
+
+    @property
+    def outage(self) -> str:
+        """Why no worker or bandwidth pod can be created now, or an empty string."""
+        return (
+            f"no worker or bandwidth pod is created or bound now: {self.down}"
+            if self.down and not self.switched_off
+            else ""
+        )
+
+
+def advertises_nothing(cache: ClusterCache) -> bool:
+    """Whether some nodes have NICs, and no node shows the scheduler any bandwidth."""
+    is_silent = all(node.allocatable is None and node.advertised is None for node in cache.nodes.values())
+    return is_silent and any(cache.inventory(name).nics for name in cache.nodes)
+
+
+def why_nothing_is_advertised(cache: ClusterCache) -> str:
+    if cache.config.placement.mode == "observe":
+        return "In observe mode Berth advertises no bandwidth; set placement.mode to enforce."
+    if not cache.config.advertises:
+        return (
+            "In an observed namespace the scheduler checks bandwidth itself; enforce there, or set network.advertise."
+        )
+    return "Berth has not advertised any bandwidth; see its log."
+
+
+def dead_node_advice(node: str) -> str:
+    return (
+        f"If {node} will not come back, make sure that it is off, and then delete the Node or give it the taint "
+        "node.kubernetes.io/out-of-service:NoExecute. A StatefulSet replaces its pod only after that."
+    )
+
+
+def dead_nodes(cache: ClusterCache) -> Iterator[str]:
+    for name, pods in sorted(cache.bound.items()):
+        workers = sorted(pod.title for pod in pods.values() if pod.demand.placement)
+        if workers and name in cache.nodes and cache.nodes[name].unready:
+            more = f" and {len(workers) - 1} more" * (len(workers) > 1)
+            yield f"dead_node: {name}: it is not ready, and has the worker {workers[0]}{more}. {dead_node_advice(name)}"
