@@ -17,7 +17,7 @@ def altered(how):
     return sys.executable, "-m", __name__, how
 
 
-async def _reserve_nothing(self, pod, node):
+async def _reserve_nothing(self, pod, node, demand):
     """Check the cache as bind does, and claim nothing."""
     answer = check_fit(self.cache, pod, node)
     if isinstance(answer, Unschedulable):

@@ -11,6 +11,7 @@ from webhook.admission.chain import Chain
 from webhook.admission.review import OtherRequest, decide, read_manifest, read_review, reply, undo
 from webhook.apiserver.events import EventRecorder
 from webhook.apiserver.memory import InMemoryClient
+from webhook.binding.steps import Binder
 from webhook.claims.store import ClaimStore
 from webhook.clock import Clock
 from webhook.cluster.cache import ClusterCache
@@ -44,7 +45,7 @@ class ManualClock(Clock):
 def extender_of(cache):
     client = InMemoryClient(lambda *_: None)
     store, events = ClaimStore(cache, client), EventRecorder(client, cache.clock)
-    return Extender(store, events, ReturnTracker(store, events))
+    return Extender(Binder(store, ReturnTracker(store, events), events))
 
 
 def config_of(values=None):

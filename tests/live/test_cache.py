@@ -12,6 +12,7 @@ from tests.harness.offline import affinity
 from tests.harness.processes import until
 from webhook.apiserver import credentials, kinds, watch
 from webhook.apiserver.api import Api
+from webhook.binding.pending import PendingPods
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.watching import CacheWatch
 from webhook.config.model import Config
@@ -56,6 +57,7 @@ def test_it_keeps_nothing_of_unrelated_pods_and_reads_huge_events(rig):
 async def test_a_quiet_watch_is_paused_until_there_is_activity(rig, monkeypatch):
     monkeypatch.setattr(watch, "BATCH_SECONDS", 3600)
     cache = ClusterCache(Config())
+    pending = cache.index(PendingPods)
     cache.mark_synced(kinds.LEASE)
 
     async def when(condition):
@@ -66,7 +68,7 @@ async def test_a_quiet_watch_is_paused_until_there_is_activity(rig, monkeypatch)
         running = asyncio.create_task(pods.run())
         await when(lambda: pods.lists)
         rig.plane.create(o.pod("unrelated"))
-        await when(lambda: cache.ordinary_pending and not pods._response.connection.transport.is_reading())
+        await when(lambda: pending.ordinary and not pods._response.connection.transport.is_reading())
         rig.plane.create(o.worker())
         cache.activity.note()
         await when(lambda: cache.pods)

@@ -20,8 +20,10 @@ def test_a_stage_that_writes_a_new_field_takes_one_file_one_line_in_the_chain_an
     stage, in_chain, field = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs" / "architecture.md").read_text(), re.S)[-3:]
     folder = shutil.copytree(ROOT / "webhook", tmp_path / "webhook") / "expanders"
     (folder / "spread.py").write_text(stage)
-    insert_before(folder / "chain.py", "class Stage(", "from webhook.expanders.spread import SpreadStage\n")
-    insert_before(folder / "chain.py", "RouteStage(config)", in_chain)
+    insert_before(
+        folder.parent / "admission/chain.py", "class Stage(", "from webhook.expanders.spread import SpreadStage\n"
+    )
+    insert_before(folder.parent / "admission/chain.py", "RouteStage(config)", in_chain)
     insert_before(folder / "fields.py", "    TOLERATION =", f"    {field}")
 
     def run(*arguments, given):

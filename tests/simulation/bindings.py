@@ -14,15 +14,13 @@ from webhook.claims.store import DoesNotFit
 from webhook.domain.claims import lease_name, read_claim
 from webhook.domain.fit import Occupant
 from webhook.extender.bind import BindRequest, bind
-from webhook.returning.tracker import ReturnTracker
 
 
 class WebhookReplica(Replica):
     def __init__(self, world):
         super().__init__(world)
         self.advertiser = Advertiser(self.store)
-        self.returns = ReturnTracker(self.store, None)
-        self.webhook = BindingWebhook(self.store, None, self.returns, self.advertiser.note_denied)
+        self.webhook = BindingWebhook(self.binder)
 
 
 class BothCallers(World):
@@ -124,7 +122,7 @@ class PausedWhileLowering(Advertising):
         replica = self.replicas[0]
         for name in ("first", "second", "denied"):
             pod = self.client.save_pod(objects.pod(name, mbps=6))
-            replica.begin(bind(replica.store, BindRequest("default", name, pod["metadata"]["uid"], "a"), None))
+            replica.begin(bind(replica.binder, BindRequest("default", name, pod["metadata"]["uid"], "a"), None))
             self._quiet()
         for kind in replica.feeds:
             replica.hear(kind)

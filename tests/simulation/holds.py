@@ -5,7 +5,7 @@ from tests.simulation.world import finish
 from webhook.domain.claims import to_lease
 from webhook.domain.datasets import Placement
 from webhook.domain.departures import Departure, write_departures
-from webhook.returning.holds import refresh_holds
+from webhook.returning.holds import Holds
 
 
 class Holding(BothCallers):
@@ -51,7 +51,7 @@ class Holding(BothCallers):
 
     def end_holds(self):
         replica = self.random.choice(self.replicas)
-        self.saw_a_hold |= bool(replica.cache.holds)
+        self.saw_a_hold |= bool(replica.cache.index(Holds).by_node)
         self.wall += self.random.choice([1, 1, 30])
         replica.begin(replica.returns.end_holds())
 
@@ -64,4 +64,4 @@ class Holding(BothCallers):
         for replica in self.replicas:
             for kind in replica.feeds:
                 replica.hear(kind)
-            refresh_holds(replica.cache, list(replica.cache.holds))
+            replica.cache.index(Holds).refresh(replica.cache.index(Holds).by_node)

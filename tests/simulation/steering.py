@@ -6,12 +6,12 @@ from tests.simulation.holds import Holding
 from tests.simulation.world import NODES, Broken
 from webhook.apiserver import kinds
 from webhook.apiserver.errors import ApiError
+from webhook.binding.outcomes import Unbindable
 from webhook.binding.steering import Steerer
-from webhook.binding.steps import Unbindable
 from webhook.binding.volume_webhook import VolumeWebhook
 from webhook.claims.store import DoesNotFit
-from webhook.cluster.node_index import NodeIndex
 from webhook.extender.bind import BindRequest
+from webhook.returning.holds import Holds
 
 
 class Steering(Holding):
@@ -27,8 +27,8 @@ class Steering(Holding):
 
     def replica_class(self, world):
         replica = super().replica_class(world)
-        replica.steerer = Steerer(replica.cache, replica.store.client, NodeIndex(replica.cache))
-        replica.volumes = VolumeWebhook(replica.store, None, replica.returns, lambda *_: None)
+        replica.steerer = Steerer(replica.cache, replica.store.client)
+        replica.volumes = VolumeWebhook(replica.binder)
         for pod in replica.cache.pods.values():  # A real replica lists the pods only now.
             replica.steerer._on_update(pod)
         return replica
@@ -107,6 +107,6 @@ class Steering(Holding):
         layout = self.layout()
         self.binds = sum(map(bool, map(node_of, self.client.pods.values())))
         for pod in layout.waiting:
-            for node in NODES.keys() - replica.cache.holds.keys():
+            for node in NODES.keys() - replica.cache.index(Holds).by_node.keys():
                 if layout.fits(pod, node) and self.pinned.get(pod["metadata"]["uid"], node) == node:
                     raise Broken(f"{pod['metadata']['name']} is stranded, though {node} has room")

@@ -13,7 +13,8 @@ from tests.harness.offline import ManualClock, config_of
 from webhook.apiserver import kinds
 from webhook.apiserver.errors import ApiError
 from webhook.apiserver.memory import InMemoryClient
-from webhook.binding.steps import Unbindable
+from webhook.binding.outcomes import Unbindable
+from webhook.binding.steps import Binder
 from webhook.claims.collector import ClaimCollector
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cluster.cache import ClusterCache
@@ -22,6 +23,7 @@ from webhook.domain.errors import BerthError
 from webhook.domain.fit import Occupant
 from webhook.extender.bind import BindRequest, bind
 from webhook.returning.holds import with_holds
+from webhook.returning.tracker import ReturnTracker
 
 CONFIG = config_of({"network": {"egressCapacityRate": 1, "ingressCapacityRate": 1}})
 NICS = {"a": {"eth0": 10, "eth1": 10}, "b": {"eth0": 10}}
@@ -105,6 +107,8 @@ class Replica:
         self.cache.mark_synced(*kinds.WATCHED)
         self.store = world.store_class(self.cache, Wire(world, self.cache))
         self.collector = ClaimCollector(self.store)
+        self.returns = ReturnTracker(self.store, None)
+        self.binder = Binder(self.store, self.returns)
         self.tasks = {}  # Each coroutine, with where it stands and what it is to be told.
         self.feeds = {kind: deque() for kind in (kinds.POD, kinds.LEASE, kinds.NODE)}
         for kind, present in (
@@ -229,7 +233,7 @@ class World:
             replica.begin(self.bind(replica, request))
 
     def bind(self, replica, request):
-        return bind(replica.store, request, replica.cache.pods.get(request.uid))
+        return bind(replica.binder, request, replica.cache.pods.get(request.uid))
 
     def step(self):
         replica, task = self._task()

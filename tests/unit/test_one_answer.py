@@ -16,6 +16,7 @@ from webhook.admission.chain import Chain
 from webhook.apiserver.events import EventRecorder
 from webhook.apiserver.memory import InMemoryClient
 from webhook.binding.binding_webhook import BindingWebhook
+from webhook.binding.steps import Binder
 from webhook.claims.store import ClaimStore
 from webhook.cluster.reader import ClusterReader
 from webhook.domain.claims import to_lease
@@ -84,8 +85,8 @@ class Replica:
             {"Pod": client.save_pod, "Lease": client.save_lease, "Node": client.save_node}[obj["kind"]](obj)
         store, events = ClaimStore(cache, client), EventRecorder(client, cache.clock)
         returns = ReturnTracker(store, events)
-        self.extender = Extender(store, events, returns)
-        self.webhook = BindingWebhook(store, events, returns, lambda *_: None)
+        self.extender = Extender(binder := Binder(store, returns, events))
+        self.webhook = BindingWebhook(binder)
 
 
 async def answers(cluster, config, manifest):

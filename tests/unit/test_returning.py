@@ -12,12 +12,12 @@ from tests.harness.offline import ManualClock, affinity, cache_of, mutated
 from tests.simulation.world import finish
 from webhook.apiserver.memory import InMemoryClient
 from webhook.binding.binding_webhook import BindingRequest, BindingWebhook
-from webhook.binding.steps import reserve
+from webhook.binding.steps import Binder
 from webhook.claims.release import release
 from webhook.claims.store import ClaimStore
-from webhook.domain.departures import read_departures
-from webhook.returning.departures import MAX_ON_A_NODE, REMEMBER_SECONDS, previous_node, recent
-from webhook.returning.holds import wants_pod
+from webhook.domain.departures import MAX_ON_A_NODE, REMEMBER_SECONDS, read_departures, recent
+from webhook.returning.departures import previous_node
+from webhook.returning.holds import Holds, wants_pod
 from webhook.returning.tracker import SENT_BACK, ReturnTracker
 
 OWNERS = [
@@ -43,6 +43,10 @@ class Node:
         self.client = InMemoryClient(self.announce)
         self.client.statefulsets["default", "w"] = {"spec": {"replicas": 1}}
         self.store = ClaimStore(self.cache, self.client)
+        self.binder = Binder(self.store, ReturnTracker(self.store, None))
+
+    def reserve(self, pod):
+        return run(self.binder.reserve(self.binder.begin(self.cache.read_pod(self.client.save_pod(pod)), "n")))
 
     def announce(self, kind, obj, deleted):
         self.writes += kind.name == "Lease"
@@ -50,7 +54,7 @@ class Node:
             self.cache.apply_event(kind, obj, deleted)
 
     def come_and_go(self, pod):
-        entry, _ = run(reserve(self.store, self.cache.read_pod(self.client.save_pod(pod)), "n"))
+        entry, _ = self.reserve(pod)
         finish(self.client.bind(entry, "n", {}, {}))
         self.client.delete_pod("default", "w-0")
         run(release(self.store, "n", [entry]))
@@ -64,7 +68,7 @@ class Node:
 def test_the_release_records_the_departure_with_no_extra_write_and_the_replacement_prefers_the_node(owner):
     node = Node().come_and_go(owned(*owner)).come_and_go(owned(*owner, uid="second"))
     assert node.writes == 4
-    assert [(hold.uid, hold.until) for hold in node.cache.holds["n"]] == [("second", 60)]
+    assert [(hold.uid, hold.until) for hold in node.cache.index(Holds).by_node["n"]] == [("second", 60)]
     assert json.loads(node.lease()["metadata"]["annotations"]["berth.dev/claims"]) == {"v": 1, "pods": []}
     lease = node.lease()
     lease["metadata"]["annotations"]["berth.dev/departed"] = DEPARTED.replace("5.0", str(time.time()))
@@ -83,7 +87,7 @@ def test_the_release_records_the_departure_with_no_extra_write_and_the_replaceme
 @pytest.mark.parametrize(("bound", "previous"), [(True, "n"), (False, "")])
 def test_a_worker_cached_as_pending_leaves_a_departure_unless_it_was_seen_deleted_while_pending(bound, previous):
     node = Node()
-    entry, _ = run(reserve(node.store, node.cache.read_pod(node.client.save_pod(owned())), "n"))
+    entry, _ = node.reserve(owned())
     if bound:
         node.watch_lags = True
         finish(node.client.bind(entry, "n", {}, {}))
@@ -97,7 +101,7 @@ def test_a_replica_that_has_not_seen_the_nomination_gives_the_binding_the_pods_p
     cached = node.cache.read_pod(node.client.save_pod(owned(uid="second")))
     node.watch_lags = True
     finish(node.client.nominate(cached.occupant(), "n"))
-    webhook = BindingWebhook(node.store, None, ReturnTracker(node.store, None), print)
+    webhook = BindingWebhook(node.binder)
     request = BindingRequest({"target": {"name": "n"}}, "default", "w-0", "second", "", "n", False, False)
     version = run(webhook.decide(request, cached)).result["metadata"]["resourceVersion"]
     assert version == node.client.pods["default", "w-0"]["metadata"]["resourceVersion"] != cached.version
@@ -117,7 +121,7 @@ def test_a_scale_down_is_remembered_with_no_hold_and_not_for_ever():
     node = Node()
     node.client.statefulsets["default", "w"] = {"spec": {"replicas": 0}}
     node.come_and_go(owned())
-    assert (node.writes, node.cache.holds, previous_node(node.cache, "default/w-0")) == (2, {}, "n")
+    assert (node.writes, node.cache.index(Holds).by_node, previous_node(node.cache, "default/w-0")) == (2, {}, "n")
     node.clock.time += REMEMBER_SECONDS
     assert previous_node(node.cache, "default/w-0") == ""
     run(ReturnTracker(node.store, None).forget_old_departures())

@@ -6,6 +6,7 @@ from tests.harness import objects as o
 from tests.harness.offline import admit, annotations, cache_of, codes, mutated
 from tests.unit.test_one_answer import hold, lease
 from webhook.apiserver import kinds
+from webhook.returning.holds import Holds
 
 OPT_OUT = {"berth.dev/inject": "false"}
 POLICIES = {"policies": {"low": {"levels": ["reclaimed_cores", "shared_cores"], "placements": []}, "open": {}}}
@@ -78,19 +79,19 @@ def test_a_pod_becomes_a_worker_only_if_it_is_bound_and_no_cap_would_miss_it(nod
 def test_holds_share_what_the_workers_leave_of_the_cap_latest_first(scope):
     claims = [lease(f"n{n}", holds=[hold("default", f"w{n}-0")]) for n in range(6)]
     cache = cache_of(claims)
-    assert len(cache.holds) == 6
+    assert len(cache.index(Holds).by_node) == 6
     cache.update(kinds.QUOTA, quota := o.quota({"pods": 2}, **scope))
-    assert cache.holds.keys() == {"n4", "n5"}
+    assert cache.index(Holds).by_node.keys() == {"n4", "n5"}
     cache.update(kinds.POD, o.owned(o.worker("w0-0")))  # A replacement is counted already, and keeps its hold.
-    assert cache.holds.keys() == {"n0", "n5"}
+    assert cache.index(Holds).by_node.keys() == {"n0", "n5"}
     cache.update(kinds.POD, o.worker("other"))
-    assert cache.holds.keys() == {"n0"}
+    assert cache.index(Holds).by_node.keys() == {"n0"}
     cache.apply_event(kinds.QUOTA, quota, True)
-    assert len(cache.holds) == 6
+    assert len(cache.index(Holds).by_node) == 6
 
 
 @pytest.mark.parametrize(("scope", "holds"), [({}, 1), (SCOPED, 0)])
 def test_a_quota_of_no_pods_is_a_cap_only_with_the_scope(scope, holds):
     cache = cache_of([lease("n", holds=[hold("default", "w-0")])])
     cache.update(kinds.QUOTA, o.quota({"pods": 0}, **scope))
-    assert len(cache.holds) == holds
+    assert len(cache.index(Holds).by_node) == holds

@@ -16,6 +16,7 @@ from tests.harness.offline import (
 )
 from webhook.apiserver import kinds
 from webhook.apiserver.memory import InMemoryClient
+from webhook.binding.steps import Binder
 from webhook.binding.volume_webhook import VolumeWebhook
 from webhook.claims.store import ClaimStore
 from webhook.inspection.findings import audit
@@ -102,5 +103,5 @@ async def test_an_ordinary_pods_volume_is_allowed_and_waits_only_for_the_watch_t
     store = ClaimStore(cache, InMemoryClient(lambda *_: None))
     pvc = o.pvc()
     pvc["metadata"]["annotations"] = {"volume.kubernetes.io/selected-node": "node-0"}
-    answer, _ = await VolumeWebhook(store, None, ReturnTracker(store, None), lambda *_: None).handle(o.review(pvc))
+    answer, _ = await VolumeWebhook(Binder(store, ReturnTracker(store, None))).handle(o.review(pvc))
     assert answer["response"]["allowed"] and clock.time == pytest.approx(0 if is_known else 3, abs=0.1)

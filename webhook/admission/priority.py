@@ -17,7 +17,8 @@ def with_priority(
     qos, spec = config.qos, pod.get("spec")
     may_read = qos.expanders or any("priority" in f"{rule.when} {rule.match.when}" for rule in qos.rules)
     node = (spec or {}).get("nodeName")
-    room_is_kept = node in reader.cache.holds or node in reader.cache.nominated
+    info = reader.cache.node_info(node) if node else None
+    room_is_kept = info and (info.holds or info.nominated)
     if not spec or "priority" in spec or not (may_read or room_is_kept):
         return admit(pod)
     class_name = spec.get("priorityClassName") or ""

@@ -10,6 +10,7 @@ from webhook.admission.mutate import run_chain
 from webhook.admission.record import undo_edits
 from webhook.admission.verdict import Verdict
 from webhook.cluster.cache import ClusterCache
+from webhook.cluster.caps import Caps
 from webhook.cluster.enforcement import is_routed, route_for, scheduler_of
 from webhook.cluster.reader import ClusterReader
 from webhook.config.model import Config
@@ -112,7 +113,7 @@ def check_update(chain: Chain, reader: ClusterReader, stored: schemas.Pod, obj: 
 def _becoming_a_worker(cache: ClusterCache, guards: Guards, obj: schemas.Pod, namespace: str) -> Iterator[Refusal]:
     """Such a pod has none of what admission gives a worker, and its spec can no longer be changed."""
     placement = cache.config.placement
-    if guards.policy_name is not None or any(cap.counts_only_workers for cap in cache.caps(namespace)):
+    if guards.policy_name is not None or cache.index(Caps).has_one_on_workers(namespace):
         cause = "the namespace's cap would not count it" if guards.policy_name is None else "its namespace has a policy"
     elif not dig(obj, "spec", "nodeName") and route_for(scheduler_of(obj), placement) and not is_routed(obj):
         cause = "it could be bound without Berth"

@@ -4,8 +4,10 @@ from collections import Counter
 from typing import NamedTuple
 
 from webhook.advertising.bandwidth import figures_of
+from webhook.advertising.requests import Requests
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.nodes import Node
+from webhook.cluster.shapes import NodeShapes
 from webhook.domain import nic_labels
 from webhook.domain.claims import Ceiling
 from webhook.domain.fit import NodeInfo
@@ -59,8 +61,8 @@ class Offers:
             if pod.demand.mbps and pod.claim_pending and not pod.demand.declared and cache.may_preempt(pod)
         }
         # Once a size could fill any node twice, more pods of it change no offer.
-        enough = 2 * cache.shapes.most_mbps
-        requests = {key: min(count, enough // key[0] + 1) for key, count in cache.requests.items()}
+        enough = 2 * cache.index(NodeShapes).most_mbps
+        requests = {key: min(count, enough // key[0] + 1) for key, count in cache.index(Requests).counts.items()}
         changed = (preemptors, requests) != (self._preemptors, self._requests)
         self._preemptors, self._requests = preemptors, requests
         return list(self._dependent) if changed else []
@@ -99,7 +101,7 @@ class Offers:
 
     def _requests_elsewhere(self, info: NodeInfo, labels: dict[str, str | None]) -> Counter[int]:
         """Counts by size. Running pods count as well as pending ones, since autoscalers simulate moving them."""
-        pods, requests = self._cache.pods, Counter(self._cache.requests)
+        pods, requests = self._cache.pods, Counter(self._cache.index(Requests).counts)
         for uid in {each.uid for each in info.occupants if each.uid in pods}:
             requests[pods[uid].demand.mbps, pods[uid].nic_rule] -= 1
         sizes: Counter[int] = Counter()

@@ -4,7 +4,6 @@ A Binding does not show its pod's labels, so this webhook gets all of them, and 
 """
 
 import asyncio
-from collections.abc import Callable
 from typing import NamedTuple, Required
 
 import structlog
@@ -13,10 +12,10 @@ from typing_extensions import TypedDict
 from webhook.admission.review import AdmissionReview, reply
 from webhook.admission.verdict import Verdict
 from webhook.apiserver.errors import ApiError, retry
-from webhook.apiserver.events import EventRecorder
-from webhook.binding.outcomes import BIND_SECONDS, CHANGES_TOO_OFTEN, report_failure
-from webhook.binding.steps import Reservation, SentBack, Unbindable, require_room_under_cap, reserve_only_here
-from webhook.claims.store import ClaimStore, DoesNotFit
+from webhook.binding.outcomes import BIND_SECONDS, CHANGES_TOO_OFTEN, Unbindable, denial, report_failure
+from webhook.binding.pending import PendingPods
+from webhook.binding.steps import Attempt, Binder, Reservation
+from webhook.claims.store import DoesNotFit
 from webhook.cluster.enforcement import enforced_demand
 from webhook.cluster.fit import check_fit
 from webhook.cluster.pods import Pod
@@ -25,7 +24,6 @@ from webhook.domain.bounded import drop_oldest
 from webhook.domain.errors import BadInput, Refusal
 from webhook.domain.fit import REASON_PREFIX, Unschedulable
 from webhook.domain.objects import Json, annotations_of, dig, labels_of
-from webhook.returning.tracker import SENT_BACK, ReturnTracker
 
 log = structlog.get_logger()
 
@@ -69,19 +67,13 @@ def read_binding(review: object) -> tuple[str, BindingRequest]:
 
 
 class BindingWebhook:
-    def __init__(
-        self,
-        store: ClaimStore,
-        events: EventRecorder | None,
-        returns: ReturnTracker,
-        on_denied: Callable[[Pod, str], None],
-    ) -> None:
-        self._store, self._cache, self._events, self._on_denied = store, store.cache, events, on_denied
-        self._returns = returns
+    def __init__(self, binder: Binder) -> None:
+        self._binder, self._cache, self._events = binder, binder.cache, binder.events
+        self._pending = binder.cache.index(PendingPods)
         self._in_flight: set[str] = set()
         # By UID: how many Bindings this replica has allowed since it last denied one.
         self._decided: dict[str, int] = {}
-        store.cache.on_pod_removed(self._forget)
+        binder.cache.on_pod_removed(self._forget)
 
     def _forget(self, pod: Pod) -> None:
         self._decided.pop(pod.uid, None)
@@ -109,65 +101,65 @@ class BindingWebhook:
                 error, request.namespace, request.name, pod.uid if pod else request.uid, request.node, events
             )
             if pod and isinstance(error, DoesNotFit) and not request.dry_run:
-                self._on_denied(pod, request.node)
-            return reply(
-                review_uid, Verdict.denied(request.binding, [Refusal("berth", message.removeprefix(REASON_PREFIX))])
-            ), outcome
+                self._binder.on_denied(pod, request.node)
+            return reply(review_uid, denial(request.binding, message)), outcome
 
     async def find_pod(self, request: BindingRequest) -> Pod | None:
         """The pod's record, or None if it is an ordinary pod or does not exist."""
-        cache = self._cache
+        cache, ordinary = self._cache, self._pending.ordinary
         if (uid := request.uid) and cache.synced:
-            await cache.wait_for_watch(lambda: uid in cache.pods or uid in cache.ordinary_pending, _WATCH_SECONDS)
+            await cache.wait_for_watch(lambda: uid in cache.pods or uid in ordinary, _WATCH_SECONDS)
             pod = cache.pods.get(uid)
             if pod and (pod.namespace, pod.name) == (request.namespace, request.name):
                 return pod
-            if uid in cache.ordinary_pending:
+            if uid in ordinary:
                 return None
-        pod = await self._store.read_pod(request.namespace, request.name, request.uid)
+        pod = await self._binder.store.read_pod(request.namespace, request.name, request.uid)
         return pod if pod and pod.tracked else None
 
     async def decide(self, request: BindingRequest, pod: Pod | None) -> Verdict:
         """Raises DoesNotFit, Unbindable or ApiError."""
-        binding, config = request.binding, self._cache.config
-        if pod is None or not enforced_demand(pod, config.placement):
+        binder, binding = self._binder, request.binding
+        attempt = binder.begin(pod, request.node) if pod else None
+        if attempt is None or not attempt.demand:
             return self._without_a_claim(request, pod)
         if not request.uid and not request.legacy:
             raise Unbindable("the Binding must have the pod's UID in metadata.uid")
         if not self._cache.synced:
             raise ApiError(0, "not synced with the cluster yet")
-        await require_room_under_cap(self._cache, pod)
+        await binder.check_cap(attempt)
         if request.dry_run:
-            if isinstance(answer := check_fit(self._cache, pod, request.node), Unschedulable):
+            if isinstance(answer := check_fit(self._cache, attempt.pod, request.node), Unschedulable):
                 raise DoesNotFit(answer)
             return Verdict.patched(binding, _with_metadata(binding, keys.CLAIM_GRANTED))
         self._cache.activity.note()
-        if await self._returns.should_send_back(pod, request.node):
-            raise SentBack(SENT_BACK)
-        self._returns.expect(pod, request.node)
-        entry, annotations = await self._reserve(request, pod)
+        await binder.send_back(attempt)
+        binder.returns.expect(attempt.pod, attempt.node, attempt.previous_node)
+        entry, annotations = await self._reserve(request, attempt)
         if request.version not in ("", entry.version):
             raise Unbindable("the pod has changed since the resourceVersion in the Binding")
         return Verdict.patched(
             binding, _with_metadata(binding, keys.CLAIM_GRANTED, annotations, entry.version, entry.uid)
         )
 
-    async def _reserve(self, request: BindingRequest, pod: Pod) -> Reservation:
+    async def _reserve(self, request: BindingRequest, attempt: Attempt) -> Reservation:
+        binder, pod = self._binder, attempt.pod
         # Only a caller who knows the UID may cancel an earlier Binding.
         if pod.uid in self._in_flight or (not request.uid and pod.uid in self._cache.reserved_nodes):
             raise Unbindable("another Binding of this pod is being decided")
         # A stale version makes the Binding fail. After any earlier attempt the cache is likely to be behind.
         may_be_stale = pod.failed_before or pod.uid in self._decided or request.version not in ("", pod.version)
         # Any replica may have just nominated a recreated worker's node, and a failed Binding clears the nomination.
-        may_be_stale |= bool(self._returns.previous_node(pod))
+        may_be_stale |= bool(attempt.previous_node)
+
+        async def reserve(is_retry: bool) -> Reservation:
+            return await binder.reserve(await binder.cancel_earlier_attempts(attempt, may_be_stale or is_retry))
+
         allowed, self._decided[pod.uid] = self._decided.get(pod.uid, 0), 0
         drop_oldest(self._decided, _MAX_REMEMBERED)
         self._in_flight.add(pod.uid)
         try:
-            reservation = await retry(
-                lambda is_retry: reserve_only_here(self._store, pod, request.node, may_be_stale or is_retry),
-                self._cache.clock,
-            )
+            reservation = await retry(reserve, self._cache.clock)
         finally:
             self._in_flight.discard(pod.uid)
         self._decided[pod.uid] = allowed + 1
@@ -181,10 +173,11 @@ class BindingWebhook:
         """For an ordinary pod, or one in an observed namespace."""
         binding = request.binding
         verdict = Verdict.allowed(binding)
-        if pod and isinstance(answer := check_fit(self._cache, pod, request.node, assume_enforced=True), Unschedulable):
+        demand = enforced_demand(pod, self._cache.config.placement, assume_enforced=True) if pod else None
+        if pod and isinstance(answer := check_fit(self._cache, pod, request.node, demand=demand), Unschedulable):
             refusal = Refusal(answer.code, f"node {request.node}: {answer.message}")
             verdict = Verdict.denied(binding, [refusal]).as_observed(binding)
-        crowded = self._cache.claims_pending.get(request.namespace, 0) >= MANY_PENDING
+        crowded = self._pending.labelled[request.namespace] >= MANY_PENDING
         # The label exempts a Binding from the policy, so the Binding must be tied to this pod by its UID.
         uid = pod.uid if pod else request.uid
         if uid and ((pod and pod.claim_pending) or crowded):

@@ -1,11 +1,13 @@
-"""How the extender and the Binding webhook report a bind that did not happen."""
+"""Why a bind did not happen, and how that is reported."""
 
 import structlog
 
+from webhook.admission.verdict import Verdict
 from webhook.apiserver.events import EventRecorder
-from webhook.binding.steps import BeyondCap, SentBack, Unbindable
 from webhook.claims.store import DoesNotFit
+from webhook.domain.errors import Refusal
 from webhook.domain.fit import REASON_PREFIX
+from webhook.domain.objects import ReadOnlyJson
 
 log = structlog.get_logger()
 
@@ -14,6 +16,18 @@ CHANGES_TOO_OFTEN = (
     "the pod is modified again each time between Berth's reservation and its Binding; "
     "whatever keeps updating it must pause for the time of three API calls"
 )
+
+
+class Unbindable(Exception):
+    """The pod can no longer be bound: it is deleted, terminating, finished or bound already."""
+
+
+class SentBack(Unbindable):
+    """The Binding is denied, so that the scheduler tries the worker's previous node."""
+
+
+class BeyondCap(Unbindable):
+    """No other node would help, so the scheduler is left to try again after its backoff."""
 
 
 def report_failure(
@@ -31,3 +45,8 @@ def report_failure(
     if events:
         events.record(namespace, name, uid, "BindRefused" if refused else "BindFailed", message)
     return message, "refused" if refused else "error"
+
+
+def denial(obj: ReadOnlyJson, message: str) -> Verdict:
+    """A webhook's verdict with a message from `report_failure`."""
+    return Verdict.denied(obj, [Refusal("berth", message.removeprefix(REASON_PREFIX))])

@@ -19,7 +19,7 @@ from webhook.cluster.node_index import NodeIndex
 from webhook.cluster.pods import Pod
 from webhook.cluster.volumes import read_volumes
 from webhook.domain.fit import Unschedulable
-from webhook.returning.departures import previous_node
+from webhook.returning.departures import previous_node_of
 
 _NODES_AT_ONCE = 8
 _RECHECK_SECONDS, _PODS_A_SECOND = 0.5, 40
@@ -42,8 +42,8 @@ def _is_denied(pod: Pod) -> bool:
 
 
 class Steerer:
-    def __init__(self, cache: ClusterCache, client: ClusterClient, index: NodeIndex) -> None:
-        self._cache, self._client, self._index = cache, client, index
+    def __init__(self, cache: ClusterCache, client: ClusterClient) -> None:
+        self._cache, self._client, self._index = cache, client, cache.index(NodeIndex)
         self.queue = WorkQueue("steering", self.reconcile, cache.clock)
         self._searches: dict[str, _Search] = {}
         cache.on_pod_updated(self._on_update)
@@ -108,7 +108,7 @@ class Steerer:
                 search.unfit_at[name] = now
             return found
 
-        previous = previous_node(cache, pod.title, pod.uid) if pod.owner else ""
+        previous = previous_node_of(cache, pod)
 
         def rank(name: str) -> tuple[object, ...]:
             """Other workers' caches are spared, and pods that are denied together go different ways."""

@@ -4,7 +4,6 @@ A volume that is bound to a node stays there. If Berth then refused that node, t
 """
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -12,34 +11,26 @@ from webhook.admission.review import AdmissionReview, reply
 from webhook.admission.verdict import Verdict
 from webhook.apiserver import kinds
 from webhook.apiserver.errors import ApiError, retry
-from webhook.apiserver.events import EventRecorder
-from webhook.binding.outcomes import BIND_SECONDS, report_failure
-from webhook.binding.steps import BeyondCap, SentBack, Unbindable, require_room_under_cap, reserve_only_here
-from webhook.claims.store import ClaimStore, DoesNotFit
+from webhook.binding.outcomes import BIND_SECONDS, BeyondCap, SentBack, Unbindable, denial, report_failure
+from webhook.binding.pending import PendingPods
+from webhook.binding.steps import Binder
+from webhook.claims.store import DoesNotFit
 from webhook.cluster.enforcement import enforced_demand
 from webhook.cluster.fit import check_fit
 from webhook.cluster.pods import Pod
 from webhook.cluster.volumes import nodes_within
 from webhook.domain import keys, schemas
-from webhook.domain.errors import Refusal
-from webhook.domain.fit import REASON_PREFIX, Unschedulable
+from webhook.domain.fit import Unschedulable
 from webhook.domain.objects import Json, annotations_of, dig
 from webhook.domain.volumes import nodes_allowed_by
-from webhook.returning.tracker import SENT_BACK, ReturnTracker
 
 _WATCH_SECONDS = 3.0  # A review does not name the pod, so it cannot be read if the watch is behind.
 
 
 class VolumeWebhook:
-    def __init__(
-        self,
-        store: ClaimStore,
-        events: EventRecorder | None,
-        returns: ReturnTracker,
-        on_denied: Callable[[Pod, str], None],
-    ) -> None:
-        self._store, self._cache, self._events, self._returns = store, store.cache, events, returns
-        self._on_denied = on_denied
+    def __init__(self, binder: Binder) -> None:
+        self._binder, self._store, self._cache = binder, binder.store, binder.cache
+        self._pending = binder.cache.index(PendingPods)
 
     async def handle(self, review: object) -> tuple[Json, str]:
         request = schemas.parse(AdmissionReview, review)["request"]
@@ -55,10 +46,10 @@ class VolumeWebhook:
                     if await self._is_unbound_pvc(pvc):
                         await self.decide(pod, nodes, bool(request.get("dryRun")))
             except (DoesNotFit, BeyondCap, SentBack, ApiError, TimeoutError) as error:
-                events = None if request.get("dryRun") else self._events
+                events = None if request.get("dryRun") else self._binder.events
                 message, outcome = report_failure(error, pod.namespace, pod.name, pod.uid, nodes[0], events)
-                verdict = Verdict.denied(obj, [Refusal("berth", message.removeprefix(REASON_PREFIX))])
-                self._on_denied(pod, nodes[0])
+                verdict = denial(obj, message)
+                self._binder.on_denied(pod, nodes[0])
         return reply(request["uid"], verdict), outcome
 
     async def _is_unbound_pvc(self, reference: Json) -> bool:
@@ -75,7 +66,9 @@ class VolumeWebhook:
             pods = [pod for pod in cache.pending.values() if pod.namespace == namespace and name in pod.pvcs]
             return [pod for pod in pods if not pod.terminating and not pod.gates]
 
-        await cache.wait_for_watch(lambda: users() or cache.other_pod_waits_for(namespace, name), _WATCH_SECONDS)
+        await cache.wait_for_watch(
+            lambda: users() or self._pending.other_pod_waits_for(namespace, name), _WATCH_SECONDS
+        )
         pods = users()
         return pods[0] if len(pods) == 1 and enforced_demand(pods[0], cache.config.placement) else None
 
@@ -87,22 +80,24 @@ class VolumeWebhook:
 
     async def decide(self, pod: Pod, nodes: list[str], dry_run: bool = False) -> None:
         """Raises DoesNotFit, BeyondCap, SentBack or ApiError."""
-        if nodes:
-            await require_room_under_cap(self._cache, pod)
+        if not nodes:
+            return
+        binder = self._binder
+        attempt = binder.begin(pod, nodes[0])
+        await binder.check_cap(attempt)
         if len(nodes) != 1 or dry_run:
             refusals = [each for node in nodes if isinstance(each := check_fit(self._cache, pod, node), Unschedulable)]
-            if nodes and len(refusals) == len(nodes):
+            if len(refusals) == len(nodes):
                 raise DoesNotFit(refusals[0])
             return
-        (node,) = nodes
-        if pod.claim_pending and len(pod.pvcs) == 1 and await self._returns.should_send_back(pod, node):
-            raise SentBack(SENT_BACK)
+        if pod.claim_pending and len(pod.pvcs) == 1:
+            await binder.send_back(attempt)
 
         async def reserve_and_nominate(_is_retry: bool) -> None:
             """The entry settles a race for the node. The nomination then keeps the room while a volume is provisioned,
             which can take longer than an entry lasts."""
-            entry, _ = await reserve_only_here(self._store, pod, node, read_first=True)
-            await self._store.client.nominate(entry, node)
+            entry, _ = await binder.reserve(await binder.cancel_earlier_attempts(attempt, read_pod=True))
+            await self._store.client.nominate(entry, attempt.node)
 
         with suppress(Unbindable):
             await retry(reserve_and_nominate, self._cache.clock)

@@ -9,8 +9,6 @@ from webhook.cluster.fit import check_fit
 from webhook.cluster.pods import Pod
 from webhook.domain.departures import Departure
 from webhook.domain.fit import Occupant, Unschedulable
-from webhook.returning.departures import entries_named, previous_node
-from webhook.returning.holds import departure_of
 
 _WRITE_SECONDS = 0.5
 
@@ -42,9 +40,7 @@ async def release(
             raise
         if is_obsolete(entry, node, pod):
             obsolete.append(entry)
-            if (pod is None or pod.finished) and (
-                departure := await departure_of(store.cache, store.client, node, entry)
-            ):
+            if (pod is None or pod.finished) and (departure := await store.departure_of(node, entry)):
                 departed.append(departure)
         elif pod and pod.node:
             running.add(pod.uid)
@@ -53,18 +49,6 @@ async def release(
             obsolete, departed, last_write = [], [], clock.now()
     await store.remove_entries(node, obsolete, departed)
     return running
-
-
-async def release_predecessor(store: ClaimStore, pod: Pod) -> None:
-    """Release the entries of an earlier pod with this name now, or they would keep this one off that node."""
-    cache = store.cache
-    for node, entry in entries_named(cache, pod.title) if pod.owner else ():
-        if entry.uid != pod.uid:
-            await release(store, node, [entry])
-    node = previous_node(cache, pod.title, pod.uid) if pod.owner else ""
-    for other in [each for each in cache.bound.get(node, {}).values() if each.title == pod.title]:
-        if other.uid != pod.uid and await store.read_pod(other.namespace, other.name, other.uid) is None:
-            cache.delete(kinds.POD, other.uid)
 
 
 async def cancel_failing_rivals(store: ClaimStore, pod: Pod, node: str) -> None:

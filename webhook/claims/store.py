@@ -2,28 +2,31 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import cast
 from weakref import WeakValueDictionary
 
+from webhook.apiserver import kinds
 from webhook.apiserver.client import ClusterClient
 from webhook.apiserver.errors import ApiError, retry
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.fit import check_fit
 from webhook.cluster.pods import Pod
 from webhook.domain import fit, nic_labels, schemas
+from webhook.domain.bounded import drop_oldest
 from webhook.domain.claims import Ceiling, Claim, lease_name, read_claim, to_lease
-from webhook.domain.departures import Departure
-from webhook.domain.fit import Occupant, Unschedulable
+from webhook.domain.departures import Departure, recent
+from webhook.domain.fit import Demand, Occupant, Unschedulable
 from webhook.domain.objects import Json
-from webhook.returning.departures import recent
 
 MAX_ENTRIES = 512
+_MAX_DELETED_CLAIMS = 10_000
 _ERROR_SECONDS = 360  # Longer than a scheduler waits before it retries a pod.
 
 Entries = tuple[Occupant, ...]
 Edit = Callable[[Entries, Ceiling | None], Entries]  # Takes a claim's entries and its ceiling.
+DepartureOf = Callable[[str, Occupant], Awaitable[Departure | None]]  # Takes a node, and an entry whose pod is gone.
 
 
 class DoesNotFit(Exception):
@@ -37,6 +40,23 @@ class ClaimStore:
         self.counts: Counter[str] = Counter()
         self._failures: dict[str, tuple[float, str]] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._departure_of: DepartureOf | None = None
+        self._deleted: dict[str, None] = {}  # Nodes whose claim was seen and then deleted.
+        cache.subscribe(kinds.LEASE, self._note_deletion)
+
+    def _note_deletion(self, node: str, _old: Claim | None, new: Claim | None) -> None:
+        self._deleted.pop(node, None)
+        if new is None:
+            # Remember this even if the Node is deleted too: pods that the watch has not shown yet may be bound to it.
+            self._deleted[node] = None
+            drop_oldest(self._deleted, _MAX_DELETED_CLAIMS)
+
+    def record_departures(self, departure_of: DepartureOf) -> None:
+        """The write that removes an entry then also stores what this function returns for it."""
+        self._departure_of = departure_of
+
+    async def departure_of(self, node: str, entry: Occupant) -> Departure | None:
+        return await self._departure_of(node, entry) if self._departure_of else None
 
     @property
     def errors(self) -> list[str]:
@@ -54,15 +74,14 @@ class ClaimStore:
         pod = self._record(obj) if obj else None
         return pod if pod and uid in ("", pod.uid) else None
 
-    async def add_entry(self, pod: Pod, node: str) -> Occupant:
+    async def add_entry(self, pod: Pod, node: str, demand: Demand) -> Occupant:
         """Add this version of the pod to the node's claim, or raise DoesNotFit."""
         entry = pod.occupant()
 
         def with_entry(entries: Entries, ceiling: Ceiling | None) -> Entries:
             nonlocal entry
             info = self.cache.node_info(node, entries)
-            # The config may have been reloaded since the caller saw that the pod is enforced.
-            answer = check_fit(self.cache, pod, node, info=info, assume_enforced=True)
+            answer = check_fit(self.cache, pod, node, info=info, demand=demand)
             if isinstance(answer, Unschedulable):
                 raise DoesNotFit(answer)
             own = [other for other in entries if other.uid == pod.uid]
@@ -179,7 +198,7 @@ class ClaimStore:
         entries, ceiling = (claim.entries, claim.ceiling) if claim else ((), None)
         if claim and claim.fault and not self.may_rebuild(claim):
             raise DoesNotFit(fit.UNREADABLE)
-        entries_lost = bool(claim.fault) if claim else may_have_existed or node in self.cache.deleted_claims
+        entries_lost = bool(claim.fault) if claim else may_have_existed or node in self._deleted
         if entries_lost:
             wanted = edit(await self._list_bound_pods(node), ceiling)
         elif claim:

@@ -17,17 +17,18 @@ def check_fit(
     *,
     ignoring: Collection[str] = (),
     info: NodeInfo | None = None,
-    assume_enforced: bool = False,
+    demand: Demand | None = None,
 ) -> Unschedulable | list[Nic]:
     """Why the pod does not fit. If it does fit: the NICs that can serve it, best first, or [] if it needs none.
 
     Bound pods, claim entries, nominated pods and holds all count, apart from the pod's own.
 
     `ignoring` has the UIDs of pods to leave out, such as the victims of a preemption. `info` replaces the cache's
-    `node_info`, for a claim that was just read or a node that a planner has changed. With `assume_enforced`, the pod
-    is checked even if its namespace is only observed.
+    `node_info`, for a claim that was just read or a node that a planner has changed. `demand` is for a caller that
+    has worked out the pod's `enforced_demand` already.
     """
-    demand = enforced_demand(pod, cache.config.placement, assume_enforced=assume_enforced)
+    if demand is None:
+        demand = enforced_demand(pod, cache.config.placement)
     if not demand:
         return []
     return _check_with_holds(node_as_seen_by(cache, pod, node, info), demand, ignoring)

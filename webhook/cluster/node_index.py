@@ -134,7 +134,7 @@ class NodeIndex:
         # The index counts the pod's own claim entries, which must not block it, and leaves out nominations and holds.
         cached = cache.pods.get(pod.uid)
         own = {*cache.reserved_nodes.get(pod.uid, ()), cached.node if cached else ""} - {""}
-        special = {*own, *cache.nominated, *cache.holds}
+        special = {*own, *self._kept}
         for node in special.intersection(nodes) if special else ():
             result.replace(node, check_fit(cache, pod, node))
         return result

@@ -1,13 +1,12 @@
 """The distinct sets of NICs in the cluster, so that admission need not look at every node."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from webhook.apiserver import kinds
+from webhook.cluster.cache import ClusterCache
 from webhook.cluster.indexes import decrement
-from webhook.cluster.nodes import Node
 from webhook.domain import keys, nic_labels
-from webhook.domain.nics import Inventory
 
 
 class _Shape(NamedTuple):
@@ -20,13 +19,15 @@ class _Shape(NamedTuple):
 class NodeShapes:
     """Changed nodes are looked at only when a question is asked."""
 
-    def __init__(self, nodes: Mapping[str, Node], inventory: Callable[[str], Inventory]) -> None:
-        self._nodes, self._inventory = nodes, inventory
+    def __init__(self, cache: ClusterCache) -> None:
+        self._cache, self._nodes, self._config = cache, cache.nodes, cache.config
         self._changed: set[str] = set()
         self._by_node: dict[str, _Shape] = {}
         self._counts: Counter[_Shape] = Counter()
+        for kind in (kinds.NODE, kinds.NIC_REPORT):
+            cache.subscribe(kind, self._note_change)
 
-    def note_change(self, name: str) -> None:
+    def _note_change(self, name: str, *_: object) -> None:
         if name in self._nodes:
             self._changed.add(name)
         else:
@@ -56,9 +57,11 @@ class NodeShapes:
         return any(shape.by_karpenter for shape in self._shapes())
 
     def _shapes(self) -> Counter[_Shape]:
+        if self._config is not self._cache.config:
+            self._config, self._changed = self._cache.config, set(self._nodes)
         while self._changed:
             self._remove(name := self._changed.pop())
-            node, inventory = self._nodes[name], self._inventory(name)
+            node, inventory = self._nodes[name], self._cache.inventory(name)
             self._by_node[name] = shape = _Shape(
                 max(sum(nic.allocatable for nic in inventory.nics), node.allocatable or 0),
                 nic_labels.largest_nics(inventory),

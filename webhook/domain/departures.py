@@ -22,6 +22,8 @@ STATEFULSETS = {
     "apps.kruise.io": ("StatefulSet", "statefulsets"),
     "workload.fluid.io": ("AdvancedStatefulSet", "advancedstatefulsets"),
 }
+REMEMBER_SECONDS = 7 * 24 * 3600
+MAX_ON_A_NODE = 64
 
 _Time = Annotated[float, Field(ge=0, lt=2**37)]
 
@@ -110,3 +112,13 @@ def statefulset_version(owners: Iterable[schemas.Owner]) -> str:
 
 def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def recent(departures: Iterable[Departure], now: float) -> tuple[Departure, ...]:
+    """The ones to keep: the last for each name, and none that is too old."""
+    by_title = {each.title: each for each in departures if is_remembered(each, now)}
+    return tuple(sorted(by_title.values(), key=lambda each: each.left)[-MAX_ON_A_NODE:])
+
+
+def is_remembered(departure: Departure, now: float) -> bool:
+    return departure.tied or now - departure.left < REMEMBER_SECONDS

@@ -2,6 +2,7 @@
 
 from webhook.cluster.enforcement import Route, route_for, scheduler_of
 from webhook.cluster.reader import ClusterReader
+from webhook.cluster.shapes import NodeShapes
 from webhook.config.model import Config
 from webhook.domain import keys
 from webhook.domain.datasets import Placement
@@ -36,7 +37,11 @@ class NeighboursStage:
                     f"Kueue does not admit this pod unless its ClusterQueue covers {keys.ROUTE_RESOURCE}, or its "
                     "excludeResourcePrefixes has berth.dev/"
                 )
-        if mutation.mbps and scheduler_of(mutation.pod) == "volcano" and reader.cache.shapes.has_several_nics:
+        if (
+            mutation.mbps
+            and scheduler_of(mutation.pod) == "volcano"
+            and reader.cache.index(NodeShapes).has_several_nics
+        ):
             mutation.warn(
                 "some nodes have several NICs, and Volcano leaves the rest of a gang bound if one member finds no NIC "
                 "with room; give the job a policy with the event PodPending and a timeout"

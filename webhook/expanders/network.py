@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from webhook.cluster.reader import ClusterReader
+from webhook.cluster.shapes import NodeShapes
 from webhook.config.model import Config
 from webhook.domain import keys
 from webhook.domain.containers import bandwidth, bandwidth_quantity, containers_of, init_containers_of, pod_bandwidth
@@ -44,7 +45,11 @@ class NetworkStage:
             mutation.annotate(key, value, why)
         if mutation.mbps >= _IMPLAUSIBLE_MBPS:
             mutation.warn(f"{keys.BANDWIDTH} is in Mbps, and no NIC has {mutation.mbps:,}; for 1 Gbps write 1k, not 1G")
-        if mutation.mbps and reader.cache.nodes and not (reader.cache.shapes.most_mbps or network.inventories):
+        if (
+            mutation.mbps
+            and reader.cache.nodes
+            and not (reader.cache.index(NodeShapes).most_mbps or network.inventories)
+        ):
             mutation.warn(f"the pod will stay Pending, since {NO_BANDWIDTH}")
         if mutation.mbps and network.shape:
             self._shape(mutation)

@@ -5,6 +5,7 @@ Templates are not routed, so they work without Berth, and a change of route star
 
 from webhook.cluster.enforcement import Route, route_for, scheduler_of
 from webhook.cluster.reader import ClusterReader
+from webhook.cluster.shapes import NodeShapes
 from webhook.config.model import Config
 from webhook.domain import affinity, enhancements, keys, nic_labels
 from webhook.domain.containers import containers_of
@@ -59,5 +60,5 @@ class RouteStage:
             why = "only nodes with a NIC that is large enough"
             if in_plain_pod_group(mutation):
                 require_any(mutation, nic_labels.terms_at_least(key, mutation.mbps), why)
-            elif values := reader.cache.shapes.misleading_values(key, mutation.mbps):
+            elif values := reader.cache.index(NodeShapes).misleading_values(key, mutation.mbps):
                 require_any(mutation, nic_labels.terms_excluding(key, values), why)

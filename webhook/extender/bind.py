@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from webhook.apiserver.errors import ApiError, retry
 from webhook.binding.outcomes import CHANGES_TOO_OFTEN
-from webhook.binding.steps import reserve
+from webhook.binding.pending import PendingPods
+from webhook.binding.steps import Binder
 from webhook.claims.release import is_obsolete, release
-from webhook.claims.store import ClaimStore
 from webhook.cluster.pods import Pod
 from webhook.domain import keys
 from webhook.domain.errors import BerthError
@@ -23,15 +23,15 @@ class BindRequest(NamedTuple):
     node: str
 
 
-async def bind(store: ClaimStore, request: BindRequest, cached: Pod | None) -> None:
+async def bind(binder: Binder, request: BindRequest, cached: Pod | None) -> None:
     """Raises DoesNotFit, Unbindable or BerthError."""
-    node, pod, conflicts = request.node, cached, 0
+    store, node, pod, conflicts = binder.store, request.node, cached, 0
     entry: Occupant | None = None
     claim = store.cache.claims.get(node)
     if earlier := [other for other in (claim.entries if claim else ()) if other.uid == request.uid]:
         await release(store, node, earlier)
 
-    async def attempt(is_retry: bool) -> None:
+    async def reserve_and_post(is_retry: bool) -> None:
         nonlocal pod, entry, conflicts
         if is_retry or earlier or pod is None:
             pod = await store.read_pod(request.namespace, request.name, request.uid)
@@ -39,9 +39,13 @@ async def bind(store: ClaimStore, request: BindRequest, cached: Pod | None) -> N
                 await store.remove_entries(node, [entry])
         if pod and pod.node == node:
             return  # The scheduler repeated its call, or the response to Berth's own Binding was lost.
-        entry, annotations = await reserve(store, pod, node)
+        attempt = binder.begin(pod, node)
+        await binder.check_cap(attempt)
+        if not is_retry:
+            binder.returns.expect(attempt.pod, node, attempt.previous_node)
+        entry, annotations = await binder.reserve(attempt)
         # Where the admission policy is installed, the label lets this Binding skip it.
-        labels = {keys.CLAIM: keys.CLAIM_GRANTED} if store.cache.claims_pending.get(request.namespace) else {}
+        labels = {keys.CLAIM: keys.CLAIM_GRANTED} if store.cache.index(PendingPods).labelled[request.namespace] else {}
         try:
             await store.client.bind(entry, node, annotations, labels)
         except ApiError as error:
@@ -57,4 +61,4 @@ async def bind(store: ClaimStore, request: BindRequest, cached: Pod | None) -> N
         # After a 404 for a cached pod, the live read shows that the pod is gone, and its entry is removed.
         return error.retryable or (error.status == 404 and pod is cached)
 
-    await retry(attempt, store.cache.clock, should_retry)
+    await retry(reserve_and_post, store.cache.clock, should_retry)

@@ -18,6 +18,7 @@ from webhook.cluster.node_index import NodeIndex
 from webhook.cluster.pods import Pod
 from webhook.domain.fit import Demand
 from webhook.domain.node_selection import NodeSelection
+from webhook.returning.holds import Holds
 
 log = structlog.get_logger()
 
@@ -92,7 +93,7 @@ class PodRequeuer:
     def _rejected_pods(self) -> dict[tuple[Demand, NodeSelection, str], list[Pod]]:
         cache = self._cache
         groups: dict[tuple[Demand, NodeSelection, str], list[Pod]] = {}
-        kept_for = {hold.title for holds in cache.holds.values() for hold in holds}
+        kept_for = {hold.title for holds in cache.index(Holds).by_node.values() for hold in holds}
         for uid, pod in cache.pending.items():
             # After a denied Binding, schedulers retry by themselves.
             if self._is_idle(pod) and ((pod.refused and not pod.claim_pending) or uid in self._last_tried):

@@ -6,12 +6,11 @@ from contextlib import suppress
 from typing import Any
 
 from webhook.apiserver.errors import ApiError
-from webhook.apiserver.events import EventRecorder
 from webhook.apiserver.memory import InMemoryClient
-from webhook.binding.outcomes import BIND_SECONDS, report_failure
-from webhook.binding.steps import BeyondCap, Unbindable, require_room_under_cap
-from webhook.claims.release import forget_deleted_pods, release_predecessor
-from webhook.claims.store import ClaimStore, DoesNotFit
+from webhook.binding.outcomes import BIND_SECONDS, BeyondCap, Unbindable, report_failure
+from webhook.binding.steps import Binder
+from webhook.claims.release import forget_deleted_pods
+from webhook.claims.store import DoesNotFit
 from webhook.cluster.enforcement import enforced_demand
 from webhook.cluster.node_index import FilterResult, NodeIndex
 from webhook.cluster.pods import Pod
@@ -24,7 +23,8 @@ from webhook.extender import wire
 from webhook.extender.bind import BindRequest, bind
 from webhook.extender.preemption import victims_needed
 from webhook.extender.requeuer import PodRequeuer
-from webhook.returning.tracker import ReturnTracker
+from webhook.returning.departures import previous_node_of
+from webhook.returning.predecessor import release_predecessor
 
 _NOT_SYNCED = REASON_PREFIX + "not synced with the cluster yet"
 _LOOK_FURTHER = REASON_PREFIX + "the worker's previous node has room"
@@ -44,9 +44,10 @@ def _reply(args: wire.FilterArgs, result: FilterResult) -> Answer:
 
 
 class Extender:
-    def __init__(self, store: ClaimStore, events: EventRecorder, returns: ReturnTracker) -> None:
-        self._store, self._cache, self._events, self._returns = store, store.cache, events, returns
-        self.index = NodeIndex(store.cache)
+    def __init__(self, binder: Binder) -> None:
+        store = self._store = binder.store
+        self._binder, self._cache, self._returns = binder, binder.cache, binder.returns
+        self.index = store.cache.index(NodeIndex)
         self.requeuer = PodRequeuer(store.cache, store.client, self.index)
         self._recent: dict[str, Pod] = {}  # Pods from filter calls that the watch has not shown yet. Saves bind a read.
         store.cache.on_pod_removed(self._forget)
@@ -92,7 +93,7 @@ class Extender:
 
     async def _previous_node_with_room(self, pod: Pod, names: Sequence[str]) -> str | None:
         """A recreated worker is offered only this node, since a preference can be outweighed."""
-        node = self._returns.previous_node(pod) if enforced_demand(pod, self._cache.config.placement) else ""
+        node = previous_node_of(self._cache, pod) if enforced_demand(pod, self._cache.config.placement) else ""
         if not node or node not in names:
             return None
         with suppress(ApiError, DoesNotFit, TimeoutError):
@@ -111,7 +112,7 @@ class Extender:
         args, cache = schemas.parse(wire.PreemptionArgs, body), self._cache
         pod = cache.read_pod(args["Pod"])
         try:
-            await require_room_under_cap(cache, pod)
+            await self._binder.check_cap(self._binder.begin(pod, ""))
         except BeyondCap:
             return {"NodeNameToMetaVictims": {}}, "refused"
         kept = {}
@@ -134,12 +135,10 @@ class Extender:
         cached = self._cache.pods.get(request.uid) or recent
         if cached and (cached.namespace, cached.name) != (request.namespace, request.name):
             cached = None
-        if cached:
-            self._returns.expect(cached, request.node)
         try:
             async with asyncio.timeout(BIND_SECONDS):
-                await bind(self._store, request, cached)
+                await bind(self._binder, request, cached)
         except (DoesNotFit, Unbindable, BerthError, TimeoutError) as error:
-            message, outcome = report_failure(error, *request, self._events)
+            message, outcome = report_failure(error, *request, self._binder.events)
             return {"Error": message}, outcome
         return {"Error": ""}, "bound"

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 
 from webhook.apiserver import kinds
 from webhook.cluster.cache import ClusterCache
+from webhook.cluster.caps import Caps
 from webhook.domain import keys
 from webhook.domain.datasets import Placement
 from webhook.domain.objects import Json
+from webhook.returning.holds import Holds
 
 
 @dataclass
@@ -33,18 +35,14 @@ class Showback:
                 placements[pod.namespace] = pod.demand.placement.value
         for namespace, placement in placements.items():
             self._of(namespace).nodes[placement] += 1
-        for namespace in {hold.namespace for hold in cache.holds.get(node, ())} - placements.keys():
+        for namespace in {hold.namespace for hold in cache.index(Holds).by_node.get(node, ())} - placements.keys():
             self._of(namespace).kept += 1
-
-
-def with_a_cap_on_workers(cache: ClusterCache) -> list[str]:
-    return [name for name in cache.capped_namespaces if any(cap.counts_only_workers for cap in cache.caps(name))]
 
 
 def namespace_table(cache: ClusterCache) -> list[Json]:
     """The namespaces that use anything, or have a policy or a cap on workers."""
-    showback = Showback()
-    for node in {*cache.bound, *cache.holds}:
+    showback, caps = Showback(), cache.index(Caps)
+    for node in {*cache.bound, *cache.index(Holds).by_node}:
         showback.add_node(cache, node)
     policies = {
         name: labels[keys.POLICY]
@@ -58,8 +56,8 @@ def namespace_table(cache: ClusterCache) -> list[Json]:
             "nodes": {placement.value: usage.nodes[placement.value] for placement in Placement},
             "kept": usage.kept,
             "mbps": usage.mbps,
-            "cap": cache.cap(name),
+            "cap": caps.limit(name),
         }
-        for name in sorted({*showback.namespaces, *policies, *with_a_cap_on_workers(cache)})
+        for name in sorted({*showback.namespaces, *policies, *caps.namespaces_with_one_on_workers})
         for usage in [showback.namespaces.get(name, NamespaceUsage())]
     ]

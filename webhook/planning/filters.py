@@ -58,7 +58,6 @@ class PodFilter:
         """With `assume_enforced`, Berth's rules apply even where the config has it only observe."""
         self.pod, self._model, self._constraints = pod, model, pod.constraints
         placement, index = model.config.placement, model.affinity
-        self._assume_enforced = assume_enforced
         reaches_berth = assume_enforced or route_for(pod.constraints.scheduler, placement)
         self._demand = enforced_demand(pod, placement, assume_enforced=assume_enforced) if reaches_berth else Demand()
         volumes = (model.objects.storage.volume_of((pod.namespace, claim)) for claim in pod.claims)
@@ -190,7 +189,7 @@ class PodFilter:
             return []
         # Once the pod is on the node, the question is about the next pod of its shape.
         pod = self._next_pod if self.pod.uid in node.pods else self.pod
-        return check_fit(self._model.cache, pod, node.name, info=node.info, assume_enforced=self._assume_enforced)
+        return check_fit(self._model.cache, pod, node.name, info=node.info, demand=self._demand)
 
     @cached_property
     def _next_pod(self) -> ModelPod:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from webhook.advertising.requests import Requests
 from webhook.autoscaling import pools
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.nodes import Node, inventory_of
@@ -28,7 +29,7 @@ def autoscaler_config(cache: ClusterCache, selector: LabelSelector, requests: Co
         pool = {keys.KARPENTER_POOL: names.pop()}  # An overlay cannot match a label that only the nodes have.
     # A request that no NIC holds gets affinity, and needs no figure to keep it away.
     largest = max(max(machine.nics) for machine in machines)
-    sizes = sorted({*requests, *(mbps for mbps, rule in cache.requests if mbps <= largest or not rule)})
+    sizes = sorted({*requests, *(mbps for mbps, rule in cache.index(Requests).counts if mbps <= largest or not rule)})
     notes = []
     if len({machine.nics for machine in machines}) > 1:
         notes.append("The pool's nodes have different NICs. Where one figure stands for several, it is the smallest.")

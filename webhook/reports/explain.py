@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from webhook.cluster.enforcement import enforced_demand
 from webhook.cluster.pods import Pod
+from webhook.cluster.shapes import NodeShapes
 from webhook.config.model import Config
 from webhook.domain import fit, keys, schemas
 from webhook.domain.objects import Json, annotations_of, labels_of, scheduler_message
@@ -57,7 +58,7 @@ def explain(admitted: Admitted, report: ClusterReport) -> Json:
         conclusion = f"{_without_room(admitted, refused)} Its {pinned.detail}. {ADVICE[pinned.kind]}"
     elif allowed:
         conclusion = _with_room(admitted, model, len(allowed), bool(not_checked))
-    elif pod.demand.mbps and not model.cache.shapes.most_mbps:
+    elif pod.demand.mbps and not model.cache.index(NodeShapes).most_mbps:
         conclusion = f"The pod {'waits' if exists else 'would wait'}, because {fit.NO_BANDWIDTH}."
     elif any(why.reason == NOT_ADVERTISED.message for why in refused):
         conclusion = f"No node advertises bandwidth for the pod. {why_nothing_is_advertised(model.cache)}"

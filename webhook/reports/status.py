@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.caps import why_beyond_cap
 from webhook.cluster.pods import Pod
+from webhook.cluster.shapes import NodeShapes
 from webhook.config.model import PlacementConfig
 from webhook.domain.departures import timestamp
 from webhook.domain.fit import NO_BANDWIDTH
@@ -17,6 +18,7 @@ from webhook.planning.filters import NOT_ADVERTISED, PodFilter, describe
 from webhook.planning.model import ClusterModel
 from webhook.planning.placing import place_nominated
 from webhook.planning.selectors import LabelSelector
+from webhook.returning.holds import Holds
 from webhook.returning.waiting import describe_wait
 
 ERRORS = ("shared_node", "oversold_nic", "unreadable_claim", "broken_inventory", REMOVED_SCHEDULER)
@@ -66,7 +68,7 @@ def _node(cache: ClusterCache, name: str) -> Json:
         ],
         "keptFor": [
             {"pod": hold.title, "until": None if hold.tied else timestamp(hold.until)}
-            for hold in cache.holds.get(name, ())
+            for hold in cache.index(Holds).by_node.get(name, ())
         ],
     }
 
@@ -118,7 +120,7 @@ def status(report: ClusterReport, namespace: str | None, selector: LabelSelector
         conditions.append(f"nothing_advertised: no bandwidth pod can be scheduled. {why_nothing_is_advertised(cache)}")
     if (
         cache.nodes
-        and not cache.shapes.most_mbps
+        and not cache.index(NodeShapes).most_mbps
         and (count := sum(bool(pod.demand.mbps) for pod in cache.pending.values()))
     ):
         conditions.append(f"no_bandwidth: {count} bandwidth pod(s) wait, since {NO_BANDWIDTH}")

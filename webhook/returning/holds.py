@@ -2,20 +2,21 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
 
+from webhook.apiserver import kinds
 from webhook.apiserver.client import ClusterClient
 from webhook.apiserver.errors import ApiError
 from webhook.cluster.cache import ClusterCache
-from webhook.cluster.caps import why_beyond_cap
+from webhook.cluster.caps import Caps, why_beyond_cap
 from webhook.cluster.nodes import Node
 from webhook.cluster.pods import Pod
 from webhook.config.model import PlacementConfig
 from webhook.domain import keys
+from webhook.domain.claims import Claim
 from webhook.domain.departures import Departure
 from webhook.domain.fit import Occupant
 from webhook.domain.objects import Json, dig
-from webhook.returning.departures import entries_named, last_departure, replacement_of
+from webhook.returning.departures import WorkerIndex, entries_named, last_departure, replacement_of, workers_named
 
 _BIND_SECONDS = 15  # For a worker whose node comes back at the very end of its wait.
 
@@ -26,7 +27,7 @@ async def departure_of(cache: ClusterCache, client: ClusterClient, node: str, en
     There is a hold only if the StatefulSet still wants the pod.
     """
     # A stored entry may lack the owner and the priority, so prefer the cached pod.
-    removed = cache.removed_workers.get(entry.uid)
+    removed = cache.index(WorkerIndex).removed.get(entry.uid)
     known = cache.pods.get(entry.uid) or removed
     owner, priority = (known.owner, known.priority) if known else (entry.owner, entry.priority)
     # A pod cached as pending may have been bound here since, unless the watch showed it deleted while pending.
@@ -56,58 +57,77 @@ def _is_out_of_service(node: Node | None) -> bool:
     )
 
 
-def with_holds(cache: ClusterCache) -> ClusterCache:
-    """Make an empty cache keep its table of holds up to date as claims and workers change."""
+class Holds:
+    """Keeps the holds up to date as claims and workers change. Register it before the cache is filled."""
 
-    def on_pod(pod: Pod) -> None:
+    def __init__(self, cache: ClusterCache) -> None:
+        self._cache, self._caps, self._workers = cache, cache.index(Caps), cache.index(WorkerIndex)
+        self.by_node: dict[str, tuple[Departure, ...]] = {}
+        self.wanted: dict[str, tuple[Departure, ...]] = {}  # The same, with those that are beyond a cap.
+        cache.count_holds(self.by_node)
+        cache.subscribe(kinds.LEASE, self._on_claim)
+        cache.subscribe(kinds.POD, self._on_pod)
+        cache.subscribe(kinds.QUOTA, lambda *_: self._apply_caps(self.wanted))
+
+    def _on_claim(self, node: str, old: Claim | None, new: Claim | None) -> None:
+        titles = workers_named(old) | workers_named(new)
+        self.refresh({node, *(other for title in titles for other in self._workers.nodes.get(title, ()))})
+
+    def _on_pod(self, _uid: str, old: Pod, new: Pod | None) -> None:
+        pod = new or old
         if pod.owner:
-            refresh_holds(cache, cache.worker_nodes.get(pod.title, ()))
-        if pod.demand.placement and cache.wanted_holds and cache.caps(pod.namespace):
-            _apply_caps(cache, list(cache.wanted_holds))
+            self.refresh(self._workers.nodes.get(pod.title, ()))
+        if pod.demand.placement and self.wanted and self._caps.of(pod.namespace):
+            self._apply_caps(self.wanted)
 
-    cache.on_claim_change(partial(refresh_holds, cache))
-    cache.on_cap_change(lambda: _apply_caps(cache, list(cache.wanted_holds)))
-    cache.on_pod_updated(on_pod)
-    cache.on_pod_removed(on_pod)
-    return cache
-
-
-def refresh_holds(cache: ClusterCache, nodes: Iterable[str]) -> None:
-    nodes, is_capped = list(nodes), False
-    for node in nodes:
-        claim = cache.claims.get(node)
-        holds = (_as_hold(cache, node, each) for each in (claim.departures if claim else ()))
-        wanted = tuple(each for each in holds if _is_held(cache, node, each))
-        is_capped |= any(cache.caps(each.namespace) for each in (*wanted, *cache.wanted_holds.get(node, ())))
-        cache.set_wanted_holds(node, wanted)
-    if is_capped:
-        _apply_caps(cache, {*nodes, *cache.wanted_holds})
-    else:
+    def refresh(self, nodes: Iterable[str]) -> None:
+        cache, nodes, is_capped = self._cache, list(nodes), False
         for node in nodes:
-            cache.set_holds(node, cache.wanted_holds.get(node, ()))
+            claim = cache.claims.get(node)
+            holds = (_as_hold(cache, node, each) for each in (claim.departures if claim else ()))
+            wanted = tuple(each for each in holds if _is_held(cache, node, each))
+            is_capped |= any(self._caps.of(each.namespace) for each in (*wanted, *self.wanted.pop(node, ())))
+            if wanted:
+                self.wanted[node] = wanted
+        if is_capped:
+            self._apply_caps({*nodes, *self.wanted})
+        else:
+            for node in nodes:
+                self._set(node, self.wanted.get(node, ()))
+
+    def _apply_caps(self, nodes: Iterable[str]) -> None:
+        """A quota counts a hold's replacement once it exists. Other holds share the rest of the cap, latest first."""
+        cache, beyond = self._cache, set()
+        room: dict[str, int | None] = {}
+        everywhere = (hold for holds in self.wanted.values() for hold in holds)
+        for hold in sorted(everywhere, key=lambda hold: (hold.left, hold.uid), reverse=True):
+            if hold.namespace not in room:
+                cap = self._caps.limit(hold.namespace)
+                room[hold.namespace] = None if cap is None else cap - self._caps.workers[hold.namespace]
+            left = room[hold.namespace]
+            if left is None:
+                continue
+            if replacement := replacement_of(cache, hold):
+                if why_beyond_cap(cache, replacement):
+                    beyond.add(hold.uid)
+            elif hold.uid not in cache.pods:  # A watch that lags may still show the pod that left.
+                room[hold.namespace] = left - 1
+                if left < 1:
+                    beyond.add(hold.uid)
+        for node in nodes:
+            self._set(node, tuple(hold for hold in self.wanted.get(node, ()) if hold.uid not in beyond))
+
+    def _set(self, node: str, holds: tuple[Departure, ...]) -> None:
+        if holds != self.by_node.get(node, ()):
+            self.by_node[node] = holds
+            if not holds:
+                del self.by_node[node]
+            self._cache.node_changed(node)
 
 
-def _apply_caps(cache: ClusterCache, nodes: Iterable[str]) -> None:
-    """A quota counts a hold's replacement once it exists. Other holds share the rest of the cap, latest first."""
-    room: dict[str, int | None] = {}
-    beyond = set()
-    everywhere = (hold for holds in cache.wanted_holds.values() for hold in holds)
-    for hold in sorted(everywhere, key=lambda hold: (hold.left, hold.uid), reverse=True):
-        if hold.namespace not in room:
-            cap = cache.cap(hold.namespace)
-            room[hold.namespace] = None if cap is None else cap - cache.workers.get(hold.namespace, 0)
-        left = room[hold.namespace]
-        if left is None:
-            continue
-        if replacement := replacement_of(cache, hold):
-            if why_beyond_cap(cache, replacement):
-                beyond.add(hold.uid)
-        elif hold.uid not in cache.pods:  # A watch that lags may still show the pod that left.
-            room[hold.namespace] = left - 1
-            if left < 1:
-                beyond.add(hold.uid)
-    for node in nodes:
-        cache.set_holds(node, tuple(hold for hold in cache.wanted_holds.get(node, ()) if hold.uid not in beyond))
+def with_holds(cache: ClusterCache) -> ClusterCache:
+    cache.index(Holds)
+    return cache
 
 
 def _as_hold(cache: ClusterCache, node: str, departure: Departure) -> Departure:

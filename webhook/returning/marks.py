@@ -10,6 +10,7 @@ from webhook.cluster.cache import ClusterCache
 from webhook.cluster.nodes import Node
 from webhook.domain import keys
 from webhook.domain.objects import Json
+from webhook.returning.holds import Holds
 
 _DELAY_SECONDS = 0.3  # A worker that is back by then costs no write.
 
@@ -24,11 +25,11 @@ class KeptNodes:
 
     def _on_change(self, name: str) -> None:
         node = self._cache.nodes.get(name)
-        if node and (name in self._cache.holds or node.marks or keys.KEPT in node.labels):
+        if node and (name in self._cache.index(Holds).by_node or node.marks or keys.KEPT in node.labels):
             self.queue.add(name, _DELAY_SECONDS)
 
     async def reconcile(self, name: str) -> None:
-        node, kept = self._cache.nodes.get(name), name in self._cache.holds
+        node, kept = self._cache.nodes.get(name), name in self._cache.index(Holds).by_node
         if node is None:
             return
         annotations = _marks_to_set(node) if kept else _marks_to_remove(node)

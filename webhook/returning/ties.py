@@ -1,33 +1,17 @@
 """Notes in a worker's departure whether a volume ties its replacement to that node. Its hold then has no time limit."""
 
-from typing import Protocol
-
-from webhook.apiserver.client import ClusterClient
 from webhook.apiserver.queue import WorkQueue
-from webhook.cluster.cache import ClusterCache
+from webhook.claims.store import ClaimStore
 from webhook.cluster.pods import Pod
 from webhook.cluster.volumes import nodes_within, read_volumes
-from webhook.domain.claims import Claim
-from webhook.domain.departures import Departure
 from webhook.returning.departures import entries_named, last_departure
 
 _FIRST_SECONDS = 0.5  # Most workers are back by then, and cost no read.
 _SOON_SECONDS, _AGAIN_SECONDS = 1.0, 30.0
 
 
-class Store(Protocol):
-    """The part of `ClaimStore` that this package uses."""
-
-    cache: ClusterCache
-    client: ClusterClient
-
-    async def read_pod(self, namespace: str, name: str, uid: str) -> Pod | None: ...
-
-    async def set_departures(self, claim: Claim, departures: tuple[Departure, ...]) -> None: ...
-
-
 class VolumeTies:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ClaimStore) -> None:
         self._store, self._cache = store, store.cache
         self.queue = WorkQueue("volume ties", self.reconcile, store.cache.clock)
         self._cache.on_pod_updated(self._on_update)

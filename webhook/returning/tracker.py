@@ -10,16 +10,17 @@ import structlog
 
 from webhook.apiserver.errors import ApiError, retry
 from webhook.apiserver.events import EventRecorder
+from webhook.claims.store import ClaimStore
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.fit import check_fit
 from webhook.cluster.pods import Pod
 from webhook.domain.bounded import drop_oldest
-from webhook.domain.departures import Departure
+from webhook.domain.departures import Departure, recent
 from webhook.domain.fit import REASON_PREFIX, SENT_BACK_CODE, Unschedulable
 from webhook.domain.objects import Json
-from webhook.returning.departures import previous_node, recent
-from webhook.returning.holds import refresh_holds, wants_pod
-from webhook.returning.ties import Store, VolumeTies
+from webhook.returning.departures import previous_node_of
+from webhook.returning.holds import Holds, departure_of, wants_pod
+from webhook.returning.ties import VolumeTies
 from webhook.returning.waiting import NodeWaits
 
 log = structlog.get_logger()
@@ -61,7 +62,7 @@ def obstacle(cache: ClusterCache, pod: Pod, name: str) -> str | None:
 
 
 class ReturnTracker:
-    def __init__(self, store: Store, events: EventRecorder | None) -> None:
+    def __init__(self, store: ClaimStore, events: EventRecorder | None) -> None:
         self._store, self._cache, self._events = store, store.cache, events
         self.counts: Counter[str] = Counter(returned=0, moved=0)
         self._expected: dict[str, _Expected] = {}  # By UID: Bindings that this replica is deciding.
@@ -70,24 +71,21 @@ class ReturnTracker:
         self.waits, self.ties = NodeWaits(store.cache, store.client, events), VolumeTies(store)
         self._cache.on_pod_updated(self._on_update)
         self._cache.on_pod_removed(self._forget)
+        store.record_departures(partial(departure_of, store.cache, store.client))
 
-    def previous_node(self, pod: Pod) -> str:
-        return previous_node(self._cache, pod.title, pod.uid) if pod.owner else ""
-
-    def expect(self, pod: Pod, node: str) -> None:
+    def expect(self, pod: Pod, node: str, previous: str) -> None:
         """Call this before reserving. The result is reported when the watch shows the pod bound."""
-        if previous := self.previous_node(pod):
+        if previous:
             cause = obstacle(self._cache, pod, previous) or "the scheduler ruled it out, for instance for CPU or memory"
             self._expected[pod.uid] = _Expected(node, previous, cause)
             drop_oldest(self._expected, _MAX_REMEMBERED)
 
-    async def should_send_back(self, pod: Pod, node: str) -> bool:
+    async def should_send_back(self, pod: Pod, node: str, previous: str) -> bool:
         """A scheduler weighs a preference against other scores, and in a large cluster may not look at the node at all.
 
         But it tries a nominated node first. So the Binding is denied, and then the previous node is nominated.
         That is repeated if the nomination is late, or if the scheduler drops it after a failed Binding.
         """
-        previous = self.previous_node(pod)
         if previous in ("", node) or obstacle(self._cache, pod, previous):
             return False
         clock = self._cache.clock
@@ -107,7 +105,7 @@ class ReturnTracker:
     def should_look_further(self, pod: Pod) -> bool:
         """For the extender, when it is asked about the nominated node alone. Refusing that once makes the scheduler
         look at all nodes, the previous one among them."""
-        previous = self.previous_node(pod)
+        previous = previous_node_of(self._cache, pod)
         if previous in ("", pod.nominated) or pod.uid in self._looked_further or self.has_preempted(pod):
             return False
         self._looked_further[pod.uid] = None
@@ -138,8 +136,9 @@ class ReturnTracker:
     async def end_holds(self) -> None:
         """End those whose time is up, or whose replacement will not need them. A failed write is made next time."""
         cache = self._cache
-        refresh_holds(cache, cache.wanted_holds)
-        if not cache.wanted_holds or not cache.synced:
+        holds = cache.index(Holds)
+        holds.refresh(holds.wanted)
+        if not holds.wanted or not cache.synced:
             return
         workers = {pod.title: pod for pod in cache.pods.values() if pod.owner}
         statefulsets: dict[tuple[str, str, str], Json | None] = {}
@@ -154,10 +153,10 @@ class ReturnTracker:
             return wants_pod(statefulsets[hold.statefulset], hold.name)
 
         # Also those beyond a cap, which would otherwise start again when the cap has room.
-        for node, holds in list(cache.wanted_holds.items()):
+        for node, wanted in list(holds.wanted.items()):
             with suppress(ApiError):
-                ended = {hold.uid for hold in holds if not await is_wanted(node, hold)}
-                if ended and node in cache.wanted_holds:
+                ended = {hold.uid for hold in wanted if not await is_wanted(node, hold)}
+                if ended and node in holds.wanted:
                     claim = cache.claims[node]
                     kept = tuple(
                         each._replace(until=0, tied=False) if each.uid in ended else each for each in claim.departures

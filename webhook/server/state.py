@@ -20,7 +20,9 @@ from webhook.apiserver.queue import WorkQueue
 from webhook.autoscaling.startup import StartupTaints
 from webhook.binding.binding_webhook import BindingWebhook
 from webhook.binding.labeler import ClaimLabeler
+from webhook.binding.pending import PendingPods
 from webhook.binding.steering import Steerer
+from webhook.binding.steps import Binder
 from webhook.binding.volume_webhook import VolumeWebhook
 from webhook.claims.collector import ClaimCollector
 from webhook.claims.store import ClaimStore
@@ -52,6 +54,7 @@ class ServerState:
         self._config = ConfigFile(options.source, options.fallback_config)
         self.chain = self._config.first
         self.cache = cache = with_holds(ClusterCache(self.chain.config))
+        cache.index(PendingPods)
         self.tasks = Tasks()
         self.identity = Identity()
         self.metrics = RequestMetrics()
@@ -70,9 +73,8 @@ class ServerState:
         self._labeler = ClaimLabeler(cache, client)
         self.advertiser = Advertiser(self.claims)
         self.returns = ReturnTracker(self.claims, self._events)
-        self.extender = Extender(self.claims, self._events, self.returns)
-        self.bindings = BindingWebhook(self.claims, self._events, self.returns, self.advertiser.note_denied)
-        self.volumes = VolumeWebhook(self.claims, self._events, self.returns, self.advertiser.note_denied)
+        binder = Binder(self.claims, self.returns, self._events, self.advertiser.note_denied)
+        self.extender, self.bindings, self.volumes = Extender(binder), BindingWebhook(binder), VolumeWebhook(binder)
         self.queues: list[WorkQueue[Any]] = [
             self._collector.queue,
             self._labeler.queue,
@@ -80,7 +82,7 @@ class ServerState:
             self.extender.requeuer.queue,
             self.returns.waits.queue,
             self.returns.ties.queue,
-            Steerer(cache, client, self.extender.index).queue,
+            Steerer(cache, client).queue,
             StartupTaints(cache, client).queue,
             KeptNodes(cache, client).queue,
         ]

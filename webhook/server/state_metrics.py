@@ -8,8 +8,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from webhook import __version__
+from webhook.cluster.caps import Caps
 from webhook.inspection.findings import ADVICE, FOUND_ONLY_BY_THE_COMMAND
-from webhook.inspection.namespaces import with_a_cap_on_workers
+from webhook.returning.holds import Holds
 from webhook.server.probes import own_errors
 from webhook.server.state import ServerState
 
@@ -46,7 +47,9 @@ class StateCollector(Collector):
         for result, count in server.returns.counts.items():
             recreated.add_metric([result], count)
         yield recreated
-        yield _gauge("nodes_kept", "Nodes with room that is kept for a returning worker.", len(cache.holds))
+        yield _gauge(
+            "nodes_kept", "Nodes with room that is kept for a returning worker.", len(cache.index(Holds).by_node)
+        )
         yield _counter("node_writes", "Writes to the bandwidth that nodes advertise.", server.advertiser.writes)
         lowered = len(server.advertiser.offers.lowered)
         yield _gauge("nodes_lowered", "Nodes that advertise less than their full bandwidth.", lowered)
@@ -98,6 +101,7 @@ class StateCollector(Collector):
         yield _gauges("namespace_nodes_kept", "Other nodes that are kept for its returning workers.", "namespace", kept)
         mbps = {name: usage.mbps for name, usage in namespaces.items()}
         yield _gauges("namespace_mbps", "The bandwidth that its bound pods request.", "namespace", mbps)
-        shown = [*namespaces, *with_a_cap_on_workers(cache)]
-        caps = {name: cap for name in shown if (cap := cache.cap(name)) is not None}
+        index = cache.index(Caps)
+        shown = [*namespaces, *index.namespaces_with_one_on_workers]
+        caps = {name: cap for name in shown if (cap := index.limit(name)) is not None}
         yield _gauges("namespace_cap", "The most workers that its ResourceQuotas allow.", "namespace", caps)
