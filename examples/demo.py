@@ -13,7 +13,7 @@ from typing import Any
 import jsonpatch
 import yaml
 
-from webhook.cli.mutate import diff
+from webhook.reports.mutate import diff
 
 HERE = Path(__file__).parent
 BERTH = [sys.executable, "-m", "webhook"]

@@ -13,9 +13,9 @@ from tests.harness.checker import (
     Checker,
     Layout,
     Watcher,
+    advertised_below_requests,
+    advertised_by,
     annotation,
-    figure_of,
-    figures_below_requests,
     mbps_of,
     node_of,
     reason_of,
@@ -163,10 +163,10 @@ def test_a_burst_with_crashes_shares_no_node_oversells_no_nic_and_leaves_no_pod_
             plane.delete(pod)
         one.process.kill()
         until_nothing_fits()
-    lowered = {node["metadata"]["name"] for _, node in nodes.history if 0 < (figure_of(node) or 0) < 18000}
+    lowered = {node["metadata"]["name"] for _, node in nodes.history if 0 < (advertised_by(node) or 0) < 18000}
     print(f"{checker.binds} binds, {len(lowered)} nodes lowered")
     assert checker.binds > 100 and lowered
-    assert not checker.violations and not figures_below_requests(checker, nodes)
+    assert not checker.violations and not advertised_below_requests(checker, nodes)
     for pod in tenants_pods(site):
         if node_of(pod) and mbps_of(pod):
             address_of = {"eth0": "192.0.2.1", "eth1": "198.51.100.1"}[annotation(pod, o.Q + "nic_name")]
@@ -323,7 +323,7 @@ def test_nodes_with_room_in_all_but_on_no_one_nic_are_steered_round(site, count)
             if node_of(pod) == "other" or (count > 1 and node_of(pod) != "node-0"):
                 site.plane.delete(pod)
         until(lambda: all(site.figure(node) == 18000 for node in fragmented), "the figures to be raised again")
-    figures = {figure_of(node) for _, node in nodes.history if node["metadata"]["name"] == "node-0"}
+    figures = {advertised_by(node) for _, node in nodes.history if node["metadata"]["name"] == "node-0"}
     assert figures == {18000, sum(map(mbps_of, fillers[:2])) + 4000}
 
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from webhook.advertising.bandwidth import Figures
+from webhook.advertising.bandwidth import AdvertisedBandwidth
 from webhook.apiserver import watch
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cli.main import main
@@ -46,7 +46,7 @@ if __name__ == "__main__":
         case "crashing":
             PodRequeuer.choose = _crash
         case "unaware-of-autoscalers":
-            Figures.safe_for = lambda self, requests: self.full
+            AdvertisedBandwidth.safe_for = lambda self, requests: self.full
             nic_labels.terms_excluding = lambda key, values: nic_labels.terms_at_least(key, int(max(values)) + 1)
             KeptNodes.reconcile = _do_nothing
         case "impatient":

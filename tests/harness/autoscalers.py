@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from tests.harness import objects as o
 from tests.harness.checker import (
+    advertised_by,
     annotation,
-    figure_of,
     matches,
     mbps_of,
     node_affinity,
@@ -105,7 +105,7 @@ class Autoscaler:
         return bool(node["spec"].get("taints"))
 
     def _bin(self, node, pods):
-        name, figure = node["metadata"]["name"], figure_of(node)
+        name, figure = node["metadata"]["name"], advertised_by(node)
         if self._is_starting(node):
             figure = figure or self.mbps
         used = sum(mbps_of(pod) for pod in pods if node_of(pod) == name)
@@ -157,9 +157,9 @@ class ClusterAutoscaler(Autoscaler):
     def template(self, nodes):
         """A copy of a node that has been ready for a while, or else the provider's tags."""
         for node in nodes:
-            settled = not self._is_starting(node) and figure_of(node)
+            settled = not self._is_starting(node) and advertised_by(node)
             if settled and POOL.items() <= node["metadata"]["labels"].items():
-                return Bin(None, node["metadata"]["labels"], figure_of(node))
+                return Bin(None, node["metadata"]["labels"], advertised_by(node))
         return Bin(None, self.labels, self.mbps)
 
     def labels_of_a_new_node(self):

@@ -26,7 +26,7 @@ def mbps_of(pod):
     )
 
 
-def figure_of(node):
+def advertised_by(node):
     text = node["status"]["allocatable"].get(BANDWIDTH)
     return text and int(text.replace("k", "000"))
 
@@ -118,7 +118,7 @@ class Watcher:
         self.history.append((change, obj))
 
 
-def figures_below_requests(pods, nodes):
+def advertised_below_requests(pods, nodes):
     """Replays two Watchers' histories as one. Both kinds are in one etcd, so their versions can be compared."""
     requests, figures, found = defaultdict(dict), {}, set()
     for change, obj in sorted(
@@ -128,7 +128,7 @@ def figures_below_requests(pods, nodes):
             node = node_of(obj)
             requests[node][obj["metadata"]["uid"]] = mbps_of(obj) * (change != "DELETED")
         else:
-            figures[node := obj["metadata"]["name"]] = figure_of(obj)
+            figures[node := obj["metadata"]["name"]] = advertised_by(obj)
         if figures.get(node) is not None and figures[node] < sum(requests[node].values()):
             found.add(node)
     return found
@@ -192,7 +192,7 @@ def failed_by_a_starting_kubelet(node, pods):
     here = [pod for pod in pods if node_of(pod) == node["metadata"]["name"] and not is_finished(pod)]
     if not all(passes_affinity(pod, node) for pod in here):
         return "NodeAffinity"
-    if (figure := figure_of(node)) is not None and figure < sum(map(mbps_of, here)):
+    if (figure := advertised_by(node)) is not None and figure < sum(map(mbps_of, here)):
         return "OutOfBandwidth"
     return None
 

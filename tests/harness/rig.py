@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 from tests.harness import objects
 from tests.harness.berth import Server, berth, scheduler_config, webhook_configuration
-from tests.harness.checker import figure_of, node_of, reason_of
+from tests.harness.checker import advertised_by, node_of, reason_of
 from tests.harness.network import ApiProxy, Balancer
 from tests.harness.plane import Failure, address
 from tests.harness.processes import until
@@ -103,7 +103,7 @@ class Rig(ExitStack):
 
     def figure(self, node):
         """The bandwidth that a node advertises, or None."""
-        return figure_of(self.plane.get(objects.node(node)))
+        return advertised_by(self.plane.get(objects.node(node)))
 
     def lease(self, node):
         return self.plane.find(f"{LEASES}/berth-node-{node}")

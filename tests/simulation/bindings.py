@@ -109,8 +109,8 @@ class Advertising(BothCallers):
         self._quiet()
         for node, nics in NICS.items():
             lease = self.client.leases.get(lease_name(node))
-            ceiling = lease and read_claim(node, lease).ceiling
-            if {self.figure(node), ceiling.mbps if ceiling else self.figure(node)} != {sum(nics.values())}:
+            limit = lease and read_claim(node, lease).limit
+            if {self.figure(node), limit.mbps if limit else self.figure(node)} != {sum(nics.values())}:
                 raise Broken(f"{node} is stranded with a low figure")
 
 
@@ -128,7 +128,7 @@ class PausedWhileLowering(Advertising):
             replica.hear(kind)
         self.advertise(replica, "a")
         (task,) = replica.tasks
-        for _ in range(2):  # Through the write of the ceiling, and its response.
+        for _ in range(2):  # Through the write of the limit, and its response.
             replica.advance(task)
         self._paused_write = replica.tasks.pop(task)[0].call
         task.close()

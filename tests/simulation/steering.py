@@ -7,7 +7,7 @@ from tests.simulation.world import NODES, Broken
 from webhook.apiserver import kinds
 from webhook.apiserver.errors import ApiError
 from webhook.binding.outcomes import Unbindable
-from webhook.binding.steering import Steerer
+from webhook.binding.steering import Nominator
 from webhook.binding.volume_webhook import VolumeWebhook
 from webhook.claims.store import DoesNotFit
 from webhook.extender.bind import BindRequest
@@ -27,10 +27,10 @@ class Steering(Holding):
 
     def replica_class(self, world):
         replica = super().replica_class(world)
-        replica.steerer = Steerer(replica.cache, replica.store.client)
+        replica.nominator = Nominator(replica.cache, replica.store.client)
         replica.volumes = VolumeWebhook(replica.binder)
         for pod in replica.cache.pods.values():  # A real replica lists the pods only now.
-            replica.steerer._on_update(pod)
+            replica.nominator._on_update(pod)
         return replica
 
     def more_actions(self):
@@ -77,7 +77,7 @@ class Steering(Holding):
     def steer(self, replica=None, pod=None):
         if pod := pod or self._pod(waiting=True):
             replica = replica or self.random.choice(self.replicas)
-            replica.begin(replica.steerer.reconcile(pod["metadata"]["uid"]))
+            replica.begin(replica.nominator.reconcile(pod["metadata"]["uid"]))
 
     def tie(self):
         if pod := self._pod(waiting=True):

@@ -11,14 +11,14 @@ from tests.simulation.kubelets import ChangingNics
 from tests.simulation.steering import Steering
 from tests.simulation.world import Broken, NeverWell, Retiring, UnlockedStore, World
 from webhook.advertising.advertiser import Advertiser
-from webhook.advertising.desired import Offers
+from webhook.advertising.desired import DesiredStatuses
 from webhook.binding import binding_webhook as binding
-from webhook.binding.steering import Steerer
+from webhook.binding.steering import Nominator
 from webhook.claims import collector, release
 from webhook.claims.store import ClaimStore
 from webhook.cluster.cache import ClusterCache
 from webhook.domain import nic_labels
-from webhook.domain.claims import Ceiling, write_mbps
+from webhook.domain.claims import ReservationLimit, write_mbps
 from webhook.domain.fit import NodeInfo
 from webhook.returning import holds
 
@@ -152,13 +152,13 @@ def without_a_version(given, label, annotations=None, version="", uid="", origin
     return original(given, label, annotations, "", uid)
 
 
-async def publish_without_a_ceiling(self, name, node, offer, takes_away):
-    await self._patch(name, node, {BANDWIDTH: str(offer.mbps)}, write_mbps(offer.mbps, ""), offer.labels)
+async def publish_without_a_limit(self, name, node, desired, takes_away):
+    await self._patch(name, node, {BANDWIDTH: str(desired.mbps)}, write_mbps(desired.mbps, ""), desired.labels)
 
 
-def with_no_limit_for_one_pod(self, *arguments, original=Offers.of):
-    offer = original(self, *arguments)
-    return offer._replace(ceiling=Ceiling(offer.ceiling.mbps))
+def with_no_limit_for_one_pod(self, *arguments, original=DesiredStatuses.of):
+    desired = original(self, *arguments)
+    return desired._replace(limit=ReservationLimit(desired.limit.mbps))
 
 
 SAFETY, LIVENESS = "shared|oversold", "stranded|takes no pod"
@@ -167,11 +167,11 @@ RULES = {
         patching(binding, "_with_metadata", without_a_version, BothCallers),
         SAFETY,
     ),
-    "a figure is lowered only under a ceiling": (
-        patching(Advertiser, "_publish", publish_without_a_ceiling, Advertising),
+    "advertised bandwidth is lowered only under a limit": (
+        patching(Advertiser, "_publish", publish_without_a_limit, Advertising),
         "advertises less",
     ),
-    "a figure is written only to the version of the node that was seen": (
+    "advertised bandwidth is written only to the version of the node that was seen": (
         altering(
             "patch_node_status",
             lambda name, patch: [name, {**patch, "metadata": patch["metadata"] | {"resourceVersion": ""}}],
@@ -179,16 +179,16 @@ RULES = {
         ),
         "advertises less",
     ),
-    "a label keeps the value that its node's pods need": (
+    "a label keeps its old value until the pods that require it have left": (
         patching(nic_labels, "label_value", lambda key, largest, pods: str(largest), ChangingNics),
         "NodeAffinity",
     ),
-    "a label is lowered only under a ceiling": (
-        patching(Offers, "of", with_no_limit_for_one_pod, ChangingNics),
+    "a label is lowered only under a limit": (
+        patching(DesiredStatuses, "of", with_no_limit_for_one_pod, ChangingNics),
         "NodeAffinity",
     ),
-    "a smaller inventory is published only under a ceiling": (
-        patching(Advertiser, "_publish", publish_without_a_ceiling, ChangingNics),
+    "a smaller inventory is published only under a limit": (
+        patching(Advertiser, "_publish", publish_without_a_limit, ChangingNics),
         "OutOfBandwidth",
     ),
     "a bind claims first": (with_store(NoClaims), SAFETY),
@@ -219,15 +219,15 @@ RULES = {
         patching(collector, "release", release_without_bump),
         LIVENESS,
     ),
-    "a denial says where to go": (patching(Steerer, "reconcile", do_nothing, Steering), LIVENESS),
+    "a denial says where to go": (patching(Nominator, "reconcile", do_nothing, Steering), LIVENESS),
     "a hold ends": (patching(holds, "_is_held", lambda *_: True, Holding), LIVENESS),
     "a release keeps its progress": (patching(collector, "release", release_all_or_nothing, NeverWell), LIVENESS),
     "entries are released": (patching(ClaimStore, "remove_entries", do_nothing), LIVENESS),
 }
 # Seeds to try first, where the search is long. If a change to the simulation outdates one, the test is only slower.
 KNOWN_SEEDS = {
-    "a figure is lowered only under a ceiling": 981,
-    "a label is lowered only under a ceiling": 359,
+    "advertised bandwidth is lowered only under a limit": 981,
+    "a label is lowered only under a limit": 359,
     "a Lease is deleted with preconditions": 202,
     "an entry is keyed by UID and version": 555,
     "pods in the watch are occupants too": 199,

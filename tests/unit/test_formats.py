@@ -36,9 +36,9 @@ def test_ceiling_and_advertised_format_1():
             "berth-node-n1", annotations={"berth.dev/claims": '{"v":1,"pods":[]}', "berth.dev/ceiling": text}
         )
     }
-    assert read_claim("n1", lease).ceiling == (13000, ())
+    assert read_claim("n1", lease).limit == (13000, ())
     lease["metadata"]["annotations"]["berth.dev/ceiling"] = '{"v":1,"mbps":13000,"seen":"8812","largest":[9000,9000,0]}'
-    assert read_claim("n1", lease).ceiling == (13000, (9000, 9000, 0))
+    assert read_claim("n1", lease).limit == (13000, (9000, 9000, 0))
     assert read_node({"metadata": o.meta("n1", annotations={"berth.dev/advertised": text})}).advertised == 13000
 
 

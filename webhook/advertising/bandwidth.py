@@ -10,26 +10,26 @@ from typing import NamedTuple
 from webhook.domain.fit import NodeInfo
 
 
-class Figures(NamedTuple):
+class AdvertisedBandwidth(NamedTuple):
     requested: int
     free: tuple[int, ...]  # By NIC.
     full: int  # Normally the sum of the NICs. No pods that Berth binds can exceed it.
 
     @property
     def can_mislead(self) -> bool:
-        """Whether the full figure shows more room than any one NIC has."""
+        """Whether the full bandwidth shows more room than any one NIC has."""
         return self.full - self.requested > max(self.free, default=0)
 
     def safe_for(self, requests: Mapping[int, int]) -> int:
-        """The full figure, or a lower one if that would mislead about these requests, given as counts by size."""
+        """The full bandwidth, or less if that would mislead about these requests, given as counts by size."""
         return self.requested + safe_room(self.free, self.full - self.requested, requests)
 
 
-def figures_of(node: NodeInfo) -> Figures:
+def advertised_bandwidth(node: NodeInfo) -> AdvertisedBandwidth:
     requested, free = node.requested(), tuple(node.free().values())
     total = sum(nic.allocatable for nic in node.inventory.nics)
-    # The full figure is never less than the pods request, even on an oversold node: a kubelet would fail one of them.
-    return Figures(requested, free, max(total, requested + sum(free)))
+    # It is never less than the pods request, even on an oversold node: a kubelet would fail one of them.
+    return AdvertisedBandwidth(requested, free, max(total, requested + sum(free)))
 
 
 def safe_room(free: Collection[int], most: int, requests: Mapping[int, int]) -> int:

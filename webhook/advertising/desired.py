@@ -3,30 +3,30 @@
 from collections import Counter
 from typing import NamedTuple
 
-from webhook.advertising.bandwidth import figures_of
+from webhook.advertising.bandwidth import advertised_bandwidth
 from webhook.advertising.requests import Requests
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.nodes import Node
 from webhook.cluster.shapes import NodeShapes
 from webhook.domain import nic_labels
-from webhook.domain.claims import Ceiling
+from webhook.domain.claims import ReservationLimit
 from webhook.domain.fit import NodeInfo
 from webhook.domain.nics import RESTRICTIONS, restriction_of
 from webhook.domain.node_selection import NodeSelection
 
 
-class Offer(NamedTuple):
+class DesiredNodeStatus(NamedTuple):
     mbps: int | None  # None hides the resource. A kubelet then ignores it, and a scheduler takes it to be 0.
     labels: dict[str, str | None]
-    ceiling: Ceiling
-    lowered: bool  # The NICs have more, so a bind could exceed the offer.
+    limit: ReservationLimit
+    lowered: bool  # The NICs have more, so a bind could exceed what is advertised.
 
     def is_published_on(self, node: Node) -> bool:
         same = node.capacity == node.allocatable == self.mbps and node.advertised == (self.mbps or 0)
         return same and node.nic_labels == self.labels
 
     def is_less_than(self, node: Node) -> bool:
-        """Whether a pod that the kubelet admits now might fail under this offer. What is absent fails no pod."""
+        """Whether a pod that the kubelet admits now might fail with this status. What is absent fails no pod."""
         if self.mbps is not None and (node.allocatable is None or self.mbps < node.allocatable):
             return True
         return any(
@@ -43,16 +43,16 @@ class _Preemptor(NamedTuple):
     selection: NodeSelection
 
 
-class Offers:
+class DesiredStatuses:
     def __init__(self, cache: ClusterCache) -> None:
         self._cache = cache
-        self.lowered: set[str] = set()  # Nodes that offer less than their full bandwidth.
-        self._dependent: set[str] = set()  # Nodes whose offer can depend on pods that are not on them.
+        self.lowered: set[str] = set()  # Nodes that advertise less than their full bandwidth.
+        self._dependent: set[str] = set()  # Nodes whose status can depend on pods that are not on them.
         self._preemptors: set[_Preemptor] = set()
         self._requests: object = None
 
     def review(self) -> list[str]:
-        """Look at the cluster's pods again. Returns the nodes whose offer may have changed."""
+        """Look at the cluster's pods again. Returns the nodes whose status may have changed."""
         cache = self._cache
         preemptors = {
             _Preemptor(pod.demand.mbps, restriction_of(pod.demand.namespace_type), pod.selection)
@@ -60,7 +60,7 @@ class Offers:
             # With an extender, /preempt rules out the nodes on which evicting would not help.
             if pod.demand.mbps and pod.claim_pending and not pod.demand.declared and cache.may_preempt(pod)
         }
-        # Once a size could fill any node twice, more pods of it change no offer.
+        # Once a size could fill any node twice, more pods of it change no status.
         enough = 2 * cache.index(NodeShapes).most_mbps
         requests = {key: min(count, enough // key[0] + 1) for key, count in cache.index(Requests).counts.items()}
         changed = (preemptors, requests) != (self._preemptors, self._requests)
@@ -71,22 +71,27 @@ class Offers:
         self.lowered.discard(name)
         self._dependent.discard(name)
 
-    def of(self, name: str, node: Node, info: NodeInfo) -> Offer:
-        figures, largest = figures_of(info), nic_labels.largest_nics(info.inventory)
+    def of(self, name: str, node: Node, info: NodeInfo) -> DesiredNodeStatus:
+        bandwidth, largest = advertised_bandwidth(info), nic_labels.largest_nics(info.inventory)
         labels = self._labels(node, info, largest)
-        mbps = figures.full
-        if figures.can_mislead and not info.unreadable:
-            mbps = figures.safe_for(self._requests_elsewhere(info, labels))
+        mbps = bandwidth.full
+        if bandwidth.can_mislead and not info.unreadable:
+            mbps = bandwidth.safe_for(self._requests_elsewhere(info, labels))
         # A scheduler would evict pods for a request that no NIC can hold, if its affinity does not rule the node out.
         seen_as = node.labels | {key: value for key, value in labels.items() if value is not None}
         for request, restriction, selection in self._preemptors:
             if largest[RESTRICTIONS.index(restriction)] < request <= mbps and not selection.mismatch(name, seen_as):
                 mbps = request - 1
-        if figures.can_mislead or figures.full > min(filter(None, largest), default=0):
+        if bandwidth.can_mislead or bandwidth.full > min(filter(None, largest), default=0):
             self._dependent.add(name)
-        if mbps < figures.full:
+        if mbps < bandwidth.full:
             self.lowered.add(name)
-        return Offer(mbps if mbps >= figures.requested else None, labels, Ceiling(mbps, largest), mbps < figures.full)
+        return DesiredNodeStatus(
+            mbps if mbps >= bandwidth.requested else None,
+            labels,
+            ReservationLimit(mbps, largest),
+            mbps < bandwidth.full,
+        )
 
     def _labels(self, node: Node, info: NodeInfo, largest: tuple[int, ...]) -> dict[str, str | None]:
         pods = self._cache.pods

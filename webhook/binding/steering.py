@@ -41,7 +41,7 @@ def _is_denied(pod: Pod) -> bool:
     return pod.refused and pod.binding_failed and pod.claim_pending and not pod.sent_back and not pod.terminating
 
 
-class Steerer:
+class Nominator:
     def __init__(self, cache: ClusterCache, client: ClusterClient) -> None:
         self._cache, self._client, self._index = cache, client, cache.index(NodeIndex)
         self.queue = WorkQueue("steering", self.reconcile, cache.clock)

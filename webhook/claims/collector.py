@@ -80,6 +80,6 @@ class ClaimCollector:
         if claim.fault:
             return [None] if self._store.may_rebuild(claim) else []
         if not claim.entries:
-            in_use = node in cache.nodes or bound or claim.ceiling is not None or cache.node_info(node).holds
+            in_use = node in cache.nodes or bound or claim.limit is not None or cache.node_info(node).holds
             return [] if in_use else [None]
         return [entry for entry in claim.entries if entry.uid not in bound]

@@ -15,7 +15,7 @@ from webhook.cluster.fit import check_fit
 from webhook.cluster.pods import Pod
 from webhook.domain import fit, nic_labels, schemas
 from webhook.domain.bounded import drop_oldest
-from webhook.domain.claims import Ceiling, Claim, lease_name, read_claim, to_lease
+from webhook.domain.claims import Claim, ReservationLimit, lease_name, read_claim, to_lease
 from webhook.domain.departures import Departure, recent
 from webhook.domain.fit import Demand, Occupant, Unschedulable
 from webhook.domain.objects import Json
@@ -25,7 +25,7 @@ _MAX_DELETED_CLAIMS = 10_000
 _ERROR_SECONDS = 360  # Longer than a scheduler waits before it retries a pod.
 
 Entries = tuple[Occupant, ...]
-Edit = Callable[[Entries, Ceiling | None], Entries]  # Takes a claim's entries and its ceiling.
+Edit = Callable[[Entries, ReservationLimit | None], Entries]  # Takes a claim's entries and its limit.
 DepartureOf = Callable[[str, Occupant], Awaitable[Departure | None]]  # Takes a node, and an entry whose pod is gone.
 
 
@@ -78,7 +78,7 @@ class ClaimStore:
         """Add this version of the pod to the node's claim, or raise DoesNotFit."""
         entry = pod.occupant()
 
-        def with_entry(entries: Entries, ceiling: Ceiling | None) -> Entries:
+        def with_entry(entries: Entries, limit: ReservationLimit | None) -> Entries:
             nonlocal entry
             info = self.cache.node_info(node, entries)
             answer = check_fit(self.cache, pod, node, info=info, demand=demand)
@@ -94,8 +94,8 @@ class ClaimStore:
                     return entries
             if len(entries) >= MAX_ENTRIES:
                 raise DoesNotFit(fit.CROWDED)
-            if entry.mbps and self._exceeds_what_is_advertised(pod, node, info.without([pod.uid]).requested(), ceiling):
-                raise DoesNotFit(fit.ABOVE_FIGURE)
+            if entry.mbps and self._exceeds_what_is_advertised(pod, node, info.without([pod.uid]).requested(), limit):
+                raise DoesNotFit(fit.ABOVE_ADVERTISED)
             reusable = [other.nic for other in own if other.nic in fitting]
             entry = entry._replace(nic=next(iter(reusable + fitting), ""))
             return (*entries, entry)
@@ -105,16 +105,16 @@ class ClaimStore:
             await self._change(node, with_entry, read_first=True)
         return entry
 
-    def _exceeds_what_is_advertised(self, pod: Pod, name: str, requested: int, ceiling: Ceiling | None) -> bool:
-        """Whether the kubelet might fail the pod. With no ceiling, the node has at least what the cache shows."""
+    def _exceeds_what_is_advertised(self, pod: Pod, name: str, requested: int, limit: ReservationLimit | None) -> bool:
+        """Whether the kubelet might fail the pod. With no limit, the node has at least what the cache shows."""
         node, mbps, rule = self.cache.nodes.get(name), pod.demand.mbps, pod.nic_rule
         if node is None:
-            return ceiling is not None and requested + mbps > ceiling.mbps
-        most = ceiling.mbps if ceiling else None if node.advertised is None else node.allocatable
+            return limit is not None and requested + mbps > limit.mbps
+        most = limit.mbps if limit else None if node.advertised is None else node.allocatable
         if most is not None and requested + mbps > most:
             return True
-        if rule and ceiling and ceiling.largest:
-            return mbps > ceiling.largest[nic_labels.KEYS.index(rule.key)]
+        if rule and limit and limit.largest:
+            return mbps > limit.largest[nic_labels.KEYS.index(rule.key)]
         label = node.labels.get(rule.key) if rule else None
         return label is not None and mbps > nic_labels.read_value(label)
 
@@ -135,10 +135,10 @@ class ClaimStore:
         """Write the claim from the node's bound pods, if it is missing, or unreadable and `may_rebuild` allows it."""
         await self._change(node, lambda entries, _: entries)
 
-    async def set_ceiling(self, claim: Claim, ceiling: Ceiling | None, node_version: str) -> Claim:
-        """Change the ceiling of exactly this version of the claim, or raise ApiError."""
+    async def set_limit(self, claim: Claim, limit: ReservationLimit | None, node_version: str) -> Claim:
+        """Change the limit of exactly this version of the claim, or raise ApiError."""
         cached = self.cache.claims.get(claim.node)
-        lease = to_lease(claim.node, claim.entries, claim._replace(ceiling=ceiling), node_version)
+        lease = to_lease(claim.node, claim.entries, claim._replace(limit=limit), node_version)
         written = read_claim(claim.node, await self.client.replace_lease(lease))
         self.cache.assume_claim(claim.node, cached, written)
         return written
@@ -195,14 +195,14 @@ class ClaimStore:
     async def _compare_and_swap(
         self, node: str, claim: Claim | None, edit: Edit, may_have_existed: bool, must_exist: bool
     ) -> bool:
-        entries, ceiling = (claim.entries, claim.ceiling) if claim else ((), None)
+        entries, limit = (claim.entries, claim.limit) if claim else ((), None)
         if claim and claim.fault and not self.may_rebuild(claim):
             raise DoesNotFit(fit.UNREADABLE)
         entries_lost = bool(claim.fault) if claim else may_have_existed or node in self._deleted
         if entries_lost:
-            wanted = edit(await self._list_bound_pods(node), ceiling)
+            wanted = edit(await self._list_bound_pods(node), limit)
         elif claim:
-            wanted = edit(entries, ceiling)
+            wanted = edit(entries, limit)
         else:
             # A node's first claim adopts the pods that were bound before Berth ran. Every replica has listed those.
             wanted = edit(tuple(pod.occupant() for pod in self.cache.bound.get(node, {}).values()), None)

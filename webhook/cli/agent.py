@@ -17,13 +17,12 @@ from webhook.cli.options import (
     add_option,
     config_source,
     in_range,
-    warn,
-    write,
 )
 from webhook.domain import keys
 from webhook.domain.errors import BadInput, BerthError
 from webhook.domain.inventories import MAX_SPEED, format_interfaces
 from webhook.server.logs import configure_logs
+from webhook.terminal import warn, write
 
 
 def add_arguments(parser: Parser) -> None:

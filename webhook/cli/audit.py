@@ -4,10 +4,9 @@ Berth need not be installed."""
 from typing import Any
 
 from webhook.apiserver import kinds
-from webhook.cli import render
 from webhook.cli.options import Parser
-from webhook.inspection.session import add_report_options, open_session
-from webhook.reports.audit import full_audit
+from webhook.cli.session import add_report_options, open_session
+from webhook.reports.audit import full_audit, show_audit
 
 
 def add_arguments(parser: Parser) -> None:
@@ -19,5 +18,5 @@ def run(**options: Any) -> int:
         session.report.on_read(kinds.POD, session.report.compliance.note_pod)
         session.read()
     result = full_audit(session.report)
-    session.print(result, render.audit)
+    session.print(result, show_audit)
     return int(any(finding["needsAction"] for finding in result["findings"]))

@@ -3,21 +3,16 @@
 from typing import Any
 
 from webhook.autoscaling.pools import PROVIDERS
-from webhook.cli.options import Parser, in_range, one_of, write
+from webhook.cli.options import Parser, in_range, one_of
+from webhook.cli.session import add_report_options, open_session
 from webhook.domain.errors import BadInput
 from webhook.domain.inventories import MAX_SPEED
-from webhook.domain.objects import Json
-from webhook.files.documents import to_json, to_yaml
-from webhook.inspection.session import add_report_options, open_session
+from webhook.files.documents import to_json
 from webhook.planning.selectors import parse_selector
-from webhook.reports.autoscaler_config import autoscaler_config
+from webhook.reports.autoscaler_config import as_yaml, autoscaler_config
+from webhook.terminal import write
 
 _KARPENTER, _CLUSTER_AUTOSCALER = "karpenter", "cluster-autoscaler"
-_WHERE = {
-    "aws": "tags of the Auto Scaling group",
-    "azure": "scale set's tags. Up to 1.36 it misreads the _ in the resource's name, so also keep one node",
-    "gce": "kube-env of the instance template",
-}
 
 
 def add_arguments(parser: Parser) -> None:
@@ -42,20 +37,5 @@ def run(selector: str, autoscaler: str | None, provider: str | None, request: li
         del result["karpenter"]
     if autoscaler == _KARPENTER:
         del result["clusterAutoscaler"]
-    write(to_json(session.labelled(result)) if session.prints_json else _as_yaml(result, provider))
+    write(to_json(session.labelled(result)) if session.prints_json else as_yaml(result, provider))
     return 0
-
-
-def _as_yaml(result: Json, provider: str | None) -> str:
-    parts: list[tuple[str, Json]] = []
-    if karpenter := result.get("karpenter"):
-        parts.append(("Karpenter: merge this into the NodePool.", karpenter["nodePool"]))
-        needs = "Karpenter: apply this. It needs version 1.7 or later, with the feature gate NodeOverlay."
-        parts += [(needs, overlay) for overlay in karpenter["nodeOverlays"]]
-    if settings := result.get("clusterAutoscaler"):
-        taint = {"register-with-taints": settings["startupTaint"]}
-        parts.append(("Cluster Autoscaler: give the group's kubelets this flag.", taint))
-        for name in [provider] if provider else PROVIDERS:
-            parts.append((f"Cluster Autoscaler on {name}: add this to the {_WHERE[name]}.", settings[name]))
-    notes = "".join(f"# {note}\n" for note in result["notes"])
-    return notes + "---\n".join(f"# {comment}\n{to_yaml(document)}" for comment, document in parts)

@@ -3,10 +3,9 @@
 from typing import Any
 
 from webhook.apiserver import kinds
-from webhook.cli import render_checks
 from webhook.cli.options import Parser
-from webhook.inspection.session import add_report_options, open_session
-from webhook.reports.impact import Impact, impact_report, relabel
+from webhook.cli.session import add_report_options, open_session
+from webhook.reports.impact import Impact, impact_report, relabel, show_impact
 
 
 def add_arguments(parser: Parser) -> None:
@@ -23,5 +22,5 @@ def run(policy: list[str], **options: Any) -> int:
         cluster.read_optional(report, kinds.WEBHOOK, "which namespaces Berth covers, and whether Fluid's webhook runs")
         relabel(report, policy)
         effects = cluster.run(report, list(impact.jobs(chain)))
-    session.print(impact_report(effects, options["show_all"]), render_checks.impact)
+    session.print(impact_report(effects, options["show_all"]), show_impact)
     return 0

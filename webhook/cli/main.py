@@ -6,8 +6,8 @@ import os
 import sys
 
 from webhook import __version__
-from webhook.cli.options import complain
 from webhook.domain.errors import BerthError
+from webhook.terminal import complain
 
 # Each is a module of this package with `add_arguments(parser)` and `run(**arguments) -> exit status`.
 _COMMANDS = {

@@ -1,25 +1,21 @@
 """Show what the webhook would do to manifests. Other kinds pass through. No cluster is read unless one is given."""
 
-import difflib
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
-
-import orjson
 
 from webhook.admission import review
 from webhook.admission.chain import load_chain
 from webhook.admission.review import Request, read_manifest
-from webhook.admission.verdict import Verdict
 from webhook.cli import options
-from webhook.cli.options import complain, warn, write
-from webhook.domain.errors import BadInput, printable
-from webhook.domain.objects import Json, ReadOnlyJson, dig
-from webhook.files.documents import Document, one_or_list, to_json, to_yaml
+from webhook.cli.cluster import open_cluster
+from webhook.domain.errors import BadInput
+from webhook.domain.objects import dig
+from webhook.files.documents import Document
 from webhook.files.objects import read_objects
-from webhook.inspection.cluster import open_cluster
 from webhook.inspection.cluster_report import ClusterReport
 from webhook.inspection.preview import preview
+from webhook.reports.mutate import show_mutated, title_of
+from webhook.terminal import complain, warn, write
 
 
 def add_arguments(parser: options.Parser) -> None:
@@ -58,12 +54,12 @@ def run(
 
     for document, verdict in zip(documents, verdicts, strict=True):
         for text in dict.fromkeys(verdict.warnings):
-            warn(f"{document.where}: {_title(document.value)}: {text}")
+            warn(f"{document.where}: {title_of(document.value)}: {text}")
         for refusal in verdict.refusals:
-            complain(f"refused: {document.where}: {_title(document.value)}: {refusal}")
+            complain(f"refused: {document.where}: {title_of(document.value)}: {refusal}")
     if any(verdict.refusals for verdict in verdicts):
         return 1
-    write(_render(output, documents, verdicts))
+    write(show_mutated(output, documents, verdicts))
     return 0
 
 
@@ -71,25 +67,4 @@ def _request(document: Document, namespace: str) -> Request:
     try:
         return read_manifest(document.value, namespace)
     except BadInput as error:
-        raise BadInput(f"{document.where}: {_title(document.value)}: {error}") from None
-
-
-def _title(obj: Json) -> str:
-    return printable(f"{obj['kind']} {dig(obj, 'metadata', 'name') or ''}".strip())
-
-
-def _render(output: str, originals: Sequence[Document], verdicts: Sequence[Verdict]) -> str:
-    results = [verdict.result for verdict in verdicts]
-    if output == "yaml":
-        pairs = zip(originals, verdicts, strict=True)
-        return "---\n".join(old.text if old.text and not new.patch else to_yaml(new.result) for old, new in pairs)
-    if output == "json":
-        return to_json(one_or_list(results))
-    if output == "patch":
-        return "".join(orjson.dumps(list(verdict.patch)).decode() + "\n" for verdict in verdicts)
-    return "".join(diff(old.value, new.result) for old, new in zip(originals, verdicts, strict=True) if new.patch)
-
-
-def diff(old: Json, new: ReadOnlyJson) -> str:
-    before, after = (to_yaml(obj).splitlines(keepends=True) for obj in (old, new))
-    return "".join(difflib.unified_diff(before, after, _title(old), f"{_title(old)} (after Berth)"))
+        raise BadInput(f"{document.where}: {title_of(document.value)}: {error}") from None

@@ -3,30 +3,16 @@
 import argparse
 import math
 import os
-import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from webhook.config.load import Source
 from webhook.config.network import KatalystFlags, flag_name
-from webhook.domain.errors import BadInput, not_one_of, printable
+from webhook.domain.errors import BadInput, not_one_of
+from webhook.terminal import warn
 
 Number = TypeVar("Number", int, float)
 Parser = argparse.ArgumentParser
-
-
-def complain(text: str) -> None:
-    print(f"berth: {printable(text)}", file=sys.stderr)
-
-
-def warn(text: str) -> None:
-    complain(f"warning: {text}")
-
-
-def write(text: str) -> None:
-    """Write UTF-8 whatever the locale, since the reader is usually another program."""
-    sys.stdout.buffer.write(text.encode())
-    sys.stdout.buffer.flush()
 
 
 def _from_environment(flag: str) -> str | None:

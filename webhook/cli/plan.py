@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from webhook.cli import render_planning
 from webhook.cli.options import Parser
+from webhook.cli.session import add_report_options, open_session
 from webhook.domain.errors import BadInput
 from webhook.inspection.manifests import Workloads, read_sources
-from webhook.inspection.session import add_report_options, open_session
-from webhook.reports.plan import nodes_named, plan_report
+from webhook.reports.plan import nodes_named, plan_report, show_plan
 
 
 def add_arguments(parser: Parser) -> None:
@@ -35,5 +34,5 @@ def run(files: list[str], without: list[str], strict: bool, namespace: str | Non
         session.read_owners(pod for name in drained for pod in model.nodes[name].pods.values())
     not_read = workloads.not_read + session.cluster.not_read
     result = plan_report(session.report, admitted, drained, workloads.not_expanded, not_read)
-    session.print(result, render_planning.plan)
+    session.print(result, show_plan)
     return int(not result["fits"] or (strict and not result["complete"]))

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from webhook.cli import render_planning
 from webhook.cli.options import Parser, in_range
+from webhook.cli.session import add_report_options, open_session
 from webhook.domain.errors import BadInput
 from webhook.inspection.cluster import LiveCluster
-from webhook.inspection.session import add_report_options, open_session
 from webhook.repair.planner import plan_repair
-from webhook.repair.report import is_clean, repair_report
+from webhook.repair.reading import read_for_repair
+from webhook.repair.report import is_clean, repair_report, show_repair
 
 
 def add_arguments(parser: Parser) -> None:
@@ -23,12 +23,12 @@ def run(apply: bool, timeout: float, **options: Any) -> int:
         raise BadInput("--apply needs a live cluster, not --objects")
     with open_session(**options) as session:
         if apply and isinstance(session.cluster, LiveCluster):
-            from webhook.repair.apply import Application  # Only now, because aiohttp loads slowly.
+            from webhook.repair.apply import RepairRun  # Only now, because aiohttp loads slowly.
 
-            result, status = Application(session, session.cluster, timeout).run()
+            result, status = RepairRun(session, session.cluster, timeout).run()
         else:
-            model = session.read_for_repair()
+            model = read_for_repair(session)
             result = repair_report(model, plan_repair(model))
             status = int(not is_clean(result))
-    session.print(result, render_planning.repair)
+    session.print(result, show_repair)
     return status

@@ -1,21 +1,17 @@
 """Print a KubeSchedulerConfiguration that calls Berth."""
 
 import argparse
-import ipaddress
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from webhook.cli.options import Parser, add_config_options, add_option, config_source, write
+from webhook.cli.options import Parser, add_config_options, add_option, config_source
 from webhook.config.model import SCHEDULER_REMOVED
 from webhook.domain import keys
 from webhook.domain.errors import BadInput, quoted
-from webhook.extender.scheduler_config import scheduler_config
+from webhook.extender.scheduler_config import SERVICE, name_in_certificate, scheduler_config
 from webhook.files.documents import to_yaml
-from webhook.pki.issue import covers_address
-
-_SERVICE = "berth.berth-system.svc"
+from webhook.terminal import write
 
 
 def _route(text: str) -> str:
@@ -31,7 +27,7 @@ def add_arguments(parser: Parser) -> None:
     add_option(parser, "--cert-dir", help_text, type=Path, required=True, metavar="DIR")
     add_option(parser, "--kubeconfig", "The scheduler's own, if it runs outside a pod.", type=Path, metavar="FILE")
     add_option(parser, "--scheduler-name", "The profile's name.", keys.DEFAULT_SCHEDULER, metavar="NAME")
-    help_text = f"The name in Berth's certificate. Default: the URL's host, or {_SERVICE} if that is a cluster IP."
+    help_text = f"The name in Berth's certificate. Default: the URL's host, or {SERVICE} if that is a cluster IP."
     add_option(parser, "--server-name", help_text, metavar="NAME")
     add_option(
         parser, "--route", "The route that uses the extender. There is only one.", type=_route, metavar="resource"
@@ -57,23 +53,10 @@ def run(
         usable = False
     if not usable:
         raise BadInput(f"--url is {quoted(url)}; allowed: https://HOST:PORT")
-    server_name, kubeconfig = server_name or _server_name(url, cert_dir), kubeconfig and kubeconfig.absolute()
+    server_name, kubeconfig = server_name or name_in_certificate(url, cert_dir), kubeconfig and kubeconfig.absolute()
     write(
         to_yaml(
             scheduler_config(url, server_name, cert_dir.absolute(), scheduler_name, kubeconfig, settings.advertises)
         )
     )
     return 0
-
-
-def _server_name(url: str, cert_dir: Path) -> str:
-    """The chart's certificate has the Service's name and no address. One from `berth certs generate` has addresses."""
-    host = urlsplit(url).hostname or ""
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host
-    with suppress(OSError):
-        if covers_address((cert_dir / "tls.crt").read_bytes(), address):
-            return host
-    return host if host in ("127.0.0.1", "::1") else _SERVICE

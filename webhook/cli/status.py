@@ -3,11 +3,10 @@
 from typing import Any
 
 from webhook.apiserver import kinds
-from webhook.cli import render
 from webhook.cli.options import Parser
-from webhook.inspection.session import add_report_options, open_session
+from webhook.cli.session import add_report_options, open_session
 from webhook.planning.selectors import parse_selector
-from webhook.reports.status import status
+from webhook.reports.status import show_status, status
 
 
 def add_arguments(parser: Parser) -> None:
@@ -23,5 +22,5 @@ def run(namespace: str | None, selector: str, **options: Any) -> int:
         session.read_health()
         session.cluster.read_optional(session.report, kinds.QUOTA, "the namespaces' caps")
     result = status(session.report, namespace, wanted)
-    session.print(result, render.status)
+    session.print(result, show_status)
     return int(result["state"] == "Error")

@@ -22,7 +22,7 @@ class Node(NamedTuple):
     fault: Inventory | None = None
     capacity: int | None = None  # Of the bandwidth resource, in the node's status.
     allocatable: int | None = None
-    advertised: int | None = None  # The figure that Berth last wrote there, if it wrote one.
+    advertised: int | None = None  # The Mbps that Berth last wrote there, if it wrote one.
     taints: tuple[Taint, ...] = ()
     version: str = ""
     unready: bool = False

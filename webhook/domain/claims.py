@@ -23,19 +23,19 @@ _HASHED_PREFIX = "berth-hash-"
 _MAX_NAME = 253
 
 
-class Ceiling(NamedTuple):
+class ReservationLimit(NamedTuple):
     """Limits on new entries, from when the node first advertised less than before. No replica may exceed them."""
 
     mbps: int  # Of all occupants together.
     largest: tuple[int, ...] = ()  # Of one pod with affinity on a label, in the order of nic_labels.KEYS.
 
-    def lower(self, other: "Ceiling | None") -> "Ceiling":
+    def lower(self, other: "ReservationLimit | None") -> "ReservationLimit":
         """The lower of each limit."""
         if other is None:
             return self
         both = self.largest and other.largest
         largest = tuple(map(min, self.largest, other.largest)) if both else self.largest or other.largest
-        return Ceiling(min(self.mbps, other.mbps), largest)
+        return ReservationLimit(min(self.mbps, other.mbps), largest)
 
 
 class Claim(NamedTuple):
@@ -47,7 +47,7 @@ class Claim(NamedTuple):
     entries: tuple[Occupant, ...] = ()
     fault: str = ""
     newer: bool = False  # The fault is that a newer Berth wrote it.
-    ceiling: Ceiling | None = None
+    limit: ReservationLimit | None = None
     departures: tuple[Departure, ...] = ()
 
 
@@ -87,8 +87,8 @@ def node_of(lease: Json) -> str | None:
 def read_claim(node: str, lease: Json) -> Claim:
     meta = lease["metadata"]
     claim = Claim(node, meta.get("uid") or "", meta.get("resourceVersion") or "")
-    if (ceiling := annotations_of(lease).get(keys.CEILING)) is not None:
-        claim = claim._replace(ceiling=_read_ceiling(ceiling))
+    if (limit := annotations_of(lease).get(keys.CEILING)) is not None:
+        claim = claim._replace(limit=_read_limit(limit))
     try:
         stored = orjson.loads(annotations_of(lease).get(keys.CLAIMS) or "")
         version = dig(stored, "v")
@@ -102,7 +102,7 @@ def read_claim(node: str, lease: Json) -> Claim:
 
 
 def read_mbps(text: str) -> int:
-    """The figure in berth.dev/ceiling or berth.dev/advertised. It is 0, and so gets rewritten, if it cannot be read."""
+    """The Mbps in berth.dev/ceiling or berth.dev/advertised. It is 0, and so gets rewritten, if it cannot be read."""
     with suppress(orjson.JSONDecodeError):
         match orjson.loads(text):
             case {"v": 1, "mbps": int(mbps)}:
@@ -110,12 +110,12 @@ def read_mbps(text: str) -> int:
     return 0
 
 
-def _read_ceiling(text: str) -> Ceiling:
+def _read_limit(text: str) -> ReservationLimit:
     with suppress(orjson.JSONDecodeError):
         match orjson.loads(text):
             case {"v": 1, "mbps": int(mbps), "largest": [int(), int(), int()] as largest}:
-                return Ceiling(mbps, tuple(largest))
-    return Ceiling(read_mbps(text))
+                return ReservationLimit(mbps, tuple(largest))
+    return ReservationLimit(read_mbps(text))
 
 
 def write_mbps(mbps: int, seen: str, largest: tuple[int, ...] = ()) -> str:
@@ -154,8 +154,8 @@ def to_lease(node: str, entries: Iterable[Occupant], previous: Claim | None, nod
         "labels": {keys.CLAIMS: "true"},
         "annotations": {keys.CLAIMS: orjson.dumps({"v": FORMAT, "pods": pods}).decode()},
     }
-    if previous and previous.ceiling is not None:
-        mbps, largest = previous.ceiling
+    if previous and previous.limit is not None:
+        mbps, largest = previous.limit
         metadata["annotations"][keys.CEILING] = write_mbps(mbps, node_version or previous.version, largest)
     if previous and previous.departures:
         metadata["annotations"][keys.DEPARTED] = write_departures(previous.departures)

@@ -1,9 +1,15 @@
 """The KubeSchedulerConfiguration that wires a scheduler to Berth. The chart's copy is tested against this."""
 
+import ipaddress
+from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from webhook.domain import keys
 from webhook.domain.objects import Json
+from webhook.pki.issue import covers_address
+
+SERVICE = "berth.berth-system.svc"
 
 
 def scheduler_config(
@@ -48,3 +54,16 @@ def scheduler_config(
             extender(keys.BANDWIDTH, prioritizeVerb="prioritize", weight=1),
         ],
     }
+
+
+def name_in_certificate(url: str, cert_dir: Path) -> str:
+    """The chart's certificate has the Service's name and no address. One from `berth certs generate` has addresses."""
+    host = urlsplit(url).hostname or ""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host
+    with suppress(OSError):
+        if covers_address((cert_dir / "tls.crt").read_bytes(), address):
+            return host
+    return host if host in ("127.0.0.1", "::1") else SERVICE

@@ -2,15 +2,13 @@
 
 import asyncio
 import sys
-from collections.abc import Callable, Coroutine, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Coroutine, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from webhook.apiserver import kinds
 from webhook.apiserver.errors import ApiError
 from webhook.apiserver.kinds import Kind
-from webhook.cli.options import check_one_cluster, warn
 from webhook.cluster.reader import ClusterReader
 from webhook.cluster.snapshot import Snapshot
 from webhook.domain import keys
@@ -19,6 +17,7 @@ from webhook.domain.objects import Json, dig, group_of
 from webhook.files.documents import Document, display_name
 from webhook.inspection.cluster_report import ClusterReport
 from webhook.inspection.installation import Installation, fetch_installation, find_installation
+from webhook.terminal import warn
 
 if TYPE_CHECKING:
     from webhook.apiserver.api import Api
@@ -180,24 +179,6 @@ class LiveCluster(Cluster):
             return [await lookups.run_with_lookups(job) for job in jobs]
 
         return self.wait(run_all(Lookups(self.api, report.cache)))
-
-
-@contextmanager
-def open_cluster(
-    kubeconfig: str | None, context: str | None, objects: list[str], *, live_by_default: bool = True
-) -> Iterator[Cluster]:
-    check_one_cluster(kubeconfig, context, objects)
-    if objects or not (kubeconfig or context or live_by_default):
-        yield Cluster(objects)
-        return
-    from webhook.apiserver.api import Api  # Only now, because aiohttp loads slowly.
-
-    with asyncio.Runner() as runner:
-        api = runner.run(Api(kubeconfig, context).__aenter__())
-        try:
-            yield LiveCluster(api, runner)
-        finally:
-            runner.run(api.__aexit__())
 
 
 def _progress(plural: str, count: int) -> None:

@@ -82,9 +82,9 @@ class ClusterReport:
 
     @cached_property
     def model(self) -> ClusterModel:
-        has_had_its_chance = self.health.is_installed and advertises_nothing(self.cache)
+        installed_but_not_advertising = self.health.is_installed and advertises_nothing(self.cache)
         return ClusterModel(
-            self.cache, self.objects, will_advertise=not has_had_its_chance, for_repair=self._is_for_repair
+            self.cache, self.objects, will_advertise=not installed_but_not_advertising, for_repair=self._is_for_repair
         )
 
     @cached_property

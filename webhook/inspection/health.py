@@ -1,8 +1,9 @@
 """Whether Berth is installed and running, and whether the nodes under its pods are alive."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from webhook.cluster.cache import ClusterCache
+from webhook.config.model import PlacementConfig
 from webhook.domain.objects import Json, dig, includes, is_finished, is_ready, labels_of
 from webhook.inspection.installation import SERVER_LABELS
 
@@ -78,3 +79,17 @@ def dead_nodes(cache: ClusterCache) -> Iterator[str]:
         if workers and name in cache.nodes and cache.nodes[name].unready:
             more = f" and {len(workers) - 1} more" * (len(workers) > 1)
             yield f"dead_node: {name}: it is not ready, and has the worker {workers[0]}{more}. {dead_node_advice(name)}"
+
+
+def state(conditions: Sequence[str], working: bool, notices: Sequence[str] = ()) -> Json:
+    """Opni's three states, with conditions as plain strings. Notices are worth knowing, but are not errors."""
+    result = {"state": "Error" if conditions else "Working" if working else "Ready", "conditions": list(conditions)}
+    return result | {"notices": list(notices)} if notices else result
+
+
+def observe_notices(placement: PlacementConfig) -> list[str]:
+    if placement.mode == "observe":
+        return ["observe mode: Berth changes and refuses nothing, and guarantees nothing"]
+    return [f"observe mode in the namespaces {', '.join(placement.observe_namespaces)}"] * bool(
+        placement.observe_namespaces
+    )

@@ -4,7 +4,6 @@ from functools import partial
 
 from webhook.apiserver import kinds
 from webhook.apiserver.kinds import Kind
-from webhook.cli.options import warn
 from webhook.cluster.snapshot import naming_errors
 from webhook.domain import schemas
 from webhook.domain.errors import BadInput, printable
@@ -14,8 +13,8 @@ from webhook.inspection.admitted import Admission, Admitted
 from webhook.inspection.cluster import Cluster, in_namespace
 from webhook.inspection.session import Session
 from webhook.inspection.sources import ERROR, Fault, Sources
-from webhook.inspection.workloads import check_for_model
-from webhook.reports.plan import check_total
+from webhook.inspection.workloads import check_for_model, check_total
+from webhook.terminal import warn
 from webhook.workloads.fluid import objects_made_for
 from webhook.workloads.limit_ranges import LimitRanges
 from webhook.workloads.pod_set import PodSet

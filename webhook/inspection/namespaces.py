@@ -20,7 +20,7 @@ class NamespaceUsage:
     mbps: int = 0
 
 
-class Showback:
+class UsageByNamespace:
     def __init__(self) -> None:
         self.namespaces: dict[str, NamespaceUsage] = {}
 
@@ -41,9 +41,9 @@ class Showback:
 
 def namespace_table(cache: ClusterCache) -> list[Json]:
     """The namespaces that use anything, or have a policy or a cap on workers."""
-    showback, caps = Showback(), cache.index(Caps)
+    by_namespace, caps = UsageByNamespace(), cache.index(Caps)
     for node in {*cache.bound, *cache.index(Holds).by_node}:
-        showback.add_node(cache, node)
+        by_namespace.add_node(cache, node)
     policies = {
         name: labels[keys.POLICY]
         for (_, name), labels in cache.records(kinds.NAMESPACE).items()
@@ -58,6 +58,6 @@ def namespace_table(cache: ClusterCache) -> list[Json]:
             "mbps": usage.mbps,
             "cap": caps.limit(name),
         }
-        for name in sorted({*showback.namespaces, *policies, *caps.namespaces_with_one_on_workers})
-        for usage in [showback.namespaces.get(name, NamespaceUsage())]
+        for name in sorted({*by_namespace.namespaces, *policies, *caps.namespaces_with_one_on_workers})
+        for usage in [by_namespace.namespaces.get(name, NamespaceUsage())]
     ]

@@ -44,6 +44,14 @@ class Page:
         shown = self.few(names, most)
         return ", ".join(shown) + f" and {len(names) - len(shown)} more" * (len(shown) < len(names))
 
+    def section(self, title: str, lines: Sequence[str], style: str = "") -> None:
+        """A heading and its lines, shortened. Nothing if there are none."""
+        if lines:
+            self.heading(title)
+            for line in self.few(lines):
+                self.line(f"  {line}", style)
+            self.rest(lines)
+
     def table(self, headers: Sequence[str], rows: Sequence[Sequence[str | Text]]) -> None:
         table = Table(box=None, pad_edge=False, header_style="dim")
         for header in headers:

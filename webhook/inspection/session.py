@@ -1,14 +1,11 @@
-"""What the commands that report on a cluster share: their options, their config, and how they print."""
+"""What the commands that report on a cluster share: their config, what they read, and how they print."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
 
 from webhook.admission.chain import Chain
 from webhook.apiserver import kinds
 from webhook.apiserver.kinds import Kind
-from webhook.cli import options
 from webhook.cluster.snapshot import naming_errors
 from webhook.config.load import Source
 from webhook.config.model import Config
@@ -17,21 +14,11 @@ from webhook.domain.errors import BadInput, printable
 from webhook.domain.objects import Json, controller_of
 from webhook.expanders.plugins import LoadedPlugin, load_plugin
 from webhook.files.documents import Document, to_json
-from webhook.inspection.cluster import Cluster, open_cluster
+from webhook.inspection.cluster import Cluster
 from webhook.inspection.cluster_report import ClusterReport
 from webhook.inspection.page import Page
-from webhook.planning.model import ClusterModel
 from webhook.planning.objects import Controller, ModelPod
-from webhook.repair.violations import excess
-
-
-def add_report_options(parser: options.Parser) -> None:
-    parser.add_argument("-o", "--output", default="text", help="What to print.", **options.one_of("text", "json"))
-    parser.add_argument("--all", dest="show_all", action="store_true", help="Do not shorten long lists.")
-    help_text = "Where Berth's config and node claims are. Default: wherever they are found."
-    options.add_option(parser, "--berth-namespace", help_text, dest="berth_namespace", metavar="NAMESPACE")
-    options.add_cluster_options(parser)
-    options.add_config_options(parser, "The config file. Default: the one that is installed in the cluster.")
+from webhook.terminal import write
 
 
 class Session:
@@ -95,17 +82,6 @@ class Session:
         self.cluster.read_optional(self.report, kinds.QUOTA, "ResourceQuotas")
         self.cluster.read_optional(self.report, kinds.VALIDATING_WEBHOOK, "validating webhooks")
 
-    def read_for_repair(self) -> ClusterModel:
-        """Each call reads the cluster anew."""
-        self.report = ClusterReport(self.config, for_repair=True)
-        self.cluster.forget_listings()
-        self.read(budgets=True)
-        model = self.report.model
-        if any(map(excess, model.nodes.values())):
-            self.cluster.read_optional(self.report, kinds.QUOTA, "ResourceQuotas")
-            self.read_owners(pod for node in model.nodes.values() for pod in node.pods.values() if pod.demand)
-        return model
-
     def read_owners(self, pods: Iterable[ModelPod]) -> None:
         """Read these pods' controllers, and theirs in turn, as far as the user may."""
         wanted = {(pod.namespace, pod.controller) for pod in pods if pod.controller}
@@ -143,21 +119,6 @@ class Session:
 
     def print(self, result: Json, render: Callable[[Page, Json], None]) -> None:
         if self.prints_json:
-            options.write(to_json(self.labelled(result)))
+            write(to_json(self.labelled(result)))
         else:
             render(self.page(), result)
-
-
-@contextmanager
-def open_session(
-    output: str,
-    show_all: bool,
-    berth_namespace: str | None,
-    kubeconfig: str | None,
-    context: str | None,
-    objects: list[str],
-    **config: Any,
-) -> Iterator[Session]:
-    """Takes the values of the options that `add_report_options` adds."""
-    with open_cluster(kubeconfig, context, objects) as cluster:
-        yield Session(cluster, options.config_source(**config), berth_namespace, output, show_all)

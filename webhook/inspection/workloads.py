@@ -1,5 +1,6 @@
 """Matches an admitted manifest with the pods that it has in the cluster already."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from webhook.admission.record import undo_edits
@@ -15,6 +16,8 @@ from webhook.planning.volumes import Claim, read_claim
 from webhook.planning.workloads import Members, Workload, with_allocated_ports
 from webhook.workloads.fields import maps, text
 from webhook.workloads.pod_set import PodSet
+
+_MAX_PODS = 150_000  # The most that Kubernetes supports in a cluster.
 
 
 def check_for_model(pod_set: PodSet) -> None:
@@ -80,3 +83,8 @@ def _is_part_of(wanted: Any, stored: Any, field: str = "") -> bool:
     if isinstance(wanted, list):
         return len(wanted) == len(stored or ()) and all(map(_is_part_of, wanted, stored or ()))
     return wanted is None or wanted == stored or (not wanted and stored is None) or str(wanted) == stored
+
+
+def check_total(pod_sets: Sequence[PodSet], nodes: int = 0) -> None:
+    if (total := sum(nodes if each.on_every_node else each.replicas or 0 for each in pod_sets)) > _MAX_PODS:
+        raise BadInput(f"the workloads have {total:,} replicas together; allowed: {_MAX_PODS:,}, as in a cluster")

@@ -1,11 +1,12 @@
 """How many more nodes some pods need, and like which existing ones."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from webhook.domain import keys
 from webhook.domain.fit import NodeInfo
+from webhook.domain.objects import Json
 from webhook.planning.filters import PodFilter
 from webhook.planning.model import ClusterModel, ModelNode
 from webhook.planning.objects import ModelPod
@@ -116,3 +117,11 @@ class Growth:
                 )
                 found.setdefault(sort, template)
         return list(found.values())
+
+
+def like_json(more_nodes: MoreNodes) -> list[Json]:
+    return [{"node": name, "count": count} for name, count in more_nodes.like.items()]
+
+
+def describe_like(nodes: Sequence[Json]) -> str:
+    return ", ".join(f"{each['count']} like {each['node']}" for each in nodes)

@@ -32,7 +32,7 @@ class ModelNode:
     taints: tuple[Taint, ...]
     allocatable: dict[str, int] | None  # None if the node states none. Its resources are then not checked.
     info: NodeInfo  # What Berth's own filter sees.
-    checks_bandwidth: bool = False  # The scheduler compares requests with a figure that is not Berth's.
+    checks_bandwidth: bool = False  # The scheduler compares requests with bandwidth that Berth did not advertise.
     pods: dict[str, ModelPod] = field(default_factory=dict)
     requested: Counter[str] = field(default_factory=Counter)
     _most_free: tuple[NodeInfo, int] | None = None  # Mbps on one NIC, and the `info` that it was computed from.
@@ -114,7 +114,7 @@ class ClusterModel:
     def _node(self, name: str, node: Node, with_claims: bool) -> ModelNode:
         config, cache = self.config, self.cache
         info = cache.node_info(name) if with_claims else cache.node_info(name, ())._replace(holds=(), nominated=())
-        berths_figure = config.advertises and (
+        advertised_by_berth = config.advertises and (
             node.advertised is not None or (node.allocatable is None and self._will_advertise)
         )
         return ModelNode(
@@ -123,7 +123,8 @@ class ClusterModel:
             tuple(taint for taint in node.taints if not (self._is_for_repair and taint.key == keys.REPAIR)),
             self.objects.allocatable.get(name),
             info,
-            checks_bandwidth=not berths_figure and (config.advertises or config.placement.route in ("binding", "none")),
+            checks_bandwidth=not advertised_by_berth
+            and (config.advertises or config.placement.route in ("binding", "none")),
         )
 
     def with_demand(self, pod: ModelPod, record: Pod) -> ModelPod:

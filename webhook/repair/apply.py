@@ -6,11 +6,11 @@ from collections.abc import Callable
 from types import FrameType
 
 from webhook.admission.review import PodRequest
-from webhook.cli.options import complain
 from webhook.cluster.reader import ClusterReader
 from webhook.domain import schemas
 from webhook.domain.errors import BerthError, printable
 from webhook.domain.objects import Json, dig
+from webhook.inspection.caches import caches_lost
 from webhook.inspection.cluster import LiveCluster
 from webhook.inspection.preview import preview
 from webhook.inspection.session import Session
@@ -19,11 +19,12 @@ from webhook.repair.lock import Lock, Stop
 from webhook.repair.moves import Move
 from webhook.repair.obstacles import AGAIN, Obstacle
 from webhook.repair.planner import NOTHING_TO_DO, Repair, plan_repair
+from webhook.repair.reading import read_for_repair
 from webhook.repair.repairer import Repairer
-from webhook.repair.replacement import Forecaster, Skip
+from webhook.repair.replacement import ReplacementDryRun, Skip
 from webhook.repair.report import is_clean, move_json, repair_report
 from webhook.repair.taints import Taints
-from webhook.reports.drain import caches_lost
+from webhook.terminal import complain
 
 
 def _say(text: str) -> None:
@@ -39,7 +40,7 @@ def _eviction_json(eviction: Eviction) -> Json:
     }
 
 
-class Application:
+class RepairRun:
     def __init__(self, session: Session, cluster: LiveCluster, timeout: float) -> None:
         self._session, self._cluster, self._timeout = session, cluster, timeout
         self._lock, self._taints = Lock(cluster.api), Taints(cluster.api)
@@ -72,9 +73,9 @@ class Application:
         cluster.wait(self._lock.acquire())
         cluster.wait(self._taints.adopt_leftovers())
         self._remove_taints()
-        model = self._session.read_for_repair()
-        forecaster = Forecaster(cluster.api, model, self._admit_offline)
-        self._repairer = Repairer(cluster.api, model, forecaster, self._evictor, self._taints, self._timeout)
+        model = read_for_repair(self._session)
+        dry_run = ReplacementDryRun(cluster.api, model, self._admit_offline)
+        self._repairer = Repairer(cluster.api, model, dry_run, self._evictor, self._taints, self._timeout)
         cluster.wait(self._repairer.run(self._announce, _say))
 
     def _remove_taints(self) -> None:
@@ -105,7 +106,7 @@ class Application:
         try:
             for eviction in evictions:
                 self._cluster.wait(eviction.look(self._cluster.api))
-            model = session.read_for_repair()
+            model = read_for_repair(session)
             model.replacements = before.replacements
             result = repair_report(model, plan_repair(model, excluded=skipped))
         except BerthError as error:

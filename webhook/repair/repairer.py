@@ -18,7 +18,7 @@ from webhook.repair.lock import Stop
 from webhook.repair.moves import Move
 from webhook.repair.obstacles import AGAIN, Obstacle, of_its_rules, unready_predecessor
 from webhook.repair.planner import Repair, plan_repair
-from webhook.repair.replacement import Forecaster, Replacement, Skip, as_model_pods, pods_of
+from webhook.repair.replacement import Replacement, ReplacementDryRun, Skip, as_model_pods, pods_of
 from webhook.repair.replay import Replay
 from webhook.repair.taints import Taints
 from webhook.repair.violations import excess
@@ -32,9 +32,15 @@ _MOVED = Obstacle("it has been moved once in this run", "Run the repair again.")
 
 class Repairer:
     def __init__(
-        self, api: Api, model: ClusterModel, forecaster: Forecaster, evictor: Evictor, taints: Taints, timeout: float
+        self,
+        api: Api,
+        model: ClusterModel,
+        dry_run: ReplacementDryRun,
+        evictor: Evictor,
+        taints: Taints,
+        timeout: float,
     ) -> None:
-        self._api, self._model, self._forecaster = api, model, forecaster
+        self._api, self._model, self._dry_run = api, model, dry_run
         self._evictor, self._taints, self._timeout = evictor, taints, timeout
         self._replacements: dict[str, Replacement] = {}
         self._new_pods: dict[str, ModelPod] = {}
@@ -80,7 +86,7 @@ class Repairer:
                     self._model.replacements[failed.pod.uid] = self._new_pods[failed.pod.uid]
 
     async def _forecast(self, pod: ModelPod) -> Replacement:
-        replacement = self._replacements[pod.uid] = await self._forecaster.replacement_of(pod)
+        replacement = self._replacements[pod.uid] = await self._dry_run.replacement_of(pod)
         self._new_pods[pod.uid] = replacement.pod
         if obstacle := of_its_rules(self._model, self._model.nodes[pod.node].pods[pod.uid], replacement.pod):
             raise Skip(obstacle)

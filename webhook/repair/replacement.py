@@ -52,7 +52,7 @@ def as_model_pods(pods: list[Json]) -> list[ModelPod]:
     return [read_model_pod(schemas.parse(schemas.Pod, each)) for each in pods]
 
 
-class Forecaster:
+class ReplacementDryRun:
     def __init__(self, api: Api, model: ClusterModel, admit_offline: Callable[[Json, str], schemas.Pod]) -> None:
         """`admit_offline` gives what Berth would make of a pod, for when a quota rules out a dry run."""
         self._api, self._model, self._admit_offline = api, model, admit_offline

@@ -1,15 +1,17 @@
 """The parts of the audit that need every pod, and so are made by the command and not by the server."""
 
 from collections.abc import Iterator
+from itertools import groupby
 
 from webhook.domain.objects import Json
 from webhook.inspection.cluster_report import ClusterReport
 from webhook.inspection.findings import ADVICE, HARMLESS, OVERCOMMITTED, Finding, audit
+from webhook.inspection.page import Page
+from webhook.planning.growth import describe_like, like_json
 from webhook.planning.model import ClusterModel
 from webhook.planning.resources import CPU, MEMORY, shown
 from webhook.repair.planner import plan_repair
 from webhook.reports.pinned import pinned_volume
-from webhook.reports.plan import like_json
 
 
 def _overcommitted(model: ClusterModel) -> Iterator[Finding]:
@@ -57,3 +59,26 @@ def full_audit(report: ClusterReport) -> Json:
         "like": like_json(repair.more_nodes),
         "podsNoNewNodeHelps": repair.more_nodes.unhelped,
     }
+
+
+def show_audit(page: Page, result: Json) -> None:
+    findings = result["findings"]
+    page.line(
+        f"Findings: {len(findings) or 'none'} (nodes: {result['nodes']})",
+        "bold red" if any(finding["needsAction"] for finding in findings) else "bold green",
+    )
+    for kind, grouped in groupby(findings, lambda finding: finding["kind"]):
+        group = list(grouped)
+        page.heading(f"{kind}: {len(group)}")
+        for finding in page.few(group):
+            page.line(f"  {finding['subject']}: {finding['detail']}")
+        page.rest(group)
+        page.line(f"  What to do: {group[0]['advice']}", "cyan")
+    which = f": {describe_like(result['like'])}" * bool(result["like"])
+    page.heading(f"Exclusivity would take {result['moreNodesNeeded']} more node(s){which}")
+    page.line(f"  workers to move: {result['workersToMove']}; free nodes that they may use: {result['freeNodes']}")
+    if result["podsNoNewNodeHelps"]:
+        page.line(
+            f"  {result['podsNoNewNodeHelps']} pod(s) must move, and no new node would take them; see `berth repair`",
+            "red",
+        )

@@ -4,12 +4,20 @@ from collections.abc import Collection
 
 from webhook.advertising.requests import Requests
 from webhook.autoscaling import pools
+from webhook.autoscaling.pools import PROVIDERS
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.nodes import Node, inventory_of
 from webhook.domain import keys
 from webhook.domain.errors import BadInput
 from webhook.domain.objects import Json
+from webhook.files.documents import to_yaml
 from webhook.planning.selectors import LabelSelector
+
+_WHERE = {
+    "aws": "tags of the Auto Scaling group",
+    "azure": "scale set's tags. Up to 1.36 it misreads the _ in the resource's name, so also keep one node",
+    "gce": "kube-env of the instance template",
+}
 
 
 def autoscaler_config(cache: ClusterCache, selector: LabelSelector, requests: Collection[int]) -> Json:
@@ -42,3 +50,18 @@ def autoscaler_config(cache: ClusterCache, selector: LabelSelector, requests: Co
         "karpenter": pools.for_karpenter(pool, machines, sizes),
         "clusterAutoscaler": pools.for_cluster_autoscaler(machines, sizes),
     }
+
+
+def as_yaml(result: Json, provider: str | None) -> str:
+    parts: list[tuple[str, Json]] = []
+    if karpenter := result.get("karpenter"):
+        parts.append(("Karpenter: merge this into the NodePool.", karpenter["nodePool"]))
+        needs = "Karpenter: apply this. It needs version 1.7 or later, with the feature gate NodeOverlay."
+        parts += [(needs, overlay) for overlay in karpenter["nodeOverlays"]]
+    if settings := result.get("clusterAutoscaler"):
+        taint = {"register-with-taints": settings["startupTaint"]}
+        parts.append(("Cluster Autoscaler: give the group's kubelets this flag.", taint))
+        for name in [provider] if provider else PROVIDERS:
+            parts.append((f"Cluster Autoscaler on {name}: add this to the {_WHERE[name]}.", settings[name]))
+    notes = "".join(f"# {note}\n" for note in result["notes"])
+    return notes + "---\n".join(f"# {comment}\n{to_yaml(document)}" for comment, document in parts)

@@ -1,11 +1,13 @@
 """The edits that a pod got when it was created, and how they differ from those that it would get now."""
 
+import json
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from webhook.admission.record import StoredEdit, digest_of, undo_edits
 from webhook.domain import keys, nic_labels, schemas
 from webhook.domain.objects import Json, dig
-from webhook.expanders.fields import MapField, WritableField, stored_name
+from webhook.expanders.fields import BY_STORED_NAME, MapField, WritableField, stored_name
 from webhook.expanders.mutation import Action, Edit
 
 RECORDED = "recorded"
@@ -64,3 +66,27 @@ def edits_no_longer_made(pod: schemas.Pod, edits: Sequence[Edit], why: str) -> l
 
     made = set(map(place, edits))
     return [edit for edit in recorded_edits(pod, why) if place(edit) not in made and not _depends_on_the_nodes(edit)]
+
+
+def _brief(value: Any) -> str:
+    """An affinity term in a few words; anything else as it is."""
+    match value:
+        case {"key": key, "operator": operator} if "effect" not in value and "value" not in value:
+            return " ".join([key, operator, ",".join(value.get("values") or ())]).strip()
+        case {"weight": weight}:
+            return f"{_brief(value.get('preference') or value.get('podAffinityTerm'))} (weight {weight})"
+        case {"name": str(name)}:
+            return name
+        case {"labelSelector": selector}:
+            return _brief(selector) + ", in any namespace" * ("namespaceSelector" in value)
+        case {"matchExpressions": _} | {"matchFields": _}:
+            return " and ".join(_brief(item) for part in value.values() for item in part)
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def describe_change(change: Json) -> str:
+    field = BY_STORED_NAME[change["field"].partition(":")[0]]
+    if isinstance(field.layout, MapField):
+        return f"{field} {change['key']} " + (f"= {change['value']}" if change["action"] == Action.SET else "removed")
+    verb = {Action.ADD: "", Action.WIDEN: " widened", Action.DROP: " dropped"}[change["action"]]
+    return f"{field.layout.title or field}{verb}: {_brief(change['value'])}"

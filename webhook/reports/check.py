@@ -1,12 +1,14 @@
 """Finds every fault in a config and in manifests, each with its file and line."""
 
+from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from webhook.cluster.reader import ClusterReader
 from webhook.config.load import Source
 from webhook.config.model import REMOVED_CHART_VALUES, SCHEDULER_REMOVED, Config
-from webhook.domain import schemas
+from webhook.domain import keys, schemas
 from webhook.domain.errors import BadInput
 from webhook.domain.json_edits import Path
 from webhook.domain.objects import Json, dig
@@ -14,10 +16,19 @@ from webhook.expanders.cel import Conditions
 from webhook.expanders.plugins import load_plugin
 from webhook.files.documents import Document
 from webhook.inspection.admitted import Admission, check_form
-from webhook.inspection.sources import ERROR, REFUSAL, WARNING, Fault, File, Manifest
+from webhook.inspection.manifests import Manifests
+from webhook.inspection.page import Page
+from webhook.inspection.session import Session
+from webhook.inspection.sources import ERROR, REFUSAL, WARNING, Fault, File, Manifest, Sources
 from webhook.workloads.fluid import Find
 from webhook.workloads.pod_set import PodSet
-from webhook.workloads.reader import USUAL_TEMPLATES, not_expanded_json, read_workload
+from webhook.workloads.reader import (
+    USUAL_TEMPLATES,
+    describe_not_expanded,
+    is_runtime,
+    not_expanded_json,
+    read_workload,
+)
 
 
 class CheckedConfig(NamedTuple):
@@ -96,7 +107,7 @@ def _keys_with_a_prefix(value: Any, path: Path = ()) -> Iterator[Path]:
             yield from [(*path, step)] if "/" in str(step) else _keys_with_a_prefix(member, (*path, step))
 
 
-def find_templates(manifest: Manifest, namespace: str, find: Find) -> tuple[list[Template], list[Json]]:
+def _find_templates(manifest: Manifest, namespace: str, find: Find) -> tuple[list[Template], list[Json]]:
     """The well-formed pod templates, and the object itself if it may make other pods. The rest become faults."""
     file, document = manifest
     obj, found = document.value, []
@@ -124,6 +135,50 @@ def admit_template(admission: Admission, template: Template, reader: ClusterRead
     return list(dict.fromkeys(said))
 
 
-def check_report(faults: list[Fault], templates: int) -> Json:
+def check_manifests(
+    session: Session | None, sources: Sources, manifests: Manifests, excluded: list[Any], faults: list[Fault]
+) -> Json:
+    """With no session, as after a fault in the config, templates are checked only for their form."""
+    templates, not_expanded = list[Template](), list[Json]()
+    for each in sources.objects:
+        found, unknown = _find_templates(each, manifests.namespace, manifests.find)
+        templates += found
+        not_expanded += unknown
+    if session:
+        left_out = [keys.KUBE_SYSTEM, *excluded]
+        covered = [each for each in templates if each.pod_set.namespace(manifests.namespace) not in left_out]
+        _admit_templates(session, sources, manifests, covered)
     ordered = sorted(faults, key=lambda fault: (fault.subject != "config", fault.file, fault.line or 0))
-    return {"faults": [fault._asdict() for fault in ordered], "templates": templates}
+    return {"faults": [each._asdict() for each in ordered], "templates": len(templates), "notExpanded": not_expanded}
+
+
+def place(fault: Json) -> str:
+    return f"{fault['file']}:{fault['line']}" if fault["line"] else str(fault["file"])
+
+
+def show_check(page: Page, result: Json) -> None:
+    """Each fault is one line, in the form that editors and CI systems turn into a link."""
+    for fault in result["faults"]:
+        text = ": ".join(filter(None, [place(fault), fault["severity"], fault["subject"], fault["message"]]))
+        page.line(text, "yellow" if fault["severity"] == "warning" else "red")
+    page.not_checked([describe_not_expanded(each) for each in result["notExpanded"]])
+    counts = Counter(fault["severity"] for fault in result["faults"])
+    found = ", ".join(f"{counts[severity]} {severity}(s)" for severity in ("error", "refusal", "warning"))
+    page.line(f"Config: {result['config']}", "dim")
+    page.line(f"{result['templates']} pod template(s): {found}", "bold")
+
+
+def _admit_templates(session: Session, sources: Sources, manifests: Manifests, templates: list[Template]) -> None:
+    cluster, report = session.cluster, session.report
+    admission = manifests.admission(session, [each.pod_set for each in templates])
+    cluster.read(report, whole=False)
+    # Runtimes come last, since what Fluid makes of one replaces its Dataset.
+    for file, document in sorted(sources.objects, key=lambda each: is_runtime(each.document.value)):
+        try:
+            cluster.prepare_admission(report, [document, *manifests.made_by_fluid(document)], manifests.namespace)
+        except BadInput as error:
+            file.add_located(ERROR, str(error))
+    jobs = [partial(admit_template, admission, template) for template in templates]
+    for template, said in zip(templates, cluster.run(report, jobs), strict=True):
+        for severity, message in said:
+            template.add(severity, message)

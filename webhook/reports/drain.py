@@ -1,24 +1,11 @@
-"""What a drain costs: the caches that are lost, and the workers that could run nowhere else."""
+"""What stops a drain: pods that cannot be evicted, and workers that could run nowhere else."""
 
-from collections import Counter
 from collections.abc import Iterator
 
-from webhook.domain import keys
 from webhook.domain.objects import Json
 from webhook.planning.changes import replacement_of
 from webhook.planning.filters import PodFilter
 from webhook.planning.model import ClusterModel
-from webhook.planning.objects import ModelPod
-from webhook.reports.status import dataset_name
-
-
-def caches_lost(model: ClusterModel, leaving: list[ModelPod]) -> list[Json]:
-    def dataset_of(pod: ModelPod) -> str:
-        return dataset_name(model.cache, pod.namespace, pod.labels.get(keys.DATASET, ""))
-
-    lost = Counter(dataset_of(pod) for pod in leaving if pod.demand.placement)
-    total = Counter(dataset_of(pod) for node in model.nodes.values() for pod in node.workers) if lost else lost
-    return [{"dataset": name, "workers": lost[name], "of": total[name]} for name in sorted(lost)]
 
 
 def cannot_move(model: ClusterModel, nodes: list[str]) -> Iterator[Json]:

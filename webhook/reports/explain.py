@@ -1,5 +1,6 @@
 """What Berth does to a pod and why, and what each node says to the pod."""
 
+from itertools import groupby
 from typing import NamedTuple
 
 from webhook.cluster.enforcement import enforced_demand
@@ -9,19 +10,22 @@ from webhook.config.model import Config
 from webhook.domain import fit, keys, schemas
 from webhook.domain.objects import Json, annotations_of, labels_of, scheduler_message
 from webhook.inspection.admitted import Admitted, model_pod
+from webhook.inspection.caches import dataset_name
 from webhook.inspection.cluster_report import ClusterReport
+from webhook.inspection.delivery import OFF
 from webhook.inspection.findings import ADVICE
 from webhook.inspection.health import dead_node_advice, why_nothing_is_advertised
+from webhook.inspection.page import Page
 from webhook.inspection.workloads import workload_of
 from webhook.planning.filters import BERTHS_TERM, NOT_ADVERTISED, OTHERS_TERM, PodFilter, Rejection, Rule
 from webhook.planning.model import ClusterModel, ModelNode
 from webhook.planning.objects import ModelPod
 from webhook.planning.placing import place_nominated
 from webhook.planning.workloads import Workload, replica
-from webhook.reports.changes import change_json, edits_no_longer_made
+from webhook.reports.changes import change_json, describe_change, edits_no_longer_made
 from webhook.reports.pinned import pinned_volume
 from webhook.reports.plan import plan_workloads
-from webhook.reports.status import dataset_name, why_not_scheduled
+from webhook.reports.status import why_not_scheduled
 
 
 class Refused(NamedTuple):
@@ -195,3 +199,64 @@ def _without_room(admitted: Admitted, refused: dict[Refused, list[Json]]) -> str
     if fit.REASON_PREFIX in said:
         return f"{waits}: Berth refused its last attempt, and now no node passes the scheduler's own rules.{quote}"
     return f"{waits}: no node passes the scheduler's own rules, so the cause is not Berth's.{quote}"
+
+
+def show_explanations(page: Page, results: list[Json]) -> None:
+    for result in results:
+        page.heading(f"Pod {result['pod']}" + f" ({result.get('part')})" * bool(result.get("part")))
+        missed = result["exists"] and not result["mutated"] and result["changes"]
+        page.heading("Changes (not made: the pod did not go through the webhook)" if missed else "Changes")
+        for (stage, why), changes in groupby(result["changes"], lambda change: (change["stage"], change["why"])):
+            page.line(f"  {stage}: {why}", "cyan")
+            for change in changes:
+                page.line(f"    {describe_change(change)}")
+        if not result["changes"]:
+            page.line("  none")
+        for warning in result["warnings"]:
+            page.line(f"  warning: {warning}", "yellow")
+        for refusal in result["refusals"]:
+            page.line(f"  refused: {refusal}", "red")
+        if result["allocation"]:
+            page.heading("Network allocation")
+            for key, value in result["allocation"].items():
+                page.line(f"  {key}: {'unknown until bind' if value is None else value or '-'}")
+        if "bandwidth" in result:
+            _show_bandwidth(page, result["bandwidth"])
+        _show_nodes(page, result)
+        page.not_checked(result["notChecked"], "  ")
+        page.heading(result["conclusion"])
+
+
+def _show_nodes(page: Page, result: Json) -> None:
+    if result["allowed"] or result["refused"]:
+        page.heading("Nodes")
+        page.line(f"  {len(result['allowed'])} allowed: {page.joined(result['allowed']) or '-'}", "green")
+    for group in result["refused"]:
+        page.line(
+            f"  {len(group['nodes'])} refused by {'Berth' if group['byBerth'] else 'the scheduler'}: {group['reason']}",
+            "red",
+        )
+        if not any(node["heldBy"] for node in group["nodes"]):
+            page.line(f"    {page.joined([node['name'] for node in group['nodes']])}")
+            continue
+        for node in page.few(group["nodes"]):
+            page.line(f"    {node['name']}  {page.joined(node['heldBy'], 3)}".rstrip())
+        page.rest(group["nodes"])
+
+
+def _show_bandwidth(page: Page, found: Json) -> None:
+    if not found["requestedMbps"] and found["reason"] == OFF:
+        return
+    page.heading("Bandwidth")
+    if not found["enforced"]:
+        page.line(
+            f"  {found['guaranteedMbps']:g} of {found['requestedMbps']} Mbps are guaranteed: {found['reason']}",
+            "yellow",
+        )
+    elif found["requestedMbps"]:
+        more = "and it is capped there" if found["capped"] else f"and it borrows what is idle as {found['level']}"
+        page.line(f"  {found['requestedMbps']} Mbps are guaranteed on {found['nic']}, {more}", "green")
+    else:
+        page.line(f"  It requests none, and shares what is unsold or idle as {found['level']}")
+    if "caveat" in found:
+        page.line(f"  Note: {found['caveat']}", "yellow")

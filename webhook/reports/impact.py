@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import groupby
 from typing import NamedTuple
 
 from webhook.admission.chain import Chain
@@ -16,6 +17,7 @@ from webhook.files.large import pack, unpack
 from webhook.inspection.admitted import without_its_node
 from webhook.inspection.cluster_report import ClusterReport
 from webhook.inspection.installation import SERVER_LABELS
+from webhook.inspection.page import Page
 from webhook.planning.selectors import LabelSelector, parse_selector, read_selector
 from webhook.reports.changes import edits_no_longer_made, new_edits
 
@@ -105,3 +107,21 @@ def impact_report(by_pod: Iterable[list[Effect]], with_names: bool) -> Json:
         for key, names in sorted(groups.items(), key=lambda item: (item[0][0] != REFUSE, item[0]))
     ]
     return {"pods": totals["pods"], "changed": totals[CHANGE], "refused": totals[REFUSE], "rules": rules}
+
+
+def show_impact(page: Page, result: Json) -> None:
+    for (effect, stage, rule), grouped in groupby(
+        result["rules"], lambda row: (row["effect"], row["stage"], row["rule"])
+    ):
+        rows = sorted(grouped, key=lambda row: -row["count"])
+        page.heading(f"Would {effect} {sum(row['count'] for row in rows)}: {stage}: {rule}")
+        for row in page.few(rows):
+            page.line(f"  {row['namespace']}: {row['count']}")
+            for name in row.get("pods", ()):
+                page.line(f"    {name}")
+        page.rest(rows)
+    page.heading(
+        f"Of {result['pods']} pod(s), {result['changed']} would change and {result['refused']} would be refused."
+    )
+    if result["rules"] and not page.show_all:
+        page.line("--all names the pods.", "dim")

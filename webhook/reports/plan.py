@@ -6,26 +6,20 @@ from webhook.cluster.reader import ClusterReader
 from webhook.domain.errors import BadInput, quoted, suggestion
 from webhook.domain.objects import Json, dig
 from webhook.inspection.admitted import Admitted
+from webhook.inspection.caches import caches_lost, show_caches_lost
 from webhook.inspection.cluster_report import ClusterReport
 from webhook.inspection.health import why_nothing_is_advertised
-from webhook.inspection.workloads import workload_of
+from webhook.inspection.page import Page
+from webhook.inspection.workloads import check_total, workload_of
 from webhook.planning.changes import Change
 from webhook.planning.filters import NOT_ADVERTISED
-from webhook.planning.growth import MoreNodes
+from webhook.planning.growth import describe_like, like_json
 from webhook.planning.model import ClusterModel
 from webhook.planning.planner import Plan, plan
 from webhook.planning.selectors import parse_selector
 from webhook.planning.workloads import Workload
 from webhook.reports import drain
-from webhook.workloads.pod_set import PodSet
 from webhook.workloads.reader import describe_not_expanded
-
-_MAX_PODS = 150_000  # The most that Kubernetes supports in a cluster.
-
-
-def check_total(pod_sets: Sequence[PodSet], nodes: int = 0) -> None:
-    if (total := sum(nodes if each.on_every_node else each.replicas or 0 for each in pod_sets)) > _MAX_PODS:
-        raise BadInput(f"the workloads have {total:,} replicas together; allowed: {_MAX_PODS:,}, as in a cluster")
 
 
 def nodes_named(model: ClusterModel, given: Sequence[str]) -> list[str]:
@@ -43,10 +37,6 @@ def nodes_named(model: ClusterModel, given: Sequence[str]) -> list[str]:
             raise BadInput(f"--without: no node has the labels {quoted(text)}")
         names.update(found)
     return sorted(names)
-
-
-def like_json(more_nodes: MoreNodes) -> list[Json]:
-    return [{"node": name, "count": count} for name, count in more_nodes.like.items()]
 
 
 def plan_workloads(report: ClusterReport, workloads: Sequence[Workload], without: Sequence[str] = ()) -> Plan:
@@ -80,7 +70,7 @@ def plan_report(
         workloads[(workload.key, workload.pod_set.part) if is_named else number] = workload  # The last one counts.
     check_total([each.pod_set for each in workloads.values()], len(model.nodes))
     obstacles, stuck = list(drain.obstacles(model, without)), list(drain.cannot_move(model, without))
-    lost = drain.caches_lost(model, [pod for name in without for pod in model.nodes[name].pods.values()])
+    lost = caches_lost(model, [pod for name in without for pod in model.nodes[name].pods.values()])
     warnings = [f"{each.pod_set.name}: {text}" for each in admitted if each.pod_set for text in each.warnings]
     changes, not_checked = plan_workloads(report, list(workloads.values()), without)
     not_checked += [*not_read, *map(describe_not_expanded, not_expanded)]
@@ -119,3 +109,57 @@ def _workload_json(change: Change) -> Json:
         "refusals": refusals,
         "notChecked": list(dict.fromkeys(change.not_checked)),
     }
+
+
+def show_plan(page: Page, result: Json) -> None:
+    if result["without"]:
+        page.line(f"Without {len(result['without'])} node(s): {page.joined(result['without'])}")
+    workloads = sorted(result["workloads"], key=lambda each: each["placeable"] == each["replicas"])
+    for workload in page.few(workloads, 40):
+        _show_workload(page, workload)
+    page.rest(workloads, 40)
+    show_caches_lost(page, result["cachesLost"])
+    stuck = [f"{each['pod']} on {each['node']}: {each['reason']}" for each in result["cannotMove"]]
+    page.section(f"Workers that cannot move: {len(stuck)}", stuck, "red")
+    page.line()
+    for warning in page.few(result["warnings"]):
+        page.line(f"warning: {warning}", "yellow")
+    page.rest(result["warnings"])
+    page.line(*_verdict(page, result))
+
+
+def _verdict(page: Page, result: Json) -> tuple[str, str]:
+    items = list(
+        dict.fromkeys([*result["notChecked"], *(text for each in result["workloads"] for text in each["notChecked"])])
+    )
+    shown = page.few(items)
+    left_out = f" Not checked: {'; '.join(shown)}" + f"; and {len(items) - len(shown)} more" * (shown != items) + "."
+    if not result["fits"]:
+        return "Not everything fits." + left_out * bool(items), "bold red"
+    return (f"What was checked fits.{left_out}", "bold yellow") if items else ("Everything fits.", "bold green")
+
+
+def _show_workload(page: Page, workload: Json) -> None:
+    running = f" ({workload['running']} already run)" * bool(workload["running"])
+    which = f", {workload['part']}" * bool(workload["part"]) + f", from its {workload['runtime']}" * bool(
+        workload["runtime"]
+    )
+    page.heading(
+        f"{workload['kind']} {workload['name']}{which}: {workload['placeable']} of {workload['replicas']} fit{running}"
+    )
+    for refusal in workload["refusals"]:
+        page.line(f"  refused: {refusal}", "red")
+    if workload["placeable"] < workload["replicas"] and not workload["refusals"]:
+        page.line("  What stops the rest:")
+        for cause in workload["blockedBy"]:
+            page.line(f"    {cause}", "red")
+        for each in page.few(workload["reasons"]):
+            page.line(f"    {each['nodes']} node(s): {each['reason']}", "red")
+        page.rest(workload["reasons"])
+        if workload["moreNodes"] is None:
+            page.line("  More nodes like the existing ones would not make all of them fit.", "cyan")
+        elif workload["moreNodes"]:
+            page.line(f"  More nodes needed: {describe_like(workload['like'])}", "cyan")
+        else:
+            page.line("  They would fit on the nodes that the other workloads need.", "cyan")
+    page.not_checked(workload["notChecked"], "  ")

@@ -1,19 +1,32 @@
 """Berth's state, and what runs or waits on each node."""
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
+
+from rich.text import Text
 
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.caps import why_beyond_cap
 from webhook.cluster.pods import Pod
 from webhook.cluster.shapes import NodeShapes
-from webhook.config.model import PlacementConfig
 from webhook.domain.departures import timestamp
+from webhook.domain.errors import printable
 from webhook.domain.fit import NO_BANDWIDTH
 from webhook.domain.objects import Json
+from webhook.inspection.caches import dataset_name
 from webhook.inspection.cluster_report import ClusterReport
-from webhook.inspection.findings import ADVICE, NO_SCHEDULER, REMOVED_SCHEDULER, Finding, audit, audited_nodes
-from webhook.inspection.health import SWITCHED_OFF, advertises_nothing, dead_nodes, why_nothing_is_advertised
+from webhook.inspection.delivery import OFF
+from webhook.inspection.findings import ADVICE, ERRORS, NO_SCHEDULER, Finding, audit, audited_nodes
+from webhook.inspection.health import (
+    SWITCHED_OFF,
+    advertises_nothing,
+    dead_nodes,
+    observe_notices,
+    state,
+    why_nothing_is_advertised,
+)
 from webhook.inspection.namespaces import namespace_table
+from webhook.inspection.page import Page
 from webhook.planning.filters import NOT_ADVERTISED, PodFilter, describe
 from webhook.planning.model import ClusterModel
 from webhook.planning.placing import place_nominated
@@ -21,31 +34,13 @@ from webhook.planning.selectors import LabelSelector
 from webhook.returning.holds import Holds
 from webhook.returning.waiting import describe_wait
 
-ERRORS = ("shared_node", "oversold_nic", "unreadable_claim", "broken_inventory", REMOVED_SCHEDULER)
-
-
-def state(conditions: Sequence[str], working: bool, notices: Sequence[str] = ()) -> Json:
-    """Opni's three states, with conditions as plain strings. Notices are worth knowing, but are not errors."""
-    result = {"state": "Error" if conditions else "Working" if working else "Ready", "conditions": list(conditions)}
-    return result | {"notices": list(notices)} if notices else result
-
-
-def observe_notices(placement: PlacementConfig) -> list[str]:
-    if placement.mode == "observe":
-        return ["observe mode: Berth changes and refuses nothing, and guarantees nothing"]
-    return [f"observe mode in the namespaces {', '.join(placement.observe_namespaces)}"] * bool(
-        placement.observe_namespaces
-    )
+_MOST_NODES = 40
+_BAR = 10
+_COLOURS = {"Ready": "green", "Working": "yellow", "Error": "red", "Exclusive": "magenta", "Shared": "cyan"}
 
 
 def _conditions_of(findings: Sequence[Finding]) -> list[str]:
     return [f"{finding.kind}: {finding.subject}: {finding.detail}" for finding in findings if finding.kind in ERRORS]
-
-
-def dataset_name(cache: ClusterCache, namespace: str, dataset_id: str) -> str:
-    """An id is not unique, so a Dataset is always shown with its namespace."""
-    dataset = cache.datasets_by_id.get((namespace, dataset_id))
-    return f"{namespace}/{dataset.name if dataset else dataset_id.removeprefix(f'{namespace}-')}"
 
 
 def _node(cache: ClusterCache, name: str) -> Json:
@@ -144,3 +139,111 @@ def status(report: ClusterReport, namespace: str | None, selector: LabelSelector
         "waiting": waiting,
         "versions": report.versions.rows(),
     }
+
+
+def _bar(page: Page, name: str, used: int, total: int) -> Text:
+    filled = min(_BAR, -(-used * _BAR // total)) if total else 0
+    full, empty = "#." if page.console.options.ascii_only else "█░"
+    bar = full * filled + empty * (_BAR - filled), "red" if used > total else "green"
+    return Text.assemble(bar, f" {used}/{total} {printable(name)}")
+
+
+def _show_node_rows(page: Page, nodes: Sequence[Json]) -> None:
+    rows = [
+        (
+            node["name"],
+            Text(node["mode"] or "-", _COLOURS.get(node["mode"], "")),
+            page.joined(node["datasets"], 3) or "-",
+            Text("\n").join(_bar(page, nic["name"], nic["used"], nic["allocatable"]) for nic in node["nics"]),
+        )
+        for node in nodes
+    ]
+    page.table(("NODE", "PLACEMENT", "DATASETS", "NICS (Mbps)"), rows)
+
+
+def _load(node: Json) -> float:
+    return float(max((nic["used"] / max(nic["allocatable"], 1) for nic in node["nics"]), default=0))
+
+
+def _show_summary(page: Page, nodes: list[Json]) -> None:
+    held = Counter((dataset, node["mode"]) for node in nodes for dataset in node["datasets"]).most_common()
+    page.table(
+        ("DATASET", "PLACEMENT", "NODES"),
+        [(name, placement, str(count)) for (name, placement), count in page.few(held)],
+    )
+    page.rest(held)
+    if busiest := sorted(filter(_load, nodes), key=_load, reverse=True):
+        page.heading("Busiest NICs")
+        _show_node_rows(page, page.few(busiest))
+    page.line("Narrow the map with --namespace or --selector, or give --all.", "dim")
+
+
+def _show_namespaces(page: Page, namespaces: list[Json]) -> None:
+    largest = page.few(sorted(namespaces, key=lambda row: (-sum(row["nodes"].values()) - row["kept"], -row["mbps"])))
+    rows = [
+        (
+            row["namespace"],
+            row["policy"] or "-",
+            *map(str, (*row["nodes"].values(), row["kept"])),
+            "-" if row["cap"] is None else str(row["cap"]),
+            str(row["mbps"]),
+        )
+        for row in sorted(largest, key=lambda row: row["namespace"])
+    ]
+    if rows:
+        page.heading("Nodes and bandwidth by namespace")
+        page.table(("NAMESPACE", "POLICY", "EXCLUSIVE", "SHARED", "KEPT", "CAP", "MBPS"), rows)
+        page.rest(namespaces)
+
+
+def show_status(page: Page, result: Json) -> None:
+    page.line(f"State: {result['state']}", f"bold {_COLOURS[result['state']]}")
+    for condition in page.few(result["conditions"]):
+        page.line(f"  {condition}", "red")
+    page.rest(result["conditions"])
+    for notice in result.get("notices", ()):
+        page.line(f"  {notice}", "yellow")
+    if versions := sorted({row["version"] for row in result["versions"]}):
+        page.line(f"Version: {', '.join(versions)}")
+    nodes, waiting = result["nodes"], result["waiting"]
+    placements = Counter(node["mode"] for node in nodes)
+    page.heading(
+        f"Nodes: {placements['Exclusive']} Exclusive, {placements['Shared']} Shared, {placements[None]} without workers"
+    )
+    if len(nodes) > _MOST_NODES and not page.show_all:
+        _show_summary(page, nodes)
+    elif nodes:
+        _show_node_rows(page, nodes)
+    _show_enforcement(page, nodes)
+    _show_namespaces(page, result["namespaces"])
+    tied = "it is bound, since its volume is there"
+    kept = [
+        f"{node['name']}: {hold['pod']}, until {hold['until'] or tied}" for node in nodes for hold in node["keptFor"]
+    ]
+    page.section(f"Kept for returning workers: {len(kept)}", kept)
+    page.section(f"Waiting: {len(waiting)}", [f"{row['pod']} ({_asks(row)}): {row['reason']}" for row in waiting])
+
+
+def _asks(row: Json) -> str:
+    return ", ".join(filter(None, [row["mode"], row["mbps"] and f"{row['mbps']} Mbps"]))
+
+
+def _show_enforcement(page: Page, nodes: Sequence[Json]) -> None:
+    groups: dict[str, list[str]] = {}
+    relevant = [node for node in nodes if node["nics"] or node["enforcement"]["reason"] != OFF]
+    for node in relevant:
+        found = node["enforcement"]
+        verdict = "enforced" if found["enforced"] else f"not enforced: {found['reason']}"
+        groups.setdefault(verdict + (f" ({found['caveat']})" if "caveat" in found else ""), []).append(node["name"])
+    if not groups:
+        return
+    page.heading(
+        f"Bandwidth: enforced on {sum(node['enforcement']['enforced'] for node in relevant)} of {len(relevant)} nodes"
+    )
+    for verdict, names in page.few(list(groups.items())):
+        page.line(f"  {page.joined(names, 5)}: {verdict}", "green" if verdict == "enforced" else "yellow")
+    page.rest(list(groups))
+    pods = [each for node in relevant for each in node["enforcement"]["pods"]]
+    for each in page.few(pods):
+        page.line(f"  pod {each['pod']}: {each['reason']}", "yellow")
+    page.rest(pods)

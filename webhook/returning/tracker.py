@@ -20,6 +20,7 @@ from webhook.domain.fit import REASON_PREFIX, SENT_BACK_CODE, Unschedulable
 from webhook.domain.objects import Json
 from webhook.returning.departures import previous_node_of
 from webhook.returning.holds import Holds, departure_of, wants_pod
+from webhook.returning.marks import KeptNodes
 from webhook.returning.ties import VolumeTies
 from webhook.returning.waiting import NodeWaits
 
@@ -69,6 +70,7 @@ class ReturnTracker:
         self._denials: dict[str, _Denial] = {}  # By UID: the last time that this replica sent the pod back.
         self._looked_further: dict[str, None] = {}
         self.waits, self.ties = NodeWaits(store.cache, store.client, events), VolumeTies(store)
+        self.marks = KeptNodes(store.cache, store.client)
         self._cache.on_pod_updated(self._on_update)
         self._cache.on_pod_removed(self._forget)
         store.record_departures(partial(departure_of, store.cache, store.client))

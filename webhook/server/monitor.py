@@ -5,7 +5,7 @@ from webhook.claims.collector import ClaimCollector
 from webhook.clock import Pacer
 from webhook.cluster.cache import ClusterCache
 from webhook.inspection.findings import Finding, audited_nodes, node_findings, pod_findings
-from webhook.inspection.namespaces import Showback
+from webhook.inspection.namespaces import UsageByNamespace
 from webhook.inspection.usage import Usage
 
 
@@ -14,7 +14,7 @@ class Monitor:
         self._collector = collector
         self.switched_off = False
         self.findings: list[Finding] = []
-        self.usage, self.showback = Usage(), Showback()
+        self.usage, self.by_namespace = Usage(), UsageByNamespace()
         self._cache = cache
         self._stale_before: set[Finding] = set()
 
@@ -22,10 +22,10 @@ class Monitor:
         cache = self._cache
         await cache.wait_for_sync()
         findings: list[Finding] = []
-        pacer, usage, showback = Pacer(), Usage(), Showback()
+        pacer, usage, by_namespace = Pacer(), Usage(), UsageByNamespace()
         for node in audited_nodes(cache):
             findings += node_findings(cache, node, dict.fromkeys(self._collector.untracked.get(node, ()), node))
-            showback.add_node(cache, node)
+            by_namespace.add_node(cache, node)
             if node in cache.nodes:
                 usage.add_node(cache, node)
             await pacer.yield_if_due()
@@ -35,7 +35,7 @@ class Monitor:
         # An entry whose bind is in flight looks stale for a moment, so report it only if two audits find it.
         stale = {finding for finding in findings if finding.kind == "stale_claim"}
         self.findings = [finding for finding in findings if finding not in stale or finding in self._stale_before]
-        self._stale_before, self.usage, self.showback = stale, usage, showback
+        self._stale_before, self.usage, self.by_namespace = stale, usage, by_namespace
 
     async def check_switch(self, api: Api, namespace: str, name: str) -> None:
         """Ask the authorizer what the webhooks' match conditions ask it."""

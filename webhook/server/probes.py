@@ -8,8 +8,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from webhook import __version__
 from webhook.domain.objects import Json
-from webhook.inspection.health import SWITCHED_OFF
-from webhook.reports.status import ERRORS, observe_notices, state
+from webhook.inspection.findings import ERRORS
+from webhook.inspection.health import SWITCHED_OFF, observe_notices, state
 from webhook.server.state import ServerState
 
 _WATCH_ERROR_SECONDS = 5

@@ -21,7 +21,7 @@ from webhook.autoscaling.startup import StartupTaints
 from webhook.binding.binding_webhook import BindingWebhook
 from webhook.binding.labeler import ClaimLabeler
 from webhook.binding.pending import PendingPods
-from webhook.binding.steering import Steerer
+from webhook.binding.steering import Nominator
 from webhook.binding.steps import Binder
 from webhook.binding.volume_webhook import VolumeWebhook
 from webhook.claims.collector import ClaimCollector
@@ -36,7 +36,6 @@ from webhook.domain.objects import Json
 from webhook.extender.verbs import Extender
 from webhook.pki.identity import Identity
 from webhook.returning.holds import with_holds
-from webhook.returning.marks import KeptNodes
 from webhook.returning.tracker import ReturnTracker
 from webhook.server.metrics import RequestMetrics
 from webhook.server.monitor import Monitor
@@ -82,9 +81,9 @@ class ServerState:
             self.extender.requeuer.queue,
             self.returns.waits.queue,
             self.returns.ties.queue,
-            Steerer(cache, client).queue,
+            Nominator(cache, client).queue,
             StartupTaints(cache, client).queue,
-            KeptNodes(cache, client).queue,
+            self.returns.marks.queue,
         ]
 
     def _load_snapshot(self, paths: list[str]) -> InMemoryClient:

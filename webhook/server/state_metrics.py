@@ -51,7 +51,7 @@ class StateCollector(Collector):
             "nodes_kept", "Nodes with room that is kept for a returning worker.", len(cache.index(Holds).by_node)
         )
         yield _counter("node_writes", "Writes to the bandwidth that nodes advertise.", server.advertiser.writes)
-        lowered = len(server.advertiser.offers.lowered)
+        lowered = len(server.advertiser.statuses.lowered)
         yield _gauge("nodes_lowered", "Nodes that advertise less than their full bandwidth.", lowered)
         yield _counter("task_crashes", "Background tasks that failed unexpectedly.", server.tasks.crashes.total())
         yield _counter("relists", "Complete listings made for the cache.", sum(w.lists for w in server.watches))
@@ -89,7 +89,7 @@ class StateCollector(Collector):
 
     def _by_namespace(self) -> Iterator[Metric]:
         """Every replica gives the same values, so a query takes their maximum."""
-        cache, namespaces = self._server.cache, self._server.monitor.showback.namespaces
+        cache, namespaces = self._server.cache, self._server.monitor.by_namespace.namespaces
         nodes = GaugeMetricFamily(
             "berth_namespace_nodes", "Nodes with a namespace's workers.", labels=["namespace", "placement"]
         )

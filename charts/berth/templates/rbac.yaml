@@ -38,7 +38,7 @@ rules:
 # Also on the route binding, for pods that were created on the route resource and still wait.
 - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
-# nodes/status also with network.advertise off, so that Berth can remove its figures. A policy narrows this right.
+# nodes/status also with network.advertise off, so that Berth can remove what it advertised. A policy narrows this right.
 - {apiGroups: [""], resources: [pods/status, nodes/status], verbs: [patch]}
 # To remove the startup taint. The same policy narrows this right.
 - {apiGroups: [""], resources: [nodes], verbs: [patch]}

@@ -1,18 +1,56 @@
-"""`berth explain` for a user who can read only the pod. It therefore cannot name another tenant."""
+"""`berth explain` for a pod that exists. A user who can read only that pod learns of no other tenant."""
 
+from functools import partial
+
+from webhook.apiserver import kinds
 from webhook.cluster.pods import Pod, read_pod
 from webhook.config.model import Config
 from webhook.domain import keys, schemas
 from webhook.domain.datasets import Placement
+from webhook.domain.errors import BadInput, quoted
 from webhook.domain.fit import REASON_PREFIX
-from webhook.domain.objects import Json, dig, scheduler_message
+from webhook.domain.objects import Json, annotations_of, dig, scheduler_message
+from webhook.files.documents import Document
+from webhook.inspection.admitted import admit_existing
+from webhook.inspection.cluster import LiveCluster
+from webhook.inspection.cluster_report import NotAllowedToList
+from webhook.inspection.session import Session
 from webhook.reports.changes import change_json, recorded_edits
-from webhook.reports.explain import allocation
+from webhook.reports.explain import allocation, explain
 
 _NEEDS = {
     Placement.EXCLUSIVE: "an Exclusive worker needs a node with no other worker",
     Placement.SHARED: "a Shared worker needs a node with no Exclusive worker",
 }
+
+
+def explain_existing(session: Session, namespace: str, name: str) -> Json:
+    found: list[Json] = []
+
+    def keep(obj: Json) -> None:
+        if (obj["metadata"].get("namespace") or "default", obj["metadata"]["name"]) == (namespace, name):
+            found.append({**obj, "apiVersion": "v1", "kind": "Pod"})
+
+    report, cluster = session.report, session.cluster
+    report.on_read(kinds.POD, keep)
+    try:
+        session.read(required=False)
+    except NotAllowedToList:
+        assert isinstance(cluster, LiveCluster)
+        if own := cluster.wait(cluster.api.find(kinds.POD.path(namespace, name))):
+            session.config_title = "none; the changes are those in the pod's own record"
+            return explain_from_the_pod_alone(own, session.config)
+    if not found:
+        raise BadInput(f"no pod {quoted(name)} in namespace {quoted(namespace)}")
+    session.read_health()
+    cluster.read_optional(report, kinds.QUOTA, "the namespaces' caps")
+    cluster.prepare_admission(report, [Document("", found[-1])], namespace)
+    (admitted,) = cluster.run(report, [partial(admit_existing, session.chain, found[-1])])
+    result, pod = explain(admitted, report), report.cache.read_pod(admitted.final)
+    if pod.node:
+        level = session.config.qos.levels.effective(annotations_of(admitted.final))
+        result["bandwidth"] = report.delivery.of_pod(pod, level)
+    return result
 
 
 def explain_from_the_pod_alone(obj: Json, config: Config) -> Json:
