@@ -1,4 +1,4 @@
-"""Writes a run into docs/performance.md, draws its charts, and gives the README its headline figures."""
+"""Writes a run's figures into the manual and benchmarks/README.md, draws its charts, and updates the README's."""
 
 import os
 import platform
@@ -11,6 +11,20 @@ from benchmarks.common import HERE, Row
 
 _DOCS = HERE.parent / "docs"
 _BETWEEN = re.compile(r"(<!-- Written by `make bench`. -->\n).*(<!-- End. -->\n)", re.DOTALL)
+# The manual has the rows that start so. benchmarks/README.md has the rest.
+_FOR_USERS = (
+    "Routed pod's rate",
+    "Rate with 110 pods",
+    "The agent's peak memory",
+    "Reviews: Berth |",
+    "600 Exclusive workers",
+    "600 ordinary pods",
+    "API server CPU for an ordinary Binding, beside 500 of Berth's pods that are bound",
+    "API server CPU to create an ordinary pod",
+    "Memory, idle",
+    "Peak memory, 5,000 nodes and",
+    "`berth plan`, ten",
+)
 # The parts of the README's text that hold figures.
 _HEADLINE = (
     "binds Exclusive workers at {binding:.2f} of its",
@@ -56,6 +70,10 @@ def _merged(old: str, new: str) -> str:
     return "".join(lines)
 
 
+def _is_for_users(work: str) -> bool:
+    return f"{work} |".startswith(_FOR_USERS)
+
+
 def publish(
     rows: Sequence[Row], rates: Mapping[str, float], delivered: Mapping[str, tuple[float, float]], *, complete: bool
 ) -> None:
@@ -64,11 +82,12 @@ def publish(
         f"{os.cpu_count()} cores of {found[1] if found else platform.machine()}, Python {platform.python_version()}"
     )
 
-    def section(old: re.Match[str]) -> str:
-        return f"{old[1]}\nOn {machine}.\n\n{table(rows) if complete else _merged(old[0], table(rows))}\n{old[2]}"
-
-    page = _DOCS / "performance.md"
-    page.write_text(_BETWEEN.sub(section, page.read_text()))
+    for page, for_users in ((_DOCS / "performance.md", True), (HERE / "README.md", False)):
+        new, text = table([row for row in rows if _is_for_users(row.work) == for_users]), page.read_text()
+        old = _BETWEEN.search(text)
+        assert old
+        section = f"{old[1]}\nOn {machine}.\n\n{new if complete else _merged(old[0], new)}\n{old[2]}"
+        page.write_text(text.replace(old[0], section))
     readme, values = _DOCS.parent / "README.md", {key: value for row in rows for key, value in row.values.items()}
     sentences = [each for each in _HEADLINE if set(re.findall(r"{(\w+)", each)) <= values.keys()]
     text = readme.read_text()
@@ -78,7 +97,7 @@ def publish(
     readme.write_text(text)
     if rates:
         title = "Reviews a second on one core, over HTTPS"
-        (_DOCS / "performance.svg").write_text(_chart(title, rates, lambda name: name.startswith("Berth")))
+        (HERE / "reviews.svg").write_text(_chart(title, rates, lambda name: name.startswith("Berth")))
     if delivered:
         bars = {
             f"{sort}, {how}": mbps
