@@ -33,14 +33,9 @@ SCHEDULERS = ("default-scheduler", "second")
 AT_ONCE = {"terminationGracePeriodSeconds": 0}
 
 
-@pytest.fixture(scope="module", params=["default", "PodTopologyLabelsAdmission"])
-def installed(request, tmp_path_factory, certs):
-    copies_labels = request.param != "default"
-    if copies_labels and KUBERNETES < "1.33":
-        pytest.skip("this feature gate exists from Kubernetes 1.33")
-    flags = [f"--feature-gates={request.param}=true"] * copies_labels
-    with new_site(tmp_path_factory.mktemp("site"), certs, audit=True, api_flags=flags) as site:
-        site.copies_labels = copies_labels or KUBERNETES >= "1.35"
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory, certs):
+    with new_site(tmp_path_factory.mktemp("site"), certs, audit=True) as site:
         install_with_two_schedulers(site)
         yield site
         assert not [pod for pod in site.kubelet.history if pod.process and "crashed" in pod.process.output()]
@@ -291,10 +286,22 @@ def test_a_binding_needs_the_uid_and_its_own_precondition_holds(site):
 
 
 def test_ordinary_pods_are_unchanged_unless_many_of_berths_wait_beside_them(site):
+    check_ordinary_pods(site, copies_labels=KUBERNETES >= "1.35")
+
+
+@pytest.mark.skipif(not "1.33" <= KUBERNETES < "1.35", reason="before 1.33 the gate does not exist, and later it is on")
+def test_with_the_gate_that_copies_a_bindings_labels_to_its_pod(tmp_path, certs):
+    with new_site(tmp_path, certs, api_flags=["--feature-gates=PodTopologyLabelsAdmission=true"]) as site:
+        install_with_two_schedulers(site, replicas=1)
+        check_ordinary_pods(site, copies_labels=True)
+        assert site.placed(site.plane.create(o.worker("placed")))["metadata"]["labels"][CLAIM] == "granted"
+
+
+def check_ordinary_pods(site, copies_labels):
     plane = site.plane
     add_nodes(site, "node-0")
     plane.create_all([o.worker(f"w-{n}", "crowded", **MANUAL) for n in range(10)])
-    for namespace, labels in (("default", None), ("crowded", {CLAIM: "not-needed"} if site.copies_labels else None)):
+    for namespace, labels in (("default", None), ("crowded", {CLAIM: "not-needed"} if copies_labels else None)):
         pod = site.placed(plane.create(o.pod(namespace=namespace)))
         assert (pod["metadata"].get("labels"), pod["metadata"].get("annotations")) == (labels, None)
     assert node_of(site.placed(plane.create(o.pod("copied", labels={CLAIM: "pending"}))))

@@ -1,8 +1,9 @@
 """Berth with one mechanism switched off or sped up: `python -m tests.harness.altered HOW serve ...`"""
 
 import sys
+from collections import Counter
 
-from webhook.advertising.bandwidth import AdvertisedBandwidth
+from webhook.advertising.desired import DesiredStatuses
 from webhook.apiserver import watch
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cli.main import main
@@ -23,6 +24,10 @@ async def _reserve_nothing(self, pod, node, demand):
     if isinstance(answer, Unschedulable):
         raise DoesNotFit(answer)
     return pod.occupant()._replace(nic=answer[0].id if answer else "")
+
+
+def _pending_requests(self, info, labels):
+    return Counter(pod.demand.mbps for pod in self._cache.pending.values() if pod.demand.mbps)
 
 
 async def _choose_nobody(self):
@@ -46,8 +51,8 @@ if __name__ == "__main__":
         case "crashing":
             PodRequeuer.choose = _crash
         case "unaware-of-autoscalers":
-            AdvertisedBandwidth.safe_for = lambda self, requests: self.full
-            nic_labels.terms_excluding = lambda key, values: nic_labels.terms_at_least(key, int(max(values)) + 1)
+            DesiredStatuses._requests_elsewhere = _pending_requests
+            nic_labels.terms_excluding = lambda key, values: nic_labels.terms_at_least(key, int(max(values)) + 1)[::-1]
             KeptNodes.reconcile = _do_nothing
         case "impatient":
             watch.WATCH_SECONDS, watch.SILENCE_SECONDS = 2, 3

@@ -101,11 +101,24 @@ class Kubelet(ExitStack):
             self._serve(service["spec"])
         for pod in self.plane.items(f"{self._base}/pods"):
             uid, name = pod["metadata"]["uid"], pod["metadata"]["name"]
-            if pod["spec"].get("nodeName") and pod["metadata"]["labels"]["app.kubernetes.io/component"] != "agent":
+            if not pod["spec"].get("nodeName"):
+                continue
+            if pod["metadata"]["labels"]["app.kubernetes.io/component"] == "agent":
+                self._report_without_running(pod)
+            else:
                 if uid not in self.pods:
                     self.pods[uid] = Running(pod, next(self._addresses), self.dir / name)
                     self.history.append(self.pods[uid])
                 self._tend(self.pods[uid], pod)
+
+    def _report_without_running(self, pod):
+        """The agent would change this machine's network. Its DaemonSet must still roll."""
+        path = f"{self._base}/pods/{pod['metadata']['name']}"
+        if "deletionTimestamp" in pod["metadata"]:
+            self.plane.call("DELETE", f"{path}?gracePeriodSeconds=0")
+        elif pod["status"]["phase"] != "Running":
+            ready = {"type": "Ready", "status": "True", "lastTransitionTime": _now()}
+            self.plane.call("PATCH", f"{path}/status", {"status": {"phase": "Running", "conditions": [ready]}})
 
     def _serve(self, spec):
         for port in spec["ports"]:

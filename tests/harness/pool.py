@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.harness import objects as o
 from tests.harness.checker import annotation, node_of, reason_of
 from tests.harness.plane import address
@@ -92,3 +94,8 @@ class Pool:
 
     def bindings(self, outcome):
         return self.server.metrics()["berth_requests_total", outcome, "binding"]
+
+
+def on_route(route):
+    """For a test with the fixture `pool`, where the route makes no difference."""
+    return pytest.mark.parametrize("pool", [route], indirect=True)

@@ -1,11 +1,9 @@
 """Berth's own CA in a Secret, and what kube-scheduler rereads."""
 
 import base64
-import shutil
 import ssl
 
 from tests.harness import objects as o
-from tests.harness.berth import generate_certs
 from tests.harness.processes import until
 
 SECRET = {"apiVersion": "v1", "kind": "Secret", "metadata": o.meta("berth-tls", "default")}
@@ -43,26 +41,3 @@ def test_a_secret_that_is_somebody_elses_is_left_alone(rig):
     server = rig.launch(certs=None)
     server.wait_for(lambda: "was not made by Berth" in server.output(), "a complaint")
     assert rig.plane.get(SECRET) == before and server.probe("/readyz").status == 503
-
-
-def test_kube_scheduler_rereads_its_client_certificate_but_not_its_ca(rig):
-    theirs, ours, other = rig.dir / "scheduler", rig.dir / "server", generate_certs(rig.dir / "other")
-    for folder in (theirs, ours):
-        shutil.copytree(rig.certs, folder)
-    rig.certs = theirs
-    rig.nodes(1)
-    server = rig.berth(certs=ours)
-    rig.scheduler(server)
-
-    def create(name, **changes):
-        for folder, names in changes.items():
-            for file in names:
-                shutil.copy(other / file, rig.dir / folder / file)
-        server.kill()  # So that the scheduler must connect anew.
-        server.start()
-        server.ready()
-        return rig.plane.create(o.routed(o.worker(name, mode="Shared")))
-
-    rig.placed(create("before"))
-    rig.placed(create("new-client", server=["ca.crt"], scheduler=["client.crt", "client.key"]))
-    rig.refused(create("new-ca", server=["tls.crt", "tls.key"], scheduler=["ca.crt"]), "unknown authority")

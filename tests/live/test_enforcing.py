@@ -59,7 +59,7 @@ def once(wire, *flags, env=None, **how):
 
 
 def test_every_sort_of_pod_sends_in_its_own_class_and_the_node_in_its_reserved_one(wire):
-    wire.config.write_text('{"network": {"reservedBandwidth": 7}}')
+    wire.config.write_text(json.dumps({"network": {"reservedBandwidth": 7}, "qos": o.OPEN_GUARDS}))
     routed, bridged = wire.pod("routed", 11), wire.pod("bridged", 12, bridged=True)
     layouts = [(driver, qos) for driver in ("cgroupfs", "systemd") for qos in ("burstable", "")]
     on_host = {mbps: wire.host_pod(f"host-{mbps}", mbps, *layout) for mbps, layout in enumerate(layouts, 1)}

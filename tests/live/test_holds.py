@@ -9,7 +9,7 @@ import pytest
 from tests.harness import objects as o
 from tests.harness.checker import Checker, annotation, node_of, reason_of, required_terms
 from tests.harness.plane import address
-from tests.harness.pool import AT_ONCE, Pool
+from tests.harness.pool import AT_ONCE, Pool, on_route
 from tests.harness.processes import until
 from tests.harness.rig import LEASES
 
@@ -120,6 +120,7 @@ def test_a_worker_whose_node_is_kept_for_another_goes_elsewhere_and_no_pod_names
     assert node_of(rig.placed(until(pool.pods)[0], seconds=30)) in "abc" and pool.kept() == 1
 
 
+@on_route("binding")
 def test_a_worker_that_names_a_kept_node_is_refused(pool):
     pool.start(1, 1, holdSeconds=3600).leave_without_a_replacement()
     pool.plane.namespace("other")
@@ -177,7 +178,12 @@ def test_a_worker_that_its_volume_ties_to_a_node_keeps_it_except_from_higher_pri
         assert f"PVC data-w-0 is bound to volume {volume}, which is only on node-0" in said and "delete the PVC" in said
 
 
-@pytest.mark.parametrize("settings", [{"waitForNodeSeconds": 600}, {"local": True}], ids=["waiting", "local-volumes"])
+@pytest.mark.parametrize(
+    ("pool", "settings"),
+    [("binding", {"waitForNodeSeconds": 600}), ("binding", {"local": True}), ("resource", {"local": True})],
+    ids=["waiting", "local-volumes", "local-volumes-resource"],
+    indirect=["pool"],
+)
 def test_eight_workers_return_while_rivals_wait_and_their_nodes_are_drained_in_turn(pool, settings):
     plane = pool.start(8, holdSeconds=1, **settings).plane
     plane.create(o.node("spare"))
@@ -213,6 +219,7 @@ def test_a_worker_says_what_it_waits_for_and_goes_when_it_is_let_go_or_its_node_
     assert [now[name].startswith("spare") for name in sorted(now)] == [True] * 4 + [False] and now["w-4"] == home["w-4"]
 
 
+@on_route("binding")
 def test_the_wait_ends_on_time_though_berth_restarts(pool):
     plane = pool.start(1, 1, holdSeconds=1, waitForNodeSeconds=6).plane
     plane.create(o.node("spare"))
@@ -277,6 +284,7 @@ def test_a_reservation_whose_binding_someone_else_denies_keeps_no_node(pool):
     assert (node_of(plane.get(denied)), node_of(plane.get(rival))) == (None, "node-0")
 
 
+@on_route("binding")
 def test_the_latest_departure_wins_over_one_from_a_clock_that_is_fast(pool):
     plane = pool.start(1, 1, holdSeconds=3600).plane
     plane.create(o.node("latest") | LESS)
@@ -303,6 +311,7 @@ def test_a_worker_returns_though_the_scheduler_has_nominated_its_own_pick(pool):
     assert pool.settled(1, [old]) == pool.home
 
 
+@on_route("binding")
 def test_workers_stay_where_their_template_says_after_the_datasets_affinity_changes(pool):
     def zone(name):
         return [{"matchExpressions": [o.is_in("zone", name)]}]

@@ -7,7 +7,7 @@ import pytest
 
 from tests.harness import objects as o
 from tests.harness.checker import Checker, node_of, reason_of
-from tests.harness.pool import Pool
+from tests.harness.pool import Pool, on_route
 from tests.harness.processes import until
 
 
@@ -52,6 +52,7 @@ def test_all_return_while_another_namespaces_workers_wait_only_with_the_hold(poo
     assert not any(node_of(plane.get(rival)) for rival in rivals)
 
 
+@on_route("binding")
 def test_a_drained_nodes_worker_moves_and_gets_an_event_with_the_cause(pool):
     plane = pool.start(2, 2, holdSeconds=3600).plane
     plane.tool("kubectl", "cordon", pool.home["w-0"])
@@ -83,7 +84,11 @@ def test_a_hold_is_shown_and_a_preemptor_ignores_it(pool):
     )
 
 
-@pytest.mark.parametrize("end", ["scale-down", "deletion", "time"])
+@pytest.mark.parametrize(
+    ("pool", "end"),
+    [("binding", "scale-down"), ("binding", "deletion"), ("binding", "time"), ("resource", "deletion")],
+    indirect=["pool"],
+)
 def test_a_hold_keeps_bandwidth_until_it_ends(pool, end):
     rig, plane = pool.start(1, 1, "Shared", 6000, holdSeconds=8 if end == "time" else 3600).rig, pool.plane
     pool.leave_without_a_replacement()
@@ -97,6 +102,7 @@ def test_a_hold_keeps_bandwidth_until_it_ends(pool, end):
 
 
 @pytest.mark.parametrize("lag", [0, 2])
+@on_route("binding")
 def test_all_return_on_a_thousand_nodes_with_or_without_a_lagging_watch(pool, lag):
     pool.start(1000, proxy=pool.rig.proxy(delay=lag) if lag else None)
     assert pool.delete_all() == pool.home

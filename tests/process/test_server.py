@@ -164,7 +164,7 @@ def test_pods_past_a_limit_are_refused_cleanly(server):
     many = {f"k{n}": "v" for n in range(20_000)}
     for pod, code in [
         (o.pod(mbps="1e999999999"), "invalid_bandwidth"),
-        (o.pod(annotations={o.K + "net_class_id": "9" * 200_000}), "invalid_class_id"),
+        (o.pod(namespace="kube-system", annotations={o.K + "net_class_id": "9" * 200_000}), "invalid_class_id"),
         (o.pod(annotations={o.K + "cpu_enhancement": json.dumps(many)}), "invalid_enhancement"),
         (o.pod(annotations={o.K + "cpu_enhancement": "[" * 200_000}), "invalid_enhancement"),
         (o.pod(annotations={o.LEVEL: "a" * 200_000}), "unknown_level"),

@@ -191,7 +191,8 @@ def test_in_observe_mode_nothing_is_advertised_and_the_reports_say_so(offline, r
 
 
 def test_with_no_replica_running_no_worker_fits_and_status_is_an_error(offline):
-    assert offline.json("status", cluster=[*THREE, INSTALLED, RUNNING])["state"] == "Ready"
+    unadvertised = {"network": {"advertise": False}}
+    assert offline.json("status", cluster=[*THREE, INSTALLED, RUNNING], config=unadvertised)["state"] == "Ready"
     for gone in ([], [leaving(copy.deepcopy(RUNNING))]):
         cluster = [*THREE, INSTALLED, o.worker("waits"), *gone]
         assert offline.json("status", cluster=cluster, status=1)["state"] == "Error"

@@ -15,7 +15,7 @@ NOT_SHARED = {
     "labelSelector": {
         "matchExpressions": [
             {"key": DATASET, "operator": "Exists"},
-            {"key": PLACEMENT, "operator": "NotIn", "values": ["Shared"]},
+            {"key": PLACEMENT, "operator": "NotIn", "values": ["SHARED", "Shared", "shared"]},
         ]
     },
 }

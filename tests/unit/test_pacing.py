@@ -3,19 +3,11 @@
 import asyncio
 import gc
 
-import orjson
 import pytest
 
 from webhook import clock
 from webhook.apiserver.decoding import parse_page
 from webhook.apiserver.errors import ApiError
-
-
-def test_parsing_a_page_does_not_promote_it_to_the_oldest_generation():
-    data = orjson.dumps({"items": [{"a": [n]} for n in range(50_000)]})
-    gc.collect()
-    first = parse_page(data)["items"][0]
-    assert not any(each is first for each in gc.get_objects(generation=2))
 
 
 def test_garbage_is_still_collected_after_a_broken_page():

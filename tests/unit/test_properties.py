@@ -5,9 +5,10 @@ import json
 import re
 
 import pytest
-from hypothesis import Phase, assume, given, settings
+from hypothesis import Phase, assume, example, given, settings
 from hypothesis import strategies as st
 
+from tests.harness import objects as o
 from tests.harness.objects import APPLIED, PLACEMENT, REQUIRED
 from tests.harness.offline import admit, annotations, template, undone
 from tests.unit.strategies import CLUSTER, configs, damaged, pods, workloads
@@ -54,6 +55,10 @@ def test_undo_gives_the_original(obj, config):
     assert undone(admitted(obj, config).result) == obj
 
 
+OPTED_OUT = o.statefulset(o.pod())
+OPTED_OUT["metadata"]["labels"] = {"berth.dev/inject": "false"}
+
+
 def check_reconfiguring(obj, first, second):
     direct, later = admit(obj, CLUSTER, second), admit(admitted(obj, first).result, CLUSTER, second)
     assert later.message == direct.message
@@ -61,6 +66,7 @@ def check_reconfiguring(obj, first, second):
 
 
 @given(pods | workloads, configs, configs)
+@example(OPTED_OUT, {"qos": {"rules": [{}]}}, {})
 def test_a_new_config_starts_from_the_original(obj, first, second):
     check_reconfiguring(obj, first, second)
 

@@ -16,7 +16,7 @@ from webhook.binding.steps import Binder
 from webhook.claims.release import release
 from webhook.claims.store import ClaimStore
 from webhook.domain.departures import MAX_ON_A_NODE, REMEMBER_SECONDS, read_departures, recent
-from webhook.returning.departures import previous_node
+from webhook.returning.departures import previous_node, previous_node_of
 from webhook.returning.holds import Holds, wants_pod
 from webhook.returning.tracker import SENT_BACK, ReturnTracker
 
@@ -110,7 +110,10 @@ def test_a_replica_that_has_not_seen_the_nomination_gives_the_binding_the_pods_p
 def test_a_scheduler_that_does_not_record_the_denial_is_denied_only_once():
     node = Node().come_and_go(owned())
     pod, returns = node.cache.read_pod(node.client.save_pod(owned(uid="second"))), ReturnTracker(node.store, None)
-    assert [run(returns.should_send_back(pod, "other")) for _ in range(2)] == [True, False]
+    assert [run(returns.should_send_back(pod, "other", previous_node_of(node.cache, pod))) for _ in range(2)] == [
+        True,
+        False,
+    ]
 
 
 def test_other_pods_leave_no_departure():

@@ -35,7 +35,7 @@ def run_chain(
     labels = labels_of(pod)
     if workload and keys.INJECT in added_labels and keys.INJECT in labels_of(workload):
         # Berth copied this label from the StatefulSet, so the StatefulSet's current value replaces it.
-        labels = {**labels, keys.INJECT: labels_of(workload)[keys.INJECT]}
+        labels = {key: value for key, value in labels.items() if key != keys.INJECT}
     owners = ((workload or pod).get("metadata") or {}).get("ownerReferences") or []
     subject = Subject(
         original,

@@ -69,5 +69,9 @@ def is_routed(pod: schemas.Pod) -> bool:
         claim == keys.CLAIM_PENDING
         or bool(claim and dig(pod, "spec", "nodeName"))
         or was_given_to_removed_scheduler(pod)
-        or any(keys.ROUTE_RESOURCE in (dig(each, "resources", "limits") or ()) for each in containers_of(pod))
+        or needs_extender(pod)
     )
+
+
+def needs_extender(pod: schemas.Pod) -> bool:
+    return any(keys.ROUTE_RESOURCE in (dig(each, "resources", "limits") or ()) for each in containers_of(pod))

@@ -76,9 +76,9 @@ webhook/expanders/guards.py. `key` is set where any change to that annotation br
 {{- range $family, $key := $.enhancementAnnotations }}
 {{- $source := printf "annotations[?%s]" (toJson $key) }}
 {{- range dig $family list $qos.enhancementAliases }}{{ $source = printf "%s.or(annotations[?%s])" $source (toJson .) }}{{ end }}
-{{- $sources = append $sources $source }}
+{{- $sources = append $sources (printf "string(%s.orValue(\"\"))" $source) }}
 {{- end }}
-{{- $test := printf "([%s].exists(text, text.hasValue() && text.value().matches(%s)) && %s)" (join ", " $sources) (toJson $.topOomPriority) $outside }}
+{{- $test := printf "([%s].exists(text, text.matches(%s)) && %s)" (join ", " $sources) (toJson $.topOomPriority) $outside }}
 {{- $guards = append $guards (dict "test" $test "message" "oom_priority_forbidden: oom_priority 300 is allowed only where system_cores is") }}
 {{- end }}
 {{- end }}
