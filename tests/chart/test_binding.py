@@ -130,6 +130,7 @@ def rush(dice, first, count):
     return pods
 
 
+@pytest.mark.slow
 def test_a_burst_with_crashes_shares_no_node_oversells_no_nic_and_leaves_no_pod_waiting(site):
     plane, dice = site.plane, random.Random(7)
     nics = {f"node-{n}": {"eth0": 9000, "eth1": 9000} for n in range(30)}

@@ -28,6 +28,7 @@ def with_a_plug_in(plane):
     }
 
 
+@pytest.mark.slow
 def test_a_bad_config_fails_the_upgrade_and_a_plug_in_can_come_with_its_code(site):
     plane = site.plane
     site.install(SMALL | {"config": {"network": {"classIdSharedCores": 7}}})

@@ -193,6 +193,7 @@ def missed(bare_site):
     return run
 
 
+@pytest.mark.slow
 def test_every_request_that_the_code_acts_on_is_sent(missed):
     acted_on = 0
     for seed in range(30):

@@ -62,6 +62,7 @@ def bundles(site):
     return {hook["clientConfig"].get("caBundle") for hook in site.plane.find(f"{WEBHOOKS}/berth")["webhooks"]}
 
 
+@pytest.mark.slow
 def test_pods_are_placed_and_no_call_fails_through_an_upgrade_a_restart_and_a_new_ca(site):
     plane = site.plane
     site.install()
@@ -138,6 +139,7 @@ def test_with_every_replica_down_nothing_else_is_blocked_and_the_switch_works(si
     assert not plane.items(WEBHOOKS)
 
 
+@pytest.mark.slow
 def test_adopting_disturbs_no_worker_and_removing_strands_no_pod(site):
     plane = site.plane
 

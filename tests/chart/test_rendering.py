@@ -45,16 +45,16 @@ def test_with_cert_manager_the_pods_mount_what_it_issues():
     assert rendered["Certificate", "berth-server"]["spec"]["dnsNames"] == ["berth.berth-system.svc"]
 
 
-@pytest.mark.parametrize("binding_webhook", [True, False])
-def test_the_schedulers_config_is_the_one_that_berth_prints(binding_webhook, tmp_path):
-    rendered = render({"config": {"placement": {"route": "resource", "bindingWebhook": binding_webhook}}})
+@pytest.mark.parametrize("network", [{}, {"advertise": True}])
+def test_the_schedulers_config_is_the_one_that_berth_prints(network, tmp_path):
+    rendered = render({"config": {"placement": {"route": "resource"}, "network": network}})
     (config := tmp_path / "config.yaml").write_text(rendered["ConfigMap", "berth"]["data"]["config.yaml"])
     text = rendered["ConfigMap", "berth-scheduler"]["data"]["scheduler.yaml"]
     ours = yaml.safe_load(text)
     assert ours == scheduler_config("https://berth.berth-system.svc:8444", "/etc/berth/client", "--config", config)
     by_address = scheduler_config("https://10.96.0.9:8444", "/etc/berth/client", "--config", config)
     assert [each["tlsConfig"] for each in by_address["extenders"]] == [each["tlsConfig"] for each in ours["extenders"]]
-    assert ours["extenders"][1]["managedResources"][0]["ignoredByScheduler"] != binding_webhook
+    assert ours["extenders"][1]["managedResources"][0]["ignoredByScheduler"] == (not network)
 
 
 @pytest.mark.parametrize(

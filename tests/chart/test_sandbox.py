@@ -29,6 +29,7 @@ def sandbox(tmp_path):
         sandbox.child.wait()
 
 
+@pytest.mark.slow
 def test_the_sandboxs_tour_shows_what_it_should(sandbox):
     expected = ["shared_node: 1", "Moves: 1", "No node is shared", "2 of 3 fit", "photos-worker created", "State: "]
     for command, text in zip(sandbox.tour, expected, strict=True):
@@ -43,6 +44,7 @@ def in_any_order_of_nodes(text):
 
 
 @pytest.mark.skipif(KUBERNETES != "1.34", reason="the tutorial shows kubectl 1.34's messages")
+@pytest.mark.slow
 def test_each_step_of_the_tutorial_shows_its_real_output(sandbox):
     blocks = re.findall(r"```console\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
     steps = [step.split("\n", 1) for step in re.split(r"(?m)^\$ ", "".join(blocks))[1:]]

@@ -331,6 +331,7 @@ def test_a_changed_label_evicts_nothing_and_the_reports_show_it(site):
     assert "deletionTimestamp" not in site.plane.get(pod)["metadata"]
 
 
+@pytest.mark.slow
 def test_each_replica_exports_the_same_showback_and_a_deleted_namespaces_series_goes(site):
     def series():
         texts = (

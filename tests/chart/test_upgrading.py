@@ -31,6 +31,7 @@ def follow_the_changelog(site):
 
 
 @pytest.mark.parametrize("flags", [(), ("--values={chart}/values-recommended.yaml",)], ids=["no values", "recommended"])
+@pytest.mark.slow
 def test_no_worker_restarts_pending_ones_are_placed_and_claims_holds_and_the_ca_are_kept(site, flags):
     plane = site.plane
     install_the_release(site, *flags)

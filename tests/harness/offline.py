@@ -11,6 +11,7 @@ from webhook.admission.chain import Chain
 from webhook.admission.review import OtherRequest, decide, read_manifest, read_review, reply, undo
 from webhook.apiserver.events import EventRecorder
 from webhook.apiserver.memory import InMemoryClient
+from webhook.binding.pending import PendingPods
 from webhook.binding.steps import Binder
 from webhook.claims.store import ClaimStore
 from webhook.clock import Clock
@@ -54,6 +55,7 @@ def config_of(values=None):
 
 def cache_of(cluster=(), config=None, clock=None):
     cache = with_holds(ClusterCache(config_of(config), clock))
+    cache.index(PendingPods)
     load_snapshot(cache, [Document("test", obj) for obj in cluster])
     return cache
 

@@ -32,6 +32,7 @@ def until_nothing_fits(plane, nodes, nics=None):
 
 
 @pytest.mark.parametrize(("claims", "unwell"), [(True, False), (False, False), (True, True)])
+@pytest.mark.slow
 def test_no_exclusive_node_is_ever_shared(rig, claims, unwell):
     plane, dice = rig.plane, random.Random(3)
     nodes = rig.nodes(100)

@@ -148,6 +148,7 @@ def test_without_cross_namespace_terms_workers_of_three_namespaces_are_steered_a
     assert len({node_of(rig.placed(pod)) for pod in pods}) == 3
 
 
+@pytest.mark.slow
 def test_a_pod_is_steered_to_a_node_whose_nic_of_its_namespace_type_has_room(rig):
     plane, nics = rig.plane, [o.nic(), o.nic("eth1", address="198.51.100.1", netns="fast")]
     wish = {"annotations": {o.K + "network_enhancement": '{"namespace_type": "host_ns"}'}}
@@ -184,6 +185,7 @@ def test_a_worker_that_its_volume_ties_to_a_node_keeps_it_except_from_higher_pri
     ids=["waiting", "local-volumes", "local-volumes-resource"],
     indirect=["pool"],
 )
+@pytest.mark.slow
 def test_eight_workers_return_while_rivals_wait_and_their_nodes_are_drained_in_turn(pool, settings):
     plane = pool.start(8, holdSeconds=1, **settings).plane
     plane.create(o.node("spare"))

@@ -178,6 +178,7 @@ def build_cluster(plane, dice, seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_the_model_agrees_with_kube_scheduler(rig, seed):
     plane, dice = rig.plane, random.Random(seed)
     claims = build_cluster(plane, dice, seed)

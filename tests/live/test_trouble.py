@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.harness import objects as o
 from tests.harness.altered import altered
 from tests.harness.processes import until
@@ -56,6 +58,7 @@ def test_a_call_that_times_out_has_a_cause(rig):
     assert re.search("time|answer", server.bind(rig.plane.create(o.worker()), "node-0"))
 
 
+@pytest.mark.slow
 def test_the_servers_audit_and_the_command_agree_when_a_workers_labels_are_removed(rig):
     plane, server = rig.plane, rig.berth()
     rig.nodes(1)

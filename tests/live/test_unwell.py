@@ -49,6 +49,7 @@ def test_one_odd_pod_stops_no_watch_listing_or_report(rig, oddity):
         rig.plane.open("DELETE", f"{collection(odd)}/odd?gracePeriodSeconds=0")
 
 
+@pytest.mark.slow
 def test_a_slow_release_keeps_its_progress(rig):
     rig.nodes(1, nics=[o.nic()])
     gone = [Occupant(f"uid-{n}", "1", "default", f"gone-{n}", None, 90, "eth0") for n in range(100)]
@@ -104,6 +105,7 @@ async def test_a_call_that_is_never_answered_gives_up_its_place(rig, monkeypatch
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_size_of_unrelated_pods(rig):
     def peak():
         with open(f"/proc/{rig.berth().child.pid}/status") as status:

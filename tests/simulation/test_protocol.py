@@ -39,6 +39,7 @@ RARE_SEEDS = [16430]
     ],
     ids=["extender", "retiring", "both-callers", "advertising", "paused", "holds", "steering"],
 )
+@pytest.mark.slow
 def test_no_run_shares_a_node_oversells_a_nic_or_strands_a_node(world, seeds):
     binds = 0
     for seed in range(seeds):

@@ -139,6 +139,7 @@ async def answers(cluster, config, manifest):
     return found
 
 
+@pytest.mark.slow
 def test_every_caller_gives_the_same_answer_on_generated_clusters():
     decided_by = Counter()
 

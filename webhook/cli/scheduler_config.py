@@ -56,7 +56,9 @@ def run(
     server_name, kubeconfig = server_name or name_in_certificate(url, cert_dir), kubeconfig and kubeconfig.absolute()
     write(
         to_yaml(
-            scheduler_config(url, server_name, cert_dir.absolute(), scheduler_name, kubeconfig, settings.advertises)
+            scheduler_config(
+                url, server_name, cert_dir.absolute(), scheduler_name, kubeconfig, bool(settings.network.advertise)
+            )
         )
     )
     return 0

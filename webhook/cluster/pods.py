@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import orjson
 
-from webhook.cluster.enforcement import is_routed, needs_extender, scheduler_of, was_given_to_removed_scheduler
+from webhook.cluster.enforcement import is_routed, scheduler_of, was_given_to_removed_scheduler
 from webhook.config.model import Config
 from webhook.domain import enhancements, keys, qos, schemas
 from webhook.domain.containers import bandwidth, main_container, pod_bandwidth, requests_bandwidth
@@ -61,7 +61,6 @@ class Pod(NamedTuple):
     gates: tuple[str, ...] = ()
     let_go: bool = False  # It has the annotation berth.dev/wait=false.
     pvcs: tuple[str, ...] = ()
-    needs_extender: bool = False  # It was created on the route `resource`.
     lacks_scheduler: bool = False  # See `was_given_to_removed_scheduler`.
     # For a pod that requests bandwidth:
     nic: str = ""
@@ -149,7 +148,6 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
             gates=tuple(str(gate.get("name")) for gate in spec.get("schedulingGates") or ()),
             let_go=annotations.get(keys.WAIT) == "false",
             pvcs=pvc_names(obj),
-            needs_extender=needs_extender(obj),
             lacks_scheduler=was_given_to_removed_scheduler(obj),
         )
     return pod

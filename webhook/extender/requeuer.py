@@ -1,7 +1,4 @@
-"""Makes the scheduler retry the extender's pods, once there is room. On its own it would wait five minutes.
-
-That is also true of a pod that the scheduler itself rejected for lack of a resource: when a node is added or grows, it
-retries only pods that would fit, and there it does not ignore the resource that routes a pod to the extender.
+"""Makes the scheduler retry pods that Berth rejected, once there is room. On its own it would wait five minutes.
 
 Any change to a pending pod requeues it, so Berth bumps the pod's resourceVersion: at most twice for each time that a
 node gains room. Nothing needs storing. A rejection shows in the pod's PodScheduled condition, and after a start every
@@ -12,14 +9,12 @@ import asyncio
 
 import structlog
 
-from webhook.apiserver import kinds
 from webhook.apiserver.client import ClusterClient
 from webhook.apiserver.errors import ApiError
 from webhook.apiserver.queue import WorkQueue
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.enforcement import enforced_demand
 from webhook.cluster.node_index import NodeIndex
-from webhook.cluster.nodes import Node
 from webhook.cluster.pods import Pod
 from webhook.domain.fit import Demand
 from webhook.domain.node_selection import NodeSelection
@@ -43,11 +38,6 @@ class PodRequeuer:
         self._gained_room: dict[str, float] = {}  # By node.
         self._last_tried: dict[str, float] = {}  # By UID: when this replica last rejected or requeued the pod.
         cache.on_pod_removed(lambda pod: self.forget(pod.uid))
-        cache.subscribe(kinds.NODE, self._on_node)
-
-    def _on_node(self, name: str, old: Node | None, new: Node | None) -> None:
-        if new and (old is None or (new.allocatable or 0) > (old.allocatable or 0)):
-            self._gained_room[name] = self._clock.now()
 
     def recheck_all_nodes(self) -> None:
         self._gained_room = dict.fromkeys(self._cache.nodes, self._clock.now())
@@ -106,8 +96,7 @@ class PodRequeuer:
         kept_for = {hold.title for holds in cache.index(Holds).by_node.values() for hold in holds}
         for uid, pod in cache.pending.items():
             # After a denied Binding, schedulers retry by themselves.
-            is_rejected = (pod.refused and not pod.claim_pending) or (pod.failed_before and pod.needs_extender)
-            if self._is_idle(pod) and (is_rejected or uid in self._last_tried):
+            if self._is_idle(pod) and ((pod.refused and not pod.claim_pending) or uid in self._last_tried):
                 # Room that is kept for a pod is free for that pod alone.
                 title = pod.title if pod.nominated or pod.title in kept_for else ""
                 groups.setdefault((enforced_demand(pod, cache.config.placement), pod.selection, title), []).append(pod)

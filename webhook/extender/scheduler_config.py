@@ -13,10 +13,13 @@ SERVICE = "berth.berth-system.svc"
 
 
 def scheduler_config(
-    url: str, server_name: str, cert_dir: Path, name: str, kubeconfig: Path | None, advertised: bool
+    url: str, server_name: str, cert_dir: Path, name: str, kubeconfig: Path | None, counts_bandwidth: bool
 ) -> Json:
+    """A scheduler that counts bandwidth can preempt for it. But when a node starts to advertise, it does not retry the
+    pods that it has rejected: its test for that does not ignore the resource that routes them."""
+
     def extender(resource: str, **verbs: object) -> Json:
-        ignored = not (advertised and resource == keys.BANDWIDTH)
+        ignored = not (counts_bandwidth and resource == keys.BANDWIDTH)
         return {
             "urlPrefix": url,
             **verbs,

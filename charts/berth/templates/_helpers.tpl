@@ -114,7 +114,6 @@ is whether there is a Binding webhook, and `decidesBinds` whether there is that 
 {{- $route := $config.placement.route }}
 {{- $_ := set $settings "decidesBinds" (ne $route "none") }}
 {{- $_ := set $settings "decidesBindings" (or (eq $route "binding") (and (eq $route "resource") $config.placement.bindingWebhook)) }}
-{{- if not (hasKey $config.network "advertise") }}{{ $_ := set $config.network "advertise" $settings.decidesBindings }}{{ end }}
 {{- set (omit $settings "defaults") "config" $config | toJson }}
 {{- end }}
 

@@ -40,7 +40,7 @@ data:
       {{- include "berth.extender" . | nindent 6 }}
     - prioritizeVerb: prioritize
       weight: 1
-      managedResources: [{name: {{ $keys.BANDWIDTH }}, ignoredByScheduler: {{ not $settings.config.network.advertise }}}]
+      managedResources: [{name: {{ $keys.BANDWIDTH }}, ignoredByScheduler: {{ ne (toString (dig "network" "advertise" false .Values.config)) "true" }}}]
       {{- include "berth.extender" . | nindent 6 }}
 {{- end }}
 {{- end }}

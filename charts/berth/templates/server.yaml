@@ -2,8 +2,8 @@
 {{- $name := include "berth.name" . }}
 {{- $settings := include "berth.settings" . | fromJson }}
 {{- $self := eq .Values.certificates.mode "self" }}
-{{- /* The webhooks were rendered for these two, so a replica or a command of another version must not assume its own defaults. */}}
-{{- $config := dict "placement" (pick $settings.config.placement "route") "network" (pick $settings.config.network "advertise") }}
+{{- /* The webhooks were rendered for this route, so a replica or a command of another version must not assume its own default. */}}
+{{- $config := dict "placement" (pick $settings.config.placement "route") }}
 {{- $config = mergeOverwrite (deepCopy .Values.config) $config }}
 apiVersion: v1
 kind: ConfigMap
