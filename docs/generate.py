@@ -11,6 +11,7 @@ from webhook.config.model import REMOVED_CHART_VALUES, SCHEDULER_REMOVED, Config
 from webhook.config.network import KatalystFlags, flag_name
 from webhook.config.services import BUILT_IN, OPNI_SERVICE
 from webhook.domain import enhancements, keys
+from webhook.domain.qos import LEVELS
 
 ROOT = Path(__file__).parents[1]
 MARK = "<!-- From here on, written by `make docs`. -->\n"
@@ -75,6 +76,7 @@ def chart_constants() -> Schema:
         "keys": {name: value for name, value in vars(keys).items() if name.isupper()} | {"OPNI_SERVICE": OPNI_SERVICE},
         "enhancementAnnotations": enhancements.ANNOTATIONS,
         "annotationSettings": [name for name, value in defaults["network"].items() if value in annotation_keys],
+        "levels": LEVELS,
         "topOomPriority": enhancements.TOP_OOM_PRIORITY,
         "schedulerRemoved": SCHEDULER_REMOVED,
         "removedValues": REMOVED_CHART_VALUES,

@@ -6,7 +6,7 @@ from tests.harness import objects as o
 from tests.harness.offline import admit, mutated
 from tests.harness.plane import Failure, address
 from tests.harness.processes import until
-from tests.harness.site import CHART, NAMESPACE
+from tests.harness.site import CHART, NAMESPACE, policies_apply
 
 CONFIG = {
     "placement": {"observeNamespaces": ["watched"]},
@@ -45,8 +45,8 @@ CREATIONS = [
     ("required", o.statefulset(o.worker())),
     ("required", {**o.statefulset(o.worker()), "apiVersion": "apps.kruise.io/v1beta1"}),
     ("required", o.pod(mbps=100)),
-    ("required", o.pod(annotations={o.LEVEL: "system_cores"})),
-    ("required", o.pod(annotations={"example.com/infra": 'y"es'})),
+    ("guard", o.pod(annotations={o.LEVEL: "system_cores"})),
+    ("guard", o.pod(annotations={"example.com/infra": 'y"es'})),
     ("required", o.pod(annotations={o.K + "net_class_id": "1"})),
     ("optional", o.worker(namespace="watched")),
     ("optional", o.pod(namespace="infra", annotations={o.LEVEL: "system_cores"})),
@@ -74,15 +74,17 @@ def test_the_webhook_gets_all_that_is_ours_and_little_else(bare_site):
     plain = plane.create(o.pod("plain"))
     as_written = o.statefulset(o.pod("qos-only", annotations={o.LEVEL: "reclaimed_cores"}), 0)
     plane.create(mutated(as_written))
-    site.helm("install", "berth", CHART, values={"replicas": 0, "config": CONFIG})
+    site.helm("install", "berth", CHART, "--no-hooks", values={"replicas": 0, "config": CONFIG})
 
     def called(action):
-        """The webhook that the API server tried to call."""
+        """The webhook that the API server tried to call, or "guard" if an admission policy refused."""
         metric = "apiserver_admission_webhook_fail_open_count"
         before = site.webhook_calls(metric)
         try:
             action()
         except Failure as failure:
+            if "level_forbidden" in str(failure):
+                return "guard"
             assert 'failed calling webhook \\"required.berth.dev' in str(failure)
             return "required"
         return (
@@ -90,6 +92,7 @@ def test_the_webhook_gets_all_that_is_ours_and_little_else(bare_site):
         )
 
     until(lambda: called(lambda: plane.create(o.worker(), dry_run=True)))
+    until(lambda: policies_apply(plane))
     for hook, obj in CREATIONS:
         assert called(lambda obj=obj: plane.create(obj, dry_run=True)) == hook, obj
         assert (admit(obj, NAMESPACES, CONFIG).outcome != "unchanged") == (hook is not None), obj
@@ -106,7 +109,7 @@ def test_the_webhook_gets_all_that_is_ours_and_little_else(bare_site):
         ("required", worker, {"metadata": {"labels": {o.DATASET: None}}}),
         ("required", worker, {"metadata": {"annotations": {o.Q + "nic_name": "x"}}}),
         ("required", plain, {"metadata": {"labels": {o.DATASET: "x"}}}),
-        ("required", plain, {"metadata": {"annotations": {o.LEVEL: "system_cores"}}}),
+        ("guard", plain, {"metadata": {"annotations": {o.LEVEL: "system_cores"}}}),
         ("optional", plain, {"metadata": {"annotations": {o.LEVEL: "reclaimed_cores"}}}),
     ]:
         assert called(lambda obj=obj, change=change: plane.patch(obj, change, "?dryRun=All")) == hook, change

@@ -65,6 +65,8 @@ def installed(tmp_path_factory, certs):
         site.follow("1. Write the policies, once", page="tenants.md")
         site.settle()
         site.follow("2. Add each team", page="tenants.md")
+        site.follow("3. Require a policy", page="tenants.md")
+        site.settle()
         site.search, site.etl, site.plain = (Team(site.plane, name) for name in ("search", "etl", "plain"))
         until(lambda: is_mutating(site.plane, "search") and is_mutating(site.plane, "etl"))
         add_nodes(site, *(f"node-{n}" for n in range(6)))
@@ -137,7 +139,7 @@ def refusal(action, *arguments):
 
 
 def test_the_pages_last_commands_show_what_it_says(site):
-    site.follow("3. See it hold", page="tenants.md")
+    site.follow("4. See it hold", page="tenants.md")
     rows = [line.split() for line in site.follow("Who uses what", page="tenants.md").splitlines()]
     assert ["search", "cache", "0", "0", "0", "2", "0"] in rows and ["etl", "batch", "0", "0", "0", "10", "0"] in rows
     assert "forbidden" in refusal(
@@ -277,15 +279,18 @@ def test_without_a_policy_no_way_of_requesting_bandwidth_is_admitted(site):
     assert "Limit must be set" in refusal(site.plain.attempt, o.pod(containers=[only_a_request]))
 
 
-def test_with_berth_stopped_other_namespaces_go_on_and_policies_fail_closed(site):
+def test_with_berth_stopped_ordinary_pods_run_and_policies_still_hold(site):
     calls = site.webhook_calls()
     site.placed(site.plain.create(o.pod("before", annotations={o.LEVEL: "shared_cores"})))
     assert site.webhook_calls() == calls
     stop_berth(site)
     site.placed(site.plain.create(o.pod()), seconds=4)  # Less than one webhook's timeout.
     assert "policy_required" in refusal(site.plain.create, o.pod("fast", mbps=1))
-    for pod in (o.pod(annotations={o.LEVEL: "shared_cores"}), o.pod(labels=OPT_OUT)):
-        assert "failed calling webhook" in refusal(site.etl.create, pod)
+    for pod in (o.pod(annotations={o.LEVEL: "shared_cores"}), o.pod(labels=OPT_OUT), o.pod()):
+        assert "level_forbidden" in refusal(site.etl.create, pod)
+    assert "level_forbidden" in refusal(site.search.create, o.pod(annotations={o.LEVEL: "dedicated_cores"}))
+    site.placed(site.search.create(o.pod()))
+    site.placed(site.etl.create(o.pod(annotations={o.LEVEL: "reclaimed_cores"})))
 
 
 def test_the_guarantees_hold_when_a_label_is_removed(site):
@@ -328,6 +333,10 @@ def test_a_changed_label_evicts_nothing_and_the_reports_show_it(site):
     with labelled(site, search, "cach"):
         until(lambda: "names no policy" in refusal(search.attempt, o.pod("new")))
         assert report(site, "audit", status=1)["findings"][0]["kind"] == "unknown_policy"
+        assert "level_forbidden" in refusal(
+            search.patch, pod, {"metadata": {"annotations": {o.LEVEL: "dedicated_cores"}}}
+        )
+        search.patch(pod, {"metadata": {"labels": {"note": "unrelated"}}})
     assert "deletionTimestamp" not in site.plane.get(pod)["metadata"]
 
 
@@ -353,3 +362,14 @@ def test_each_replica_exports_the_same_showback_and_a_deleted_namespaces_series_
     until(lambda: series() == [wanted, wanted], series)
     site.plane.delete(namespace)
     until(lambda: series() == [{}, {}], series)
+
+
+def test_the_pages_steps_keep_no_existing_worker_from_being_recreated(bare_site):
+    site, plane = bare_site, bare_site.plane
+    install_with_two_schedulers(site, replicas=1)
+    worker = o.worker(namespace="search")
+    plane.namespace("search")
+    for step in ("1. Write the policies, once", "2. Add each team", "3. Require a policy"):
+        site.follow(step, page="tenants.md")
+        site.settle()
+        assert annotation(plane.create(worker, dry_run=True), o.APPLIED), step

@@ -61,7 +61,8 @@ class Kubelet(ExitStack):
         super().__init__()
         self.plane, self.namespace, self.dir = plane, namespace, directory
         self.pods, self.history, self.failure = {}, [], None
-        self.images_pull = True
+        self.jobs = {}
+        self.images_pull = True  # For the Deployments' pods.
         self.commands = {}  # By image. Any other image of Berth's is the checkout.
         self._base = f"/api/v1/namespaces/{namespace}"
         self._services, self._stop = {}, threading.Event()
@@ -105,6 +106,8 @@ class Kubelet(ExitStack):
                 continue
             if pod["metadata"]["labels"]["app.kubernetes.io/component"] == "agent":
                 self._report_without_running(pod)
+            elif pod["spec"]["restartPolicy"] == "Never":
+                self._run_to_completion(pod)
             else:
                 if uid not in self.pods:
                     self.pods[uid] = Running(pod, next(self._addresses), self.dir / name)
@@ -119,6 +122,18 @@ class Kubelet(ExitStack):
         elif pod["status"]["phase"] != "Running":
             ready = {"type": "Ready", "status": "True", "lastTransitionTime": _now()}
             self.plane.call("PATCH", f"{path}/status", {"status": {"phase": "Running", "conditions": [ready]}})
+
+    def _run_to_completion(self, pod):
+        uid, name = pod["metadata"]["uid"], pod["metadata"]["name"]
+        if "deletionTimestamp" in pod["metadata"]:
+            self.plane.call("DELETE", f"{self._base}/pods/{name}?gracePeriodSeconds=0")
+        elif uid not in self.jobs:
+            self.jobs[uid] = Running(pod, next(self._addresses), self.dir / name)
+            self.jobs[uid].folder.mkdir()
+            self._start(self.jobs[uid])
+        elif pod["status"]["phase"] == "Pending" and not (process := self.jobs[uid].process).alive:
+            phase = "Failed" if process.status else "Succeeded"
+            self.plane.call("PATCH", f"{self._base}/pods/{name}/status", {"status": {"phase": phase}})
 
     def _serve(self, spec):
         for port in spec["ports"]:
@@ -183,7 +198,7 @@ class Kubelet(ExitStack):
         return True
 
     def _paths(self, running, text):
-        for mount in running.container["volumeMounts"]:
+        for mount in running.container.get("volumeMounts", ()):
             text = text.replace(mount["mountPath"], str(running.folder / mount["name"]))
         return text
 

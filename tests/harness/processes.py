@@ -66,6 +66,10 @@ class Process:
     def alive(self):
         return self.child.poll() is None
 
+    @property
+    def status(self):
+        return self.child.poll()
+
     def signal(self, number):
         self.child.send_signal(number)
 

@@ -149,3 +149,19 @@ def test_with_advertising_local_volumes_pin_no_pod_to_a_full_node(rig):
     pods = until(lambda: len(found := plane.pods()) == 5 and found)
     rig.scheduler(server)
     assert sorted(node_of(rig.placed(pod)) for pod in pods) == nodes
+
+
+def test_replicas_with_different_rates_settle_on_the_lower_until_it_is_gone(rig):
+    names = rig.nodes(10, nics=[o.nic()])
+    lower, higher = (rig.berth(config={"network": {"ingressCapacityRate": rate}}) for rate in (0.5, 0.9))
+
+    def writes():
+        return higher.metrics()["berth_node_writes_total",]
+
+    until(lambda: writes() >= 10)
+    first = writes()
+    until(lambda: writes() > first + 1)  # It tries again, on one node at a time.
+    until(lambda: {rig.figure(name) for name in names} == {5000})
+    assert writes() < 30
+    lower.kill()
+    until(lambda: {rig.figure(name) for name in names} == {9000})

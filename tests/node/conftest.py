@@ -40,9 +40,9 @@ class RealSite(Site):
     def logs(self, pod):
         return self.plane.open("GET", f"{address(pod)}/log").data.decode()
 
-    def upgrade(self, **agent):
+    def upgrade(self, config=None, **agent):
         """The released chart with an enforcing agent, and what one slow node needs besides."""
-        values = {"replicas": 1, "drainSeconds": 0, "webhook": {"timeoutSeconds": 30}}
+        values = {"replicas": 1, "drainSeconds": 0, "webhook": {"timeoutSeconds": 30}, "config": config or {}}
         values["agent"] = {"enforce": True, "metricsPort": 9717} | agent
         chart = [f"oci://{REGISTRY}/charts/berth", f"--version={__version__}", "--plain-http"]
         self.helm("upgrade", "--install", "berth", *chart, values=values)

@@ -8,9 +8,11 @@ import time
 import pytest
 
 from tests.harness import objects as o
-from tests.harness.checker import annotation
+from tests.harness.checker import annotation, node_of
 from tests.harness.processes import Process, until
-from tests.node.conftest import SLOW
+from tests.harness.site import NAMESPACE
+from tests.node.build import POD_IMAGE
+from tests.node.conftest import SLOW, is_ready
 from tests.node.machine import LINKS, NAME
 
 REQUESTS = {"bridged": 7, "on-host": 5, "guaranteed": 3}
@@ -96,12 +98,47 @@ def test_pods_get_their_requests_beside_a_flood_through_a_kill_and_until_enforci
     assert not have_their_requests(rates()), "without classes the flood wins"
 
 
-def test_the_documented_removal_clears_the_nic_and_fails_no_pod(site):
+def test_an_uninstall_in_the_middle_of_a_drain_clears_the_node_and_fails_no_pod(site):
+    plane, gate = site.plane, [{"name": "berth.dev/wait-for-node"}]
     untouched = site.machine.shell("tc qdisc show dev eth0; nft list tables")
-    site.upgrade(enforce=True)
+    site.upgrade(
+        enforce=True, nodeSelector={"kubernetes.io/hostname": NAME}, config={"placement": {"waitForNodeSeconds": 3600}}
+    )
     until(lambda: site.figure(NAME) == 18, site.node, SLOW)
     pod = site.start(o.pod(mbps=10))
     until(lambda: "htb be:" in site.machine.shell("tc qdisc show dev eth0"), "the classes", SLOW)
+
+    # The worker's node is only an object. It is drained, so that the real one is where the worker can go.
+    drained = plane.create(o.node("drained"))
+    here = {
+        "nodeAffinity": {
+            o.PREFERRED: [
+                {"weight": 100, "preference": {"matchExpressions": [o.is_in("kubernetes.io/hostname", "drained")]}}
+            ]
+        }
+    }
+    worker = o.worker("w", affinity=here, terminationGracePeriodSeconds=0, automountServiceAccountToken=False)
+    worker["spec"]["containers"][0] |= {"image": POD_IMAGE, "command": ["sleep", "99999999"]}
+    workers = plane.create(o.statefulset(worker))
+    first = site.placed(until(lambda: plane.get(o.pod("w-0")), "the worker", SLOW), SLOW)
+    assert node_of(first) == "drained"
+    plane.patch(drained, {"spec": {"unschedulable": True}})
+    plane.delete(first)
+    until(lambda: (now := plane.get(first)) and now["spec"].get("schedulingGates") == gate, "the gate", SLOW)
+    until(lambda: annotation(plane.get(drained), "berth.dev/protected"), "the marks", SLOW)
+    startup = {"key": "startup-taint.cluster-autoscaler.kubernetes.io/berth", "effect": "NoSchedule"}
+    new = plane.create(o.node("new", cpu="0") | {"spec": {"taints": [startup], "unschedulable": True}})
+
     site.follow("Removing")
+    until(lambda: is_ready(plane.get(first)), "the worker to run", SLOW)
     assert site.machine.shell("tc qdisc show dev eth0; nft list tables") == untouched
+    for node in plane.items("/api/v1/nodes"):
+        del node["metadata"]["managedFields"]
+        assert not re.search(
+            "berth|do-not-disrupt|net_bandwidth",
+            json.dumps([node["metadata"], node["spec"], node["status"]["capacity"]]),
+        )
+    assert not plane.items(f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases")
     assert site.survives_a_restart_of_the_kubelet(pod)
+    for each in (workers, drained, new):
+        plane.delete(each)

@@ -15,7 +15,7 @@ from webhook.cluster.enforcement import is_routed, route_for, scheduler_of
 from webhook.cluster.reader import ClusterReader
 from webhook.config.model import Config
 from webhook.domain import enhancements, keys, schemas
-from webhook.domain.datasets import stated_placement
+from webhook.domain.datasets import stated_placement, worker_placement
 from webhook.domain.errors import Refusal, quoted
 from webhook.domain.objects import annotations_of, dig, labels_of
 from webhook.domain.qos import stated_class_id
@@ -57,7 +57,7 @@ def check_update(chain: Chain, reader: ClusterReader, stored: schemas.Pod, obj: 
     labels, annotations, old = labels_of(obj), annotations_of(obj), annotations_of(stored)
     changed = _changed(old, annotations)
     try:
-        guards = guards_of(config, reader, namespace)
+        guards = guards_of(config, reader, namespace).for_an_update()
     except Refusal as refusal:
         return Verdict.denied(obj, [refusal])
     if keys.APPLIED in changed:
@@ -70,6 +70,10 @@ def check_update(chain: Chain, reader: ClusterReader, stored: schemas.Pod, obj: 
 
     if keys.DATASET in labels and _changed(labels_of(stored), labels) & {keys.DATASET, keys.PLACEMENT}:
         checks.append(partial(stated_placement, labels))
+    # Without its label, a worker is Exclusive as soon as its Dataset is deleted.
+    by_labels = worker_placement(labels)
+    if by_labels not in (worker_placement(labels_of(stored)), after.demand.placement):
+        refusals += guards.placement(by_labels)
     if after.demand.placement not in (None, before.demand.placement):
         refusals += guards.placement(after.demand.placement)
         if before.demand.placement is None:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from webhook.advertising.desired import DesiredNodeStatus, DesiredStatuses
+from webhook.advertising.disputes import Disputes
 from webhook.apiserver.queue import WorkQueue
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cluster.nodes import Node
@@ -25,6 +26,7 @@ class Advertiser:
         self.writes = 0
         self.queue = WorkQueue("advertise", self.reconcile, store.cache.clock)
         self.statuses = DesiredStatuses(store.cache)
+        self._disputes = Disputes(store.cache.clock)
         for node in self._cache.nodes:
             self._enqueue(node)
         self._cache.on_node_change(self._enqueue)
@@ -38,7 +40,7 @@ class Advertiser:
 
     async def review_requests(self) -> None:
         """Queue the nodes whose desired status may have changed because pods elsewhere have."""
-        nodes = self.statuses.review()
+        nodes = self.statuses.review() + self._disputes.nodes_to_write_again()
         for node in nodes:
             self.queue.add(node, len(nodes) / _NODES_A_SECOND)
 
@@ -47,6 +49,7 @@ class Advertiser:
         node, claim = cache.nodes.get(name), cache.claims.get(name)
         self.statuses.forget(name)
         if node is None:
+            self._disputes.forget(name)
             await self._forget(name)
             return
         info = cache.node_info(name)
@@ -60,6 +63,8 @@ class Advertiser:
             await self._withdraw(
                 name, node, bandwidth_too=False, labels=node.nic_labels if info.unreadable else desired.labels
             )
+            return
+        if self._disputes.should_yield(name, node, desired):
             return
         unguarded = desired.lowered and limit is None
         if desired.is_published_on(node) and (info.unreadable or (limit in (None, desired.limit) and not unguarded)):
@@ -96,6 +101,7 @@ class Advertiser:
         marker = write_mbps(desired.mbps or 0, claim.version if claim else "")
         mbps = None if desired.mbps is None else str(desired.mbps)
         await self._patch(name, node, {keys.BANDWIDTH: mbps}, marker, desired.labels)
+        self._disputes.note_written(name, desired)
         # 3. Only now raise the limit. It is not removed, since a replica may still hold a larger inventory.
         if claim and not claim.fault and claim.limit not in (None, desired.limit):
             await self._store.set_limit(claim, desired.limit, node.version)

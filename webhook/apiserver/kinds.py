@@ -17,6 +17,11 @@ class Kind(NamedTuple):
     plural: str
     custom: bool = False  # A cluster may not have this API.
 
+    @property
+    def resource(self) -> str:
+        """Its name in logs and metrics."""
+        return f"{self.plural}.apps.kruise.io" if self.api_version.startswith("apps.kruise.io/") else self.plural
+
     def path(self, namespace: str | None = None, name: str | None = None) -> str:
         root = "/apis/" if "/" in self.api_version else "/api/"
         scope = f"/namespaces/{_segment(namespace)}" if namespace else ""
@@ -51,6 +56,12 @@ NIC_REPORT = Kind("CustomNodeResource", "node.katalyst.kubewharf.io/v1alpha1", "
 RUNTIMES = {name: Kind(name, DATASET.api_version, f"{name.lower()}s", custom=True) for name in RUNTIME_KINDS.values()}
 CACHE_CLASS = Kind("CacheRuntimeClass", DATASET.api_version, "cacheruntimeclasses", custom=True)
 THIN_PROFILE = Kind("ThinRuntimeProfile", DATASET.api_version, "thinruntimeprofiles", custom=True)
+DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments")
+STATEFULSETS = (
+    Kind("StatefulSet", "apps/v1", "statefulsets"),
+    Kind("StatefulSet", "apps.kruise.io/v1beta1", "statefulsets", custom=True),
+    Kind("AdvancedStatefulSet", "workload.fluid.io/v1alpha1", "advancedstatefulsets", custom=True),
+)
 
 WATCHED = (NODE, NIC_REPORT, NAMESPACE, DATASET, LEASE, POD)
 CLUSTER_SCOPED = (NAMESPACE, PRIORITY_CLASS, WEBHOOK)

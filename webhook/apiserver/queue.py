@@ -27,6 +27,7 @@ REPORT_AFTER_FAILURES = 3
 class _Failure(NamedTuple):
     times: int  # In a row.
     message: str  # Empty if the write only lost a race with another one.
+    denial: str  # The API server's words, if it has answered and a retry is unlikely to help.
 
 
 class WorkQueue(Generic[Key]):
@@ -50,6 +51,12 @@ class WorkQueue(Generic[Key]):
         """Empty unless a key keeps failing. The API server's message may name a pod, so only the log has that."""
         failures = self._failures.values()
         return next((each.message for each in failures if each.message and each.times >= REPORT_AFTER_FAILURES), "")
+
+    @property
+    def denial(self) -> str:
+        """Like `error`, but only for a write that is denied, and it may name a pod."""
+        failures = self._failures.values()
+        return next((each.denial for each in failures if each.denial and each.times >= REPORT_AFTER_FAILURES), "")
 
     def add(self, key: Key, after: float = 0) -> None:
         """If the key is waiting already, the earlier time counts."""
@@ -118,7 +125,10 @@ class WorkQueue(Generic[Key]):
         if not lost_a_race and times == REPORT_AFTER_FAILURES and not self.error:
             log.error("task failed", task=self.name, key=str(key), error=str(error))
         answer = f"HTTP {error.status}" if error.status else "no answer"
-        self._failures[key] = _Failure(times, "" if lost_a_race else f"a call keeps failing ({answer}); see the log")
+        message = "" if lost_a_race else f"a call keeps failing ({answer}); see the log"
+        # A webhook that fails closed gives 500.
+        is_denied = not lost_a_race and (error.status == 500 or not error.retryable)
+        self._failures[key] = _Failure(times, message, str(error) * is_denied)
         backoff = min(FIRST_RETRY_SECONDS * 2 ** min(times - 1, 16), MAX_RETRY_SECONDS)
         self.add(key, backoff * random.uniform(0.5, 1))
         if not lost_a_race:  # The worker rests too, or thousands of failing keys would flood the API server.

@@ -5,6 +5,7 @@ import structlog
 from webhook.apiserver.client import ClusterClient
 from webhook.apiserver.queue import WorkQueue
 from webhook.cluster.cache import ClusterCache
+from webhook.cluster.coverage import Coverage
 from webhook.cluster.nodes import Node
 from webhook.domain import keys
 from webhook.domain.objects import dig
@@ -34,25 +35,29 @@ class StartupTaints:
             self._ready_since.pop(name, None)
 
     async def reconcile(self, name: str) -> None:
-        node, config = self._cache.nodes.get(name), self._cache.config
-        if node is None or not _has_taint(node, keys.STARTUP_TAINT):
+        node = self._cache.nodes.get(name)
+        if node is None or not _has_taint(node, keys.STARTUP_TAINT) or self._should_stay(name, node):
             return
-        if self._cache.inventory(name).source:
-            if config.advertises and config.placement.mode == "enforce" and not _is_advertised(node):
-                return  # The advertiser's write queues the node again.
-        elif _has_taint(node, _NOT_READY):
-            return  # The agent may not have started yet.
-        else:
-            now = self._cache.clock.now()
-            left = self._ready_since.setdefault(name, now) + config.network.inventory_wait_seconds - now
-            if left > 0:
-                self.queue.add(name, left)
-                return
-            log.warning("a new node has no NIC inventory, so it takes no bandwidth pods", node=name)
         if live := await self._client.read_node(name):
             taints = [each for each in dig(live, "spec", "taints") or () if each["key"] != keys.STARTUP_TAINT]
             version = live["metadata"]["resourceVersion"]
             await self._client.patch_node(name, {"metadata": {"resourceVersion": version}, "spec": {"taints": taints}})
+
+    def _should_stay(self, name: str, node: Node) -> bool:
+        cache, config = self._cache, self._cache.config
+        if cache.index(Coverage).switched_off:
+            return False
+        if cache.inventory(name).source:  # The advertiser's write queues the node again.
+            return config.advertises and config.placement.mode == "enforce" and not _is_advertised(node)
+        if _has_taint(node, _NOT_READY):
+            return True  # The agent may not have started yet.
+        now = cache.clock.now()
+        left = self._ready_since.setdefault(name, now) + config.network.inventory_wait_seconds - now
+        if left > 0:
+            self.queue.add(name, left)
+        else:
+            log.warning("a new node has no NIC inventory, so it takes no bandwidth pods", node=name)
+        return left > 0
 
 
 def _is_advertised(node: Node) -> bool:

@@ -18,6 +18,7 @@ _COMMANDS = {
     "audit": "Look for shared nodes, oversold NICs and pods that bypassed Berth.",
     "plan": "Say whether workloads would fit, or nodes could be drained.",
     "repair": "Find, or make, the fewest moves that leave no node shared or oversold.",
+    "cleanup": "List, or remove, what Berth has written, once it is uninstalled or off.",
     "check": "Check a config and manifests, with no cluster.",
     "impact": "Say which running pods a config would change or refuse.",
     "agent": "Report this node's NICs, and enforce its pods' bandwidth.",

@@ -9,9 +9,13 @@ from webhook.cli.cluster import open_cluster
 from webhook.inspection.session import Session
 
 
-def add_report_options(parser: options.Parser) -> None:
+def add_output_options(parser: options.Parser) -> None:
     parser.add_argument("-o", "--output", default="text", help="What to print.", **options.one_of("text", "json"))
     parser.add_argument("--all", dest="show_all", action="store_true", help="Do not shorten long lists.")
+
+
+def add_report_options(parser: options.Parser) -> None:
+    add_output_options(parser)
     help_text = "Where Berth's config and node claims are. Default: wherever they are found."
     options.add_option(parser, "--berth-namespace", help_text, dest="berth_namespace", metavar="NAMESPACE")
     options.add_cluster_options(parser)

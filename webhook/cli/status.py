@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from webhook.apiserver import kinds
 from webhook.cli.options import Parser
 from webhook.cli.session import add_report_options, open_session
 from webhook.planning.selectors import parse_selector
-from webhook.reports.status import show_status, status
+from webhook.reports.status import read_for_status, show_status, status
 
 
 def add_arguments(parser: Parser) -> None:
@@ -18,9 +17,7 @@ def add_arguments(parser: Parser) -> None:
 def run(namespace: str | None, selector: str, **options: Any) -> int:
     wanted = parse_selector(selector)
     with open_session(**options) as session:
-        session.read()
-        session.read_health()
-        session.cluster.read_optional(session.report, kinds.QUOTA, "the namespaces' caps")
-    result = status(session.report, namespace, wanted)
+        missing = read_for_status(session)
+    result = status(session.report, missing, namespace, wanted)
     session.print(result, show_status)
     return int(result["state"] == "Error")

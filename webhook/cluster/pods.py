@@ -79,9 +79,15 @@ class Pod(NamedTuple):
         return 0 if self.gates else self.created
 
     @property
+    def has_wait_gate(self) -> bool:
+        return keys.WAIT_GATE in self.gates
+
+    @property
     def tracked(self) -> bool:
         """Whether the cache keeps this pod."""
-        return not self.finished and bool(self.demand or self.forbidden_level or self.claim_pending)
+        return not self.finished and bool(
+            self.demand or self.forbidden_level or self.claim_pending or self.has_wait_gate
+        )
 
     def occupant(self) -> Occupant:
         return Occupant(
@@ -104,6 +110,7 @@ def may_be_tracked(obj: schemas.Pod, config: Config) -> bool:
     return (
         keys.DATASET in labels
         or keys.CLAIM in labels
+        or "schedulingGates" in (obj.get("spec") or ())
         or requests_bandwidth(obj)
         or bool(config.qos.levels.matching(annotations_of(obj)))
     )
@@ -137,6 +144,7 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
         refused=REASON_PREFIX in message,
         sent_back=SENT_BACK_CODE in message,
         nominated=status.get("nominatedNodeName") or "",
+        gates=tuple(str(gate.get("name")) for gate in spec.get("schedulingGates") or ()),
     )
     pod = _with_network(pod, obj, config)
     if pod.demand and not pod.node:
@@ -145,7 +153,6 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
             annotation_bytes=annotation_bytes(annotations),
             binding_failed=binding_has_failed(obj),
             created=_created(meta),
-            gates=tuple(str(gate.get("name")) for gate in spec.get("schedulingGates") or ()),
             let_go=annotations.get(keys.WAIT) == "false",
             pvcs=pvc_names(obj),
             lacks_scheduler=was_given_to_removed_scheduler(obj),

@@ -8,7 +8,7 @@ from webhook.cluster.reader import ClusterReader
 from webhook.config.model import Config
 from webhook.domain import enhancements
 from webhook.domain.enhancements import ANNOTATIONS, FAMILIES, Values
-from webhook.domain.qos import DEDICATED
+from webhook.domain.qos import DEDICATED, SYSTEM
 from webhook.expanders.api import EnhancementExpander
 from webhook.expanders.mutation import PodMutation
 from webhook.expanders.plugins import LoadedPlugin
@@ -16,6 +16,16 @@ from webhook.expanders.plugins import LoadedPlugin
 
 def _validate(values: object) -> str | None:
     return enhancements.validate(values) if isinstance(values, Mapping) else "it gave no map"
+
+
+def _as_text(values: Values) -> str:
+    return orjson.dumps(values, option=orjson.OPT_SORT_KEYS | orjson.OPT_NON_STR_KEYS).decode()
+
+
+def _is_forbidden(mutation: PodMutation, values: Values) -> bool:
+    """Tenants write the labels that rules match, so guards also apply to rules."""
+    may_be_top = "oom_priority" in values and not mutation.guards.allows_level(SYSTEM)
+    return may_be_top and enhancements.has_top_oom_priority(_as_text(values))
 
 
 class EnhancementStage:
@@ -61,9 +71,13 @@ class EnhancementStage:
             result[family] |= absent
             sources[family] += ["the defaults"] * bool(absent)
         for name in FAMILIES:
+            source = ", ".join(sources[name])
+            if result[name] != stated[name] and _is_forbidden(mutation, result[name]):
+                mutation.warn(f"{source} would set oom_priority 300, but that is allowed only where {SYSTEM} is")
+                del result[name]["oom_priority"]
+                result[name] |= {key: value for key, value in stated[name].items() if key == "oom_priority"}
             if result[name] != stated[name]:  # An annotation that needs no change is not reformatted.
-                text = orjson.dumps(result[name], option=orjson.OPT_SORT_KEYS | orjson.OPT_NON_STR_KEYS).decode()
-                mutation.annotate(ANNOTATIONS[name], text, ", ".join(sources[name]))
+                mutation.annotate(ANNOTATIONS[name], _as_text(result[name]), source)
         return enhancements.flatten(result)
 
     def _stated(self, mutation: PodMutation, family: str) -> Values:

@@ -14,6 +14,7 @@ from webhook.domain.errors import Refusal, not_one_of, quoted
 from webhook.domain.qos import SHARED, SYSTEM
 
 _NO_POLICY = Policy.model_construct()
+_ALLOWS_NOTHING = Policy.model_construct(levels=[], placements=[])
 
 
 def _only(names: Iterable[str]) -> str:
@@ -39,6 +40,12 @@ class Guards:
                 "unknown_policy",
                 f"{label} names no policy: it is {not_one_of(self.policy_name, self._config.policies)}",
             )
+
+    def for_an_update(self) -> "Guards":
+        """Under a label that names no policy, a running pod may gain no level, class id or placement."""
+        if any(self.unknown_policy()):
+            self.policy = _ALLOWS_NOTHING
+        return self
 
     def required_policy(self) -> Refusal:
         return Refusal(

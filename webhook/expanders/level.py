@@ -53,7 +53,9 @@ class LevelStage:
             for key in self._levels.conflicts(mutation.level, annotations):
                 if key != keys.LEVEL:
                     mutation.remove_annotation(key, f"it conflicts with {source}")
-        if source or (self._config.qos.write_default and guards.policy.levels is None):
+        # The API server would take the default for the pod's own, and refuse it where a guard forbids that.
+        may_write_default = guards.policy.levels is None and guards.allows_level(mutation.level)
+        if source or (self._config.qos.write_default and may_write_default):
             mutation.annotate(keys.LEVEL, mutation.level, source or "the default level")
 
     def _proposals(self, mutation: PodMutation) -> Iterator[tuple[str, str, bool]]:

@@ -83,6 +83,11 @@ class Cluster:
                     )
         return self._listings.get((kind, namespace), [])
 
+    def events(self, namespace: str, field: str, value: str, purpose: str) -> list[Json]:
+        """Those with this reason, or source. An empty namespace means all."""
+        path = ("source", "component") if field == "source" else (field,)
+        return [each for each in self.items(kinds.EVENT, namespace) if dig(each, *path) == value]
+
     def forget_listings(self) -> None:
         self._listings.clear()
 
@@ -110,7 +115,7 @@ class LiveCluster(Cluster):
         self.title = f"{api.access.context or 'in-cluster'} ({api.access.server})"
         self._has_answered = False
 
-    def _check_it_is_up(self) -> None:
+    def check_it_is_up(self) -> None:
         """Listings are retried, so find out before the first one if the cluster is down."""
         if not self._has_answered:
             self.wait(self.api.call("GET", "/version"))
@@ -123,7 +128,7 @@ class LiveCluster(Cluster):
             _clear_progress()
 
     def installation(self, namespace: str | None) -> Installation | None:
-        self._check_it_is_up()
+        self.check_it_is_up()
         try:
             return self.wait(fetch_installation(self.api, namespace))
         except ApiError as error:
@@ -136,7 +141,7 @@ class LiveCluster(Cluster):
     def read(
         self, report: ClusterReport, claims_namespace: str | None = None, *, whole: bool = True, required: bool = False
     ) -> None:
-        self._check_it_is_up()
+        self.check_it_is_up()
         if whole:
             self.wait(report.read_cluster(self.api, claims_namespace, _progress))
         for each in report.cache.unreadable.values():
@@ -149,18 +154,22 @@ class LiveCluster(Cluster):
 
     def items(self, kind: Kind, namespace: str, purpose: str = "") -> list[Json]:
         if (kind, namespace) not in self._listings:
-            self._check_it_is_up()
-            try:
-                listed = self.wait(self.api.items(kind.path(namespace)))
-            except ApiError as error:
-                if error.status not in (403, 404):
-                    raise
-                self._note_forbidden(kind, purpose if error.status == 403 else "")
-                listed = []
-            self._listings[kind, namespace] = [
-                {"apiVersion": kind.api_version, "kind": kind.name} | each for each in listed
-            ]
+            self._listings[kind, namespace] = self._list(kind, namespace, purpose, {})
         return self._listings[kind, namespace]
+
+    def events(self, namespace: str, field: str, value: str, purpose: str) -> list[Json]:
+        return self._list(kinds.EVENT, namespace, purpose, {"fieldSelector": f"{field}={value}"})
+
+    def _list(self, kind: Kind, namespace: str, purpose: str, query: dict[str, str]) -> list[Json]:
+        self.check_it_is_up()
+        try:
+            listed = self.wait(self.api.items(kind.path(namespace), query))
+        except ApiError as error:
+            if error.status not in (403, 404):
+                raise
+            self._note_forbidden(kind, purpose if error.status == 403 else "")
+            return []
+        return [{"apiVersion": kind.api_version, "kind": kind.name} | each for each in listed]
 
     def _note_forbidden(self, kind: Kind, purpose: str) -> None:
         if purpose:

@@ -8,24 +8,44 @@ from webhook.domain.objects import Json, dig, includes, is_finished, is_ready, l
 from webhook.inspection.installation import SERVER_LABELS
 
 SWITCHED_OFF = "switched_off: the emergency switch is on, so the API server does not call Berth"
+NOT_STARTED_SUFFIX = "-not-started"  # Of the binding that holds the switch on until then.
+NOT_STARTED = "not_started: no replica has started since the install, so the API server does not call Berth yet"
+NOT_INSTALLED = "not_installed: no webhook configuration or pod of Berth's was found, so nothing here is guarded"
+
+
+def calls_berth(configuration: Json) -> bool:
+    hooks = configuration.get("webhooks")
+    names = [str(dig(hook, "name")) for hook in hooks] if isinstance(hooks, list) else []
+    return dig(configuration, "metadata", "name") == "berth" or any(name.endswith(".berth.dev") for name in names)
+
+
+def is_switch(binding: Json) -> bool:
+    role = str(dig(binding, "roleRef", "name"))
+    return role.endswith("-off") and dig(binding, "subjects", 0, "name") == role
 
 
 class Health:
     def __init__(self) -> None:
         self.servers: list[bool] = []  # Whether each of Berth's own pods is ready.
-        self.has_webhook = self.switched_off = False
+        self.has_webhook = False  # The chart's.
+        self.is_called = False  # By any webhook configuration, also for a Berth outside the cluster.
+        self.switched_off = ""  # The condition, while the switch is on.
+        self.namespace = ""  # Berth's, as its webhook configuration gives it.
+        self.denials: list[str] = []
 
     def note_pod(self, obj: Json) -> None:
         if includes(labels_of(obj), SERVER_LABELS) and not is_finished(obj):
             self.servers.append(is_ready(obj) and not obj["metadata"].get("deletionTimestamp"))
 
     def note_webhook(self, obj: Json) -> None:
-        calls_a_service = dig(obj, "webhooks", 0, "clientConfig", "service")
-        self.has_webhook |= bool(calls_a_service) and includes(labels_of(obj), SERVER_LABELS)
+        service = dig(obj, "webhooks", 0, "clientConfig", "service")
+        if service and includes(labels_of(obj), SERVER_LABELS):
+            self.has_webhook, self.namespace = True, str(dig(service, "namespace"))
+        self.is_called |= calls_berth(obj)
 
     def note_role_binding(self, obj: Json) -> None:
-        role = str(dig(obj, "roleRef", "name"))
-        self.switched_off |= role.endswith("-off") and dig(obj, "subjects", 0, "name") == role
+        if is_switch(obj) and self.switched_off != SWITCHED_OFF:
+            self.switched_off = NOT_STARTED if obj["metadata"]["name"].endswith(NOT_STARTED_SUFFIX) else SWITCHED_OFF
 
     @property
     def is_installed(self) -> bool:

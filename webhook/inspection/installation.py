@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from webhook.apiserver.api import Api
 
 SERVER_LABELS = {"app.kubernetes.io/name": "berth", "app.kubernetes.io/component": "server"}
-_SELECTOR = {"labelSelector": ",".join(map("=".join, SERVER_LABELS.items()))}
-_USUAL_NAMESPACE = "berth-system"
+SERVER_SELECTOR = {"labelSelector": ",".join(map("=".join, SERVER_LABELS.items()))}
+USUAL_NAMESPACE = "berth-system"
 
 
 class Installation(NamedTuple):
@@ -34,7 +34,7 @@ def _is_berths(obj: Json) -> bool:
 def find_installation(webhooks: list[Json], config_maps: list[Json], namespace: str | None) -> Installation | None:
     """A tenant could give any ConfigMap Berth's labels. So look only where the user or the webhook configuration
     says that Berth is, or else in its usual namespace."""
-    namespaces = [namespace] if namespace else [found for found, _ in _services(webhooks)] or [_USUAL_NAMESPACE]
+    namespaces = [namespace] if namespace else [found for found, _ in _services(webhooks)] or [USUAL_NAMESPACE]
     found = [
         Installation(f"ConfigMap {dig(each, 'metadata', 'namespace')}/{dig(each, 'metadata', 'name')}", text)
         for each in config_maps
@@ -50,7 +50,7 @@ def find_installation(webhooks: list[Json], config_maps: list[Json], namespace: 
 async def fetch_installation(api: "Api", namespace: str | None) -> Installation | None:
     """Raises ApiError, with the status 403 if the user may not read it."""
     try:
-        webhooks = await api.items(kinds.WEBHOOK.path(), _SELECTOR)
+        webhooks = await api.items(kinds.WEBHOOK.path(), SERVER_SELECTOR)
     except ApiError as error:
         if error.status != 403:
             raise
@@ -59,5 +59,5 @@ async def fetch_installation(api: "Api", namespace: str | None) -> Installation 
     if services := [service for service in _services(webhooks) if namespace in (None, service[0])]:
         config_maps = [found for service in services if (found := await api.find(kinds.CONFIG_MAP.path(*service)))]
     else:
-        config_maps = await api.items(kinds.CONFIG_MAP.path(namespace or _USUAL_NAMESPACE), _SELECTOR)
+        config_maps = await api.items(kinds.CONFIG_MAP.path(namespace or USUAL_NAMESPACE), SERVER_SELECTOR)
     return find_installation(webhooks, config_maps, namespace)

@@ -16,6 +16,9 @@ from webhook.expanders.plugins import LoadedPlugin, load_plugin
 from webhook.files.documents import Document, to_json
 from webhook.inspection.cluster import Cluster
 from webhook.inspection.cluster_report import ClusterReport
+from webhook.inspection.denials import COMPONENT, current_denials
+from webhook.inspection.installation import USUAL_NAMESPACE
+from webhook.inspection.missing import FAILED_CREATE, Shortfall, shortfall_of
 from webhook.inspection.page import Page
 from webhook.planning.objects import Controller, ModelPod
 from webhook.terminal import write
@@ -75,6 +78,23 @@ class Session:
     def read_health(self) -> None:
         self.cluster.read_optional(self.report, kinds.WEBHOOK, "whether Berth is installed, and other webhooks")
         self.cluster.read_optional(self.report, kinds.ROLE_BINDING, "the emergency switch")
+
+    def read_denials(self) -> None:
+        """Call this after `read_health`."""
+        health = self.report.health
+        namespace = self.berth_namespace or health.namespace or USUAL_NAMESPACE
+        events = self.cluster.events(namespace, "source", COMPONENT, "whether Berth's own writes are denied")
+        health.denials = current_denials(events)
+
+    def missing_workers(self, namespace: str = "") -> Iterator[tuple[Json, Shortfall, str]]:
+        """Each StatefulSet that lacks workers, with the cause. An empty namespace means all."""
+        events = None
+        for kind in kinds.STATEFULSETS:
+            for statefulset in self.cluster.items(kind, namespace, "workers that were never created"):
+                if shortfall := shortfall_of(statefulset):
+                    if events is None:
+                        events = self.cluster.events(namespace, "reason", FAILED_CREATE, "why workers are missing")
+                    yield statefulset, shortfall, shortfall.cause(events)
 
     def read_for_new_pods(self) -> None:
         """Read what decides whether a pod can be created."""

@@ -17,6 +17,7 @@ from webhook.inspection.cluster_report import NotAllowedToList
 from webhook.inspection.session import Session
 from webhook.reports.changes import change_json, recorded_edits
 from webhook.reports.explain import allocation, explain
+from webhook.returning.holds import wants_ordinal
 
 _NEEDS = {
     Placement.EXCLUSIVE: "an Exclusive worker needs a node with no other worker",
@@ -41,16 +42,33 @@ def explain_existing(session: Session, namespace: str, name: str) -> Json:
             session.config_title = "none; the changes are those in the pod's own record"
             return explain_from_the_pod_alone(own, session.config)
     if not found:
-        raise BadInput(f"no pod {quoted(name)} in namespace {quoted(namespace)}")
+        return _explain_missing(session, namespace, name)
     session.read_health()
+    session.read_denials()
     cluster.read_optional(report, kinds.QUOTA, "the namespaces' caps")
     cluster.prepare_admission(report, [Document("", found[-1])], namespace)
     (admitted,) = cluster.run(report, [partial(admit_existing, session.chain, found[-1])])
     result, pod = explain(admitted, report), report.cache.read_pod(admitted.final)
+    if not pod.node and pod.tracked and report.health.denials:
+        result["conclusion"] += f" Berth may be unable to act on it: {report.health.denials[0]}"
     if pod.node:
         level = session.config.qos.levels.effective(annotations_of(admitted.final))
         result["bandwidth"] = report.delivery.of_pod(pod, level)
     return result
+
+
+def _explain_missing(session: Session, namespace: str, name: str) -> Json:
+    for statefulset, shortfall, cause in session.missing_workers(namespace):
+        if shortfall.name == name.rpartition("-")[0] and wants_ordinal(statefulset, name):
+            return {
+                "pod": f"{namespace}/{name}",
+                "exists": False,
+                "mutated": False,
+                "allocation": {},
+                **{key: [] for key in ("changes", "warnings", "refusals", "allowed", "refused", "notChecked")},
+                "conclusion": f"The pod should exist, but StatefulSet {shortfall.name} has not created it: {cause}",
+            }
+    raise BadInput(f"no pod {quoted(name)} in namespace {quoted(namespace)}")
 
 
 def explain_from_the_pod_alone(obj: Json, config: Config) -> Json:

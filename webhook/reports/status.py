@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 
 from rich.text import Text
 
+from webhook.apiserver import kinds
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.caps import why_beyond_cap
 from webhook.cluster.pods import Pod
@@ -18,7 +19,7 @@ from webhook.inspection.cluster_report import ClusterReport
 from webhook.inspection.delivery import OFF
 from webhook.inspection.findings import ADVICE, ERRORS, NO_SCHEDULER, Finding, audit, audited_nodes
 from webhook.inspection.health import (
-    SWITCHED_OFF,
+    NOT_INSTALLED,
     advertises_nothing,
     dead_nodes,
     observe_notices,
@@ -27,6 +28,7 @@ from webhook.inspection.health import (
 )
 from webhook.inspection.namespaces import namespace_table
 from webhook.inspection.page import Page
+from webhook.inspection.session import Session
 from webhook.planning.filters import NOT_ADVERTISED, PodFilter, describe
 from webhook.planning.model import ClusterModel
 from webhook.planning.placing import place_nominated
@@ -95,14 +97,33 @@ def _waiting(model: ClusterModel, namespace: str | None) -> list[Json]:
     return rows
 
 
-def status(report: ClusterReport, namespace: str | None, selector: LabelSelector) -> Json:
+def read_for_status(session: Session) -> list[Json]:
+    """Returns the StatefulSets that lack workers."""
+    session.read()
+    session.read_health()
+    session.read_denials()
+    session.cluster.read_optional(session.report, kinds.QUOTA, "the namespaces' caps")
+    return [
+        {
+            "namespace": each.namespace,
+            "name": each.name,
+            "wanted": each.wanted,
+            "missing": each.missing,
+            "reason": cause,
+        }
+        for _, each, cause in session.missing_workers()
+    ]
+
+
+def status(report: ClusterReport, missing: list[Json], namespace: str | None, selector: LabelSelector) -> Json:
     """The state is the whole cluster's; `namespace` and `selector` (on node labels) narrow the map."""
     cache = report.cache
     findings = audit(cache, report.unrelated)
     health = report.health
-    conditions = [SWITCHED_OFF] * health.switched_off + [health.down] * bool(health.down)
+    conditions = [*filter(None, [health.switched_off, health.down]), *health.denials]
     conditions += [*_conditions_of(findings), *dead_nodes(cache)]
-    notices = observe_notices(cache.config.placement) + report.versions.notices()
+    notices = [NOT_INSTALLED] * (not health.is_installed and not health.is_called)
+    notices += observe_notices(cache.config.placement) + report.versions.notices()
     notices += [
         f"{each.kind}: {each.subject}: {each.detail}. {ADVICE[each.kind]}"
         for each in findings
@@ -121,6 +142,9 @@ def status(report: ClusterReport, namespace: str | None, selector: LabelSelector
         conditions.append(f"no_bandwidth: {count} bandwidth pod(s) wait, since {NO_BANDWIDTH}")
     if homeless := sum(not row["fits"] for row in waiting):
         notices.append(f"{homeless} pod(s) wait, and no node would take them; `berth explain` says why")
+    if missing:
+        notices.append(f"{sum(row['missing'] for row in missing)} worker(s) should exist and do not")
+    is_working = bool(missing) or not all(health.servers) or any(each.kind == "stale_claim" for each in findings)
     names = [
         name
         for name in audited_nodes(cache)
@@ -128,15 +152,14 @@ def status(report: ClusterReport, namespace: str | None, selector: LabelSelector
         and (namespace is None or any(pod.namespace == namespace for pod in cache.bound.get(name, {}).values()))
     ]
     return {
-        **state(
-            conditions, not all(health.servers) or any(finding.kind == "stale_claim" for finding in findings), notices
-        ),
+        **state(conditions, is_working, notices),
         "nodes": [
             _node(cache, name) | {"enforcement": report.delivery.of_node(name, cache.bound.get(name, {}))}
             for name in names
         ],
         "namespaces": [row for row in namespace_table(cache) if namespace in (None, row["namespace"])],
         "waiting": waiting,
+        "notCreated": [row for row in missing if namespace in (None, row["namespace"])],
         "versions": report.versions.rows(),
     }
 
@@ -222,6 +245,11 @@ def show_status(page: Page, result: Json) -> None:
     ]
     page.section(f"Kept for returning workers: {len(kept)}", kept)
     page.section(f"Waiting: {len(waiting)}", [f"{row['pod']} ({_asks(row)}): {row['reason']}" for row in waiting])
+    lacking = [
+        f"StatefulSet {row['namespace']}/{row['name']} lacks {row['missing']} of {row['wanted']}: {row['reason']}"
+        for row in result["notCreated"]
+    ]
+    page.section("Workers that were not created", lacking)
 
 
 def _asks(row: Json) -> str:

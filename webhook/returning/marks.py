@@ -7,6 +7,7 @@ import orjson
 from webhook.apiserver.client import ClusterClient
 from webhook.apiserver.queue import WorkQueue
 from webhook.cluster.cache import ClusterCache
+from webhook.cluster.coverage import Coverage
 from webhook.cluster.nodes import Node
 from webhook.domain import keys
 from webhook.domain.objects import Json
@@ -29,10 +30,11 @@ class KeptNodes:
             self.queue.add(name, _DELAY_SECONDS)
 
     async def reconcile(self, name: str) -> None:
-        node, kept = self._cache.nodes.get(name), name in self._cache.index(Holds).by_node
-        if node is None:
+        cache = self._cache
+        if (node := cache.nodes.get(name)) is None:
             return
-        annotations = _marks_to_set(node) if kept else _marks_to_remove(node)
+        kept = any(cache.index(Coverage).includes(hold.namespace) for hold in cache.index(Holds).by_node.get(name, ()))
+        annotations = _marks_to_set(node) if kept else marks_to_remove(node)
         if annotations or kept != (keys.KEPT in node.labels):
             labels = {keys.KEPT: "true" if kept else None}
             metadata = {"resourceVersion": node.version, "labels": labels, "annotations": annotations}
@@ -54,5 +56,5 @@ def _marks_to_set(node: Node) -> Json:
     return {**dict.fromkeys(missing, "true"), keys.PROTECTED: record} if missing else {}
 
 
-def _marks_to_remove(node: Node) -> Json:
+def marks_to_remove(node: Node) -> Json:
     return dict.fromkeys([*_own_marks(node), keys.PROTECTED]) if keys.PROTECTED in dict(node.marks) else {}

@@ -8,6 +8,7 @@ from webhook.apiserver.client import ClusterClient
 from webhook.apiserver.events import EventRecorder
 from webhook.apiserver.queue import WorkQueue
 from webhook.cluster.cache import ClusterCache
+from webhook.cluster.coverage import Coverage
 from webhook.cluster.nodes import Node, read_node
 from webhook.cluster.pods import Pod
 from webhook.domain import keys
@@ -34,6 +35,8 @@ def _end_of_wait(cache: ClusterCache, pod: Pod) -> float:
 
 def _reason_to_wait(cache: ClusterCache, pod: Pod, name: str, node: Node | None) -> str | None:
     """What is wrong with the previous node, if that is worth waiting for."""
+    if not pod.owner or not cache.index(Coverage).includes(pod.namespace):
+        return None
     if node is None or node.deleting or any(taint.key in _LEAVING for taint in node.taints):
         return None
     if pod.let_go or cache.clock.wall() >= _end_of_wait(cache, pod) or pod.selection.mismatch(name, node.labels):
@@ -43,7 +46,7 @@ def _reason_to_wait(cache: ClusterCache, pod: Pod, name: str, node: Node | None)
 
 def describe_wait(cache: ClusterCache, pod: Pod) -> str | None:
     """None unless the pod has Berth's gate."""
-    if keys.WAIT_GATE not in pod.gates:
+    if not pod.has_wait_gate:
         return None
     name = previous_node(cache, pod.title, pod.uid)
     if not (reason := _reason_to_wait(cache, pod, name, cache.nodes.get(name))):
@@ -63,15 +66,15 @@ class NodeWaits:
         cache.on_pod_removed(lambda pod: self._told.discard(pod.uid))
 
     def _on_update(self, pod: Pod) -> None:
-        if keys.WAIT_GATE in pod.gates:
+        if pod.has_wait_gate:
             self.queue.add(pod.uid)
         else:
             self._told.discard(pod.uid)
 
     async def reconcile(self, uid: str) -> None:
         cache = self._cache
-        pod = cache.pending.get(uid)
-        if pod is None or keys.WAIT_GATE not in pod.gates:
+        pod = cache.pods.get(uid)
+        if pod is None or not pod.has_wait_gate:
             return
         name = previous_node(cache, pod.title, uid)
         if _reason_to_wait(cache, pod, name, cache.nodes.get(name)):

@@ -1,6 +1,5 @@
 """The server's own periodic checks, for its metrics and conditions."""
 
-from webhook.apiserver.api import Api
 from webhook.claims.collector import ClaimCollector
 from webhook.clock import Pacer
 from webhook.cluster.cache import ClusterCache
@@ -12,7 +11,6 @@ from webhook.inspection.usage import Usage
 class Monitor:
     def __init__(self, cache: ClusterCache, collector: ClaimCollector) -> None:
         self._collector = collector
-        self.switched_off = False
         self.findings: list[Finding] = []
         self.usage, self.by_namespace = Usage(), UsageByNamespace()
         self._cache = cache
@@ -36,19 +34,3 @@ class Monitor:
         stale = {finding for finding in findings if finding.kind == "stale_claim"}
         self.findings = [finding for finding in findings if finding not in stale or finding in self._stale_before]
         self._stale_before, self.usage, self.by_namespace = stale, usage, by_namespace
-
-    async def check_switch(self, api: Api, namespace: str, name: str) -> None:
-        """Ask the authorizer what the webhooks' match conditions ask it."""
-
-        async def allowed(verb: str) -> bool:
-            attributes = {"group": "berth.dev", "resource": "switch", "verb": verb}
-            groups = ["system:serviceaccounts", f"system:serviceaccounts:{namespace}"]
-            spec = {
-                "user": f"system:serviceaccount:{namespace}:{name}-off",
-                "groups": groups,
-                "resourceAttributes": attributes,
-            }
-            review = await api.call("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": spec})
-            return bool(review["status"].get("allowed"))
-
-        self.switched_off = await allowed("turn-off") and not await allowed("never-granted")

@@ -7,6 +7,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from webhook import __version__
+from webhook.cluster.coverage import Coverage
 from webhook.domain.objects import Json
 from webhook.inspection.findings import ERRORS
 from webhook.inspection.health import SWITCHED_OFF, observe_notices, state
@@ -23,7 +24,7 @@ def own_errors(server: ServerState) -> dict[str, list[str]]:
         "tasks": [f"{name}: {error}" for name, error in server.tasks.errors.items()]
         + [f"{queue.name}: {queue.error}" for queue in server.queues if queue.error],
         "watches": [
-            f"watch {watch.kind.plural}: {watch.error}"
+            f"watch {watch.kind.resource}: {watch.error}"
             for watch in server.watches
             if watch.error and now - watch.last_contact > _WATCH_ERROR_SECONDS
         ],
@@ -34,14 +35,16 @@ def own_errors(server: ServerState) -> dict[str, list[str]]:
 
 def _status(server: ServerState) -> Json:
     """Any pod can read this, so it counts findings and names no pod."""
-    conditions = [SWITCHED_OFF] * server.monitor.switched_off
+    conditions = [SWITCHED_OFF] * server.cache.index(Coverage).switched_off
     conditions += [error for errors in own_errors(server).values() for error in errors]
     found = Counter(finding.kind for finding in server.monitor.findings)
     # Taken from the cache, which is more recent than the last audit.
     found["unreadable_claim"] = sum(bool(claim.fault) for claim in server.cache.claims.values())
     conditions += [f"{kind}: {found[kind]} found; `berth audit` names them" for kind in ERRORS if found[kind]]
     notices = observe_notices(server.cache.config.placement)
-    return state(conditions[:_MAX_CONDITIONS], not server.ready, notices) | {"version": __version__}
+    missing = server.missing_workers.total()
+    notices += [f"{missing} worker(s) should exist and do not; `berth status` names them"] * bool(missing)
+    return state(conditions[:_MAX_CONDITIONS], not server.ready or bool(missing), notices) | {"version": __version__}
 
 
 def probe_routes(server: ServerState) -> list[web.RouteDef]:

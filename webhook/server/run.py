@@ -7,7 +7,6 @@ import resource
 import signal
 import ssl
 from contextlib import AsyncExitStack, suppress
-from functools import partial
 
 import structlog
 from aiohttp import web
@@ -17,12 +16,14 @@ from webhook import __version__
 from webhook.apiserver.api import Api
 from webhook.apiserver.calls import CallLimit
 from webhook.binding.outcomes import BIND_SECONDS
+from webhook.cluster.coverage import Coverage
 from webhook.server.certificates import keep_certificates
 from webhook.server.listener import Listener
 from webhook.server.options import Options
 from webhook.server.probes import probe_routes
 from webhook.server.state import ServerState
 from webhook.server.state_metrics import StateCollector
+from webhook.server.switch import CHECK_SECONDS, Switch
 from webhook.server.transport import MAX_EXTENDER_BYTES, MAX_REVIEW_BYTES, json_routes, require_client_name
 
 log = structlog.get_logger()
@@ -97,11 +98,13 @@ async def _start(server: ServerState, options: Options, api: Api | None, stack: 
     _exclude_modules_from_garbage_collection()
     server.start_tasks()
     server.tasks.repeat("memory", _return_memory, 10)
-    if api and options.webhook_configuration:
-        check = partial(server.monitor.check_switch, api, options.namespace, options.webhook_configuration)
-        server.tasks.repeat("switch", check, 5)
-    server.listening = True
     log.info("listening", version=__version__, **ports)
+    if api and options.webhook_configuration:
+        await server.cache.wait_for_sync()
+        switch = Switch(api, options.namespace, options.webhook_configuration, server.cache.index(Coverage))
+        await server.tasks.until_done("first start", switch.end_first_start)
+        server.tasks.repeat("switch", switch.follow, CHECK_SECONDS)
+    server.listening = True
     return listeners
 
 

@@ -1,5 +1,6 @@
 """The parts of a running server, wired together."""
 
+from collections import Counter
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ from webhook.apiserver.client import LiveClient
 from webhook.apiserver.events import EventRecorder
 from webhook.apiserver.memory import InMemoryClient
 from webhook.apiserver.queue import WorkQueue
+from webhook.apiserver.watch import Watch
 from webhook.autoscaling.startup import StartupTaints
 from webhook.binding.binding_webhook import BindingWebhook
 from webhook.binding.labeler import ClaimLabeler
@@ -34,6 +36,8 @@ from webhook.cluster.snapshot import Snapshot, load_snapshot
 from webhook.cluster.watching import CacheWatch
 from webhook.domain.objects import Json
 from webhook.extender.verbs import Extender
+from webhook.inspection.denials import DenialRecorder
+from webhook.inspection.missing import ShortfallStore, by_namespace
 from webhook.pki.identity import Identity
 from webhook.returning.holds import with_holds
 from webhook.returning.tracker import ReturnTracker
@@ -58,11 +62,14 @@ class ServerState:
         self.identity = Identity()
         self.metrics = RequestMetrics()
         self.listening = self.draining = False
-        self.watches = [
+        self.watches: list[Watch] = [
             CacheWatch(api, cache, kind, options.namespace)
             for kind in (*kinds.WATCHED, kinds.WEBHOOK, kinds.QUOTA)
             if api
         ]
+        self._shortfalls = {kind: ShortfallStore() for kind in kinds.STATEFULSETS}
+        self.watches += [Watch(api, kind, store, cache.clock) for kind, store in self._shortfalls.items() if api]
+        self._denials = DenialRecorder(api, options.namespace, options.service, self._denied_writes) if api else None
         self._lookups = Lookups(api, cache) if api else None
         client = LiveClient(api, options.namespace) if api else self._load_snapshot(options.objects)
         self.claims = ClaimStore(cache, client)
@@ -100,7 +107,7 @@ class ServerState:
     def start_tasks(self) -> None:
         repeat = self.tasks.repeat
         for watch in self.watches:
-            repeat(f"watch {watch.kind.plural}", watch.run)
+            repeat(f"watch {watch.kind.resource}", watch.run)
         for queue in self.queues:
             repeat(queue.name, partial(self._once_synced, queue.run))
         repeat("requeuer", partial(self._once_synced, self.extender.requeuer.choose_in_rounds))
@@ -111,6 +118,8 @@ class ServerState:
         repeat("nominations", partial(self._when_active, self.returns.nominate_due_pods), 0.1)
         repeat("events", self._events.run)
         repeat("audit", self.monitor.audit, _AUDIT_SECONDS)
+        if self._denials:
+            repeat("denials", self._denials.record, 1)
         if self._config.can_change:
             repeat("config", partial(self._config.reload, self._use_chain), 1)
 
@@ -125,6 +134,13 @@ class ServerState:
     @property
     def ready(self) -> bool:
         return self.cache.synced and self.listening and not self.draining
+
+    @property
+    def missing_workers(self) -> Counter[str]:
+        return by_namespace(self._shortfalls.values())
+
+    def _denied_writes(self) -> list[str]:
+        return [*(f"{queue.name}: {queue.denial}" for queue in self.queues if queue.denial), *self.claims.errors]
 
     def _use_chain(self, chain: Chain) -> None:
         previous, self.chain = self.chain, chain

@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from webhook import __version__
 from webhook.cluster.caps import Caps
+from webhook.cluster.coverage import Coverage
 from webhook.inspection.findings import ADVICE, FOUND_ONLY_BY_THE_COMMAND
 from webhook.returning.holds import Holds
 from webhook.server.probes import own_errors
@@ -59,12 +60,12 @@ class StateCollector(Collector):
         yield _gauge("ready", "1 while synced and not shutting down.", server.ready)
         errors = {part: len(each) for part, each in own_errors(server).items()}
         yield _gauges("errors", "Errors that keep this replica from doing its job. /status has them.", "part", errors)
-        yield _gauge("switched_off", "1 while the emergency switch is on.", server.monitor.switched_off)
+        yield _gauge("switched_off", "1 while the emergency switch is on.", cache.index(Coverage).switched_off)
         yield _gauge("observing", "1 while placement.mode is observe.", cache.config.placement.mode == "observe")
         yield _gauge("tasks", "Tasks on the event loop.", len(asyncio.all_tasks()))
         valid = "config" not in server.tasks.errors
         yield _gauge("config_valid", "0 if the config file is empty, or its last change was rejected.", valid)
-        ages = {watch.kind.plural: now - watch.last_contact for watch in server.watches}
+        ages = {watch.kind.resource: now - watch.last_contact for watch in server.watches}
         yield _gauges("cache_age_seconds", "Time since the last response from the API server.", "resource", ages)
         sizes = {"pods": len(cache.pods), "nodes": len(cache.nodes), "claims": len(cache.claims)}
         yield _gauges("cache_objects", "Records in the cache.", "resource", sizes)
@@ -83,6 +84,8 @@ class StateCollector(Collector):
         since = [pod.waiting_since for pod in cache.pending.values() if pod.demand.placement and pod.waiting_since]
         waited = max(0, cache.clock.wall() - min(since)) if since else 0
         yield _gauge("worker_longest_wait_seconds", "The age of the oldest worker with no node and no gates.", waited)
+        missing = server.missing_workers
+        yield _gauges("workers_missing", "Workers that their StatefulSets have not created.", "namespace", missing)
         refused = sum(pod.refused for pod in cache.pending.values())
         yield _gauge("pods_refused", "Pending pods that only Berth rejected. Autoscalers do not see them.", refused)
         yield _gauge("pods_waiting", "Workers and bandwidth pods that have no node.", len(cache.pending))

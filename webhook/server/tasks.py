@@ -34,6 +34,12 @@ class Tasks:
         """Run `work` again `every` seconds after it ends. A failure stays in `errors` until a run succeeds."""
         self._tasks.append(asyncio.create_task(self._supervise(name, work, every), name=name))
 
+    async def until_done(self, name: str, work: Work) -> None:
+        await self._attempt(name, work)
+        while name in self.errors:
+            await asyncio.sleep(1)
+            await self._attempt(name, work)
+
     async def _attempt(self, name: str, work: Work) -> None:
         # Some tasks never end. One that has kept running for a while since it failed has recovered too.
         recovery = (

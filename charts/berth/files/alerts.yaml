@@ -36,6 +36,13 @@ groups:
     annotations:
       summary: A worker has had no node for over 15 minutes.
       runbook_url: RUNBOOK#berthworkerwaiting
+  - alert: BerthWorkersMissing
+    expr: max by (namespace) (berth_workers_missing) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: A StatefulSet has not created all of its workers.
+      runbook_url: RUNBOOK#berthworkersmissing
   - alert: BerthRequestsFailing
     expr: sum by (route) (rate(berth_requests_total{outcome=~"error|crashed|shed"}[5m])) / sum by (route) (rate(berth_requests_total[5m])) > 0.05
     for: 10m
@@ -76,7 +83,7 @@ groups:
     for: 5m
     labels: {severity: critical}
     annotations:
-      summary: Berth is running, but cannot write claims, watch the cluster or run one of its tasks.
+      summary: Berth is running, but its writes are denied, or it cannot watch the cluster or run one of its tasks.
       runbook_url: RUNBOOK#berthcannotwork
   - alert: BerthSwitchedOff
     expr: max(berth_switched_off) > 0

@@ -56,51 +56,17 @@ oldObject == null || (request.kind.kind != "Pod" ? ["template", "jobTemplate"].e
   c.?resources[?r][?{{ toJson .keys.BANDWIDTH }}].hasValue())) || p.?spec.?overhead[?{{ toJson .keys.BANDWIDTH }}].hasValue()
 {{- end }}
 
-{{/*
-As JSON, under `guards`: each guard's `test`, which is true if `annotations` break it, and its `message`. It restates
-webhook/expanders/guards.py. `key` is set where any change to that annotation breaks the guard anew.
-*/}}
-{{- define "berth.guards" -}}
-{{- $qos := .config.qos }}{{ $guards := list }}
-{{- range $level, $namespaces := $qos.allowedNamespaces }}
-{{- if not (has "*" $namespaces) }}
-{{- $outside := printf "!(request.namespace in %s)" (toJson $namespaces) }}
-{{- $pairs := list }}
-{{- range $key, $value := merge (dict $.keys.LEVEL $level) (dig $level dict $qos.levelSelectors) }}
-{{- $pairs = append $pairs (printf "annotations[?%s] == optional.of(%s)" (toJson $key) (toJson $value)) }}
-{{- end }}
-{{- $message := printf "level_forbidden: %s %s may not be used in this namespace; see qos.allowedNamespaces" $.keys.LEVEL $level }}
-{{- $guards = append $guards (dict "test" (printf "((%s) && %s)" (join " || " $pairs) $outside) "message" $message) }}
-{{- if eq $level "system_cores" }}
-{{- $sources := list }}
-{{- range $family, $key := $.enhancementAnnotations }}
-{{- $source := printf "annotations[?%s]" (toJson $key) }}
-{{- range dig $family list $qos.enhancementAliases }}{{ $source = printf "%s.or(annotations[?%s])" $source (toJson .) }}{{ end }}
-{{- $sources = append $sources (printf "string(%s.orValue(\"\"))" $source) }}
-{{- end }}
-{{- $test := printf "([%s].exists(text, text.matches(%s)) && %s)" (join ", " $sources) (toJson $.topOomPriority) $outside }}
-{{- $guards = append $guards (dict "test" $test "message" "oom_priority_forbidden: oom_priority 300 is allowed only where system_cores is") }}
-{{- end }}
-{{- end }}
-{{- end }}
-{{- if not (has "*" $qos.classIdNamespaces) }}
-{{- $key := .config.network.netClassAnnotationKey }}
-{{- $test := printf "(%s in annotations && !(request.namespace in %s))" (toJson $key) (toJson $qos.classIdNamespaces) }}
-{{- $message := printf "class_id_forbidden: annotation %s may not be set in this namespace; see qos.classIdNamespaces" $key }}
-{{- $guards = append $guards (dict "test" $test "message" $message "key" $key) }}
-{{- end }}
-{{- dict "guards" $guards | toJson }}
+{{/* "true" if a rule gives pods a class id. The API server cannot tell that from one that the pod states. */}}
+{{- define "berth.writesClassIds" -}}
+{{- $any := false }}{{ range .config.qos.rules }}{{ if not (kindIs "invalid" .classId) }}{{ $any = true }}{{ end }}{{ end }}
+{{- if $any }}true{{ end }}
 {{- end }}
 
-{{/* Pods on which a guarantee or a guard depends. */}}
+{{/* Pods on which a guarantee depends, and those that only Berth can check. Guards are otherwise in _guards.tpl. */}}
 {{- define "berth.cel.guarded" -}}
 {{ toJson .keys.DATASET }} in labels || {{ include "berth.cel.bandwidth" . }}
-{{- range (include "berth.guards" . | fromJson).guards }}
-|| {{ .test }}
-{{- end }}
-{{- $shared := dig "shared_cores" (list "*") .config.qos.allowedNamespaces }}
-{{- if not (has "*" $shared) }}
-|| (labels[?{{ toJson .keys.INJECT }}] == optional.of("false") && !(request.namespace in {{ toJson $shared }}))
+{{- if and (include "berth.writesClassIds" .) (or .config.policies (not (has "*" .config.qos.classIdNamespaces))) }}
+|| ({{ toJson .config.network.netClassAnnotationKey }} in annotations && !(request.namespace in {{ toJson .config.qos.classIdNamespaces }}))
 {{- end }}
 {{- end }}
 
@@ -167,6 +133,10 @@ false
 {{- $inject := toJson .keys.INJECT -}}
 labels[?{{ $inject }}] == optional.of("true") || o.metadata.?labels[?{{ $inject }}] == optional.of("true")
 || annotations.exists(k, k == {{ toJson .keys.APPLIED }} || k.contains({{ toJson .keys.KATALYST }}) || k in {{ include "berth.annotationKeys" . }})
+{{- $shared := dig "shared_cores" (list "*") .config.qos.allowedNamespaces }}
+{{- if not (has "*" $shared) }}
+|| (labels[?{{ $inject }}] == optional.of("false") && !(request.namespace in {{ toJson $shared }}))
+{{- end }}
 {{- if .config.locality.enabled }}
 || labels[?{{ toJson .keys.FLUID_APPLICATION }}] == optional.of("true")
 {{- end }}

@@ -30,16 +30,22 @@ app.kubernetes.io/component: {{ last . }}
 {{- toJson $context }}
 {{- end }}
 
-{{- define "berth.podSettings" -}}
-{{- $values := (first .).Values -}}
-priorityClassName: {{ $values.priorityClassName | default (include "berth.name" (first .)) | quote }}
+{{/* For the server's pods and the cleanup's. */}}
+{{- define "berth.commonPodSettings" -}}
+{{- $values := .Values -}}
 imagePullSecrets: {{ toJson $values.imagePullSecrets }}
 nodeSelector: {{ toJson $values.nodeSelector }}
 {{- /* Only Berth removes the startup taint, so it must be able to start on a node that has it. */}}
-{{- $startup := dict "key" (include "berth.settings" (first .) | fromJson).keys.STARTUP_TAINT "operator" "Exists" }}
+{{- $startup := dict "key" (include "berth.settings" . | fromJson).keys.STARTUP_TAINT "operator" "Exists" }}
 tolerations: {{ append ($values.tolerations | default list) $startup | toJson }}
 enableServiceLinks: false
-securityContext: {{ include "berth.podSecurity" (first .) }}
+securityContext: {{ include "berth.podSecurity" . }}
+{{- end }}
+
+{{- define "berth.podSettings" -}}
+{{- $values := (first .).Values -}}
+priorityClassName: {{ $values.priorityClassName | default (include "berth.name" (first .)) | quote }}
+{{ include "berth.commonPodSettings" (first .) }}
 {{- /* Without matchLabelKeys, a rollout counts the old pods too, and can leave the new ones on one node. */}}
 {{- $own := dict "labelSelector" (dict "matchLabels" (include "berth.selector" . | fromYaml)) "matchLabelKeys" (list "pod-template-hash") }}
 {{- if $values.affinity }}
@@ -105,12 +111,13 @@ is whether there is a Binding webhook, and `decidesBinds` whether there is that 
 {{- $settings := .Files.Get "files/constants.json" | fromJson }}
 {{- $config := $settings.defaults }}
 {{- $_ := set $config "requirePolicy" (eq (toString (get .Values.config "requirePolicy")) "true") }}
-{{- range $name, $section := omit $config "requirePolicy" }}
+{{- range $name, $section := omit $config "requirePolicy" "policies" }}
 {{- range $key, $value := get $.Values.config $name | default dict }}
 {{- if not (kindIs "invalid" $value) }}{{ $_ := set $section $key $value }}{{ end }}
 {{- end }}
 {{- end }}
 {{- $_ := set $config.qos "allowedNamespaces" (merge (deepCopy $config.qos.allowedNamespaces) (dict "system_cores" list)) }}
+{{- $_ := set $config "policies" (get .Values.config "policies" | default dict) }}
 {{- $route := $config.placement.route }}
 {{- $_ := set $settings "decidesBinds" (ne $route "none") }}
 {{- $_ := set $settings "decidesBindings" (or (eq $route "binding") (and (eq $route "resource") $config.placement.bindingWebhook)) }}
@@ -139,6 +146,10 @@ Exists or DoesNotExist, for the label that names a policy, or empty.
 
 {{- define "berth.serverUser" -}}
 system:serviceaccount:{{ .Release.Namespace }}:{{ include "berth.name" . }}
+{{- end }}
+
+{{- define "berth.cleanupUser" -}}
+{{ include "berth.serverUser" . }}-cleanup
 {{- end }}
 
 {{- define "berth.host" -}}

@@ -42,7 +42,8 @@ spec:
       matchLabels: { {{- $keys.CLAIM }}: {{ $keys.CLAIM_PENDING -}} }
     parameterNotFoundAction: Allow
 {{- end }}
-{{- if $settings.decidesBinds }}
+{{- $accounts := list (include "berth.serverUser" .) (include "berth.cleanupUser" .) | toJson }}
+{{- $notCleanup := dict "expression" (printf "request.userInfo.username != %s" (include "berth.cleanupUser" . | toJson)) "message" "Berth's cleanup may change nothing while Berth is installed" | toJson }}
 ---
 # RBAC cannot limit the right to patch nodes to a few fields. This policy does.
 apiVersion: admissionregistration.k8s.io/v1
@@ -57,7 +58,7 @@ spec:
     - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [nodes, nodes/status]}
   matchConditions:
   - name: is-berth
-    expression: request.userInfo.username == {{ include "berth.serverUser" . | toJson }}
+    expression: request.userInfo.username in {{ $accounts }}
   variables:
   # Each item: a map before and after, and the keys in it that Berth may change.
   - name: maps
@@ -75,6 +76,7 @@ spec:
   - {name: oldNotes, expression: "oldObject.metadata.?annotations.orValue({})"}
   - {name: notes, expression: "object.metadata.?annotations.orValue({})"}
   validations:
+  - {{ $notCleanup }}
   - expression: >-
       variables.maps.all(m, [m[0], m[1]].all(side, side.all(key, key in m[2] || m[0][?key] == m[1][?key])))
     message: Berth may change only the resource {{ $keys.BANDWIDTH }}, and its own labels and annotations
@@ -110,21 +112,19 @@ spec:
   matchConstraints:
     resourceRules:
     - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+    - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods/eviction]}
   matchConditions:
   - name: is-berth
-    expression: request.userInfo.username == {{ include "berth.serverUser" . | toJson }}
-  variables:
-  - name: maps
-    expression: |-
-      [
-        [dyn(oldObject.metadata), dyn(object.metadata), dyn(["managedFields", "generation"])],
-        [dyn(oldObject).spec, dyn(object).spec, dyn(["schedulingGates"])],
-      ]
+    expression: request.userInfo.username in {{ $accounts }}
   validations:
-  - expression: >-
-      variables.maps.all(m, [m[0], m[1]].all(side, side.all(key, key in m[2] || m[0][?key] == m[1][?key])))
-      && dyn(object).spec.?schedulingGates.orValue([])
-      == dyn(oldObject).spec.?schedulingGates.orValue([]).filter(gate, gate.name != {{ toJson $keys.WAIT_GATE }})
+  - {{ $notCleanup }}
+  # Other webhooks edit the same update, and this cannot tell their edits from Berth's. So it fixes only the containers.
+  # Berth could have set the rest when it admitted the pod.
+  - expression: |-
+      [dyn(oldObject).spec].all(old, [dyn(object).spec].all(new,
+        old.?schedulingGates.orValue([]).exists(gate, gate.name == {{ toJson $keys.WAIT_GATE }})
+        && new.?schedulingGates.orValue([]) == old.schedulingGates.filter(gate, gate.name != {{ toJson $keys.WAIT_GATE }})
+        && new.containers == old.containers && new.?initContainers == old.?initContainers))
     message: Berth may change only one thing in a pod, by removing the scheduling gate {{ $keys.WAIT_GATE }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -135,5 +135,4 @@ metadata:
 spec:
   policyName: {{ $name }}-pods
   validationActions: [Deny]
-{{- end }}
 {{- end }}

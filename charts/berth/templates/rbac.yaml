@@ -21,9 +21,9 @@ rules:
 - {apiGroups: [data.fluid.io], resources: {{ toJson $runtimes }}, verbs: [get]}
 # To check a workload's template with the priority that its pods will have.
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list]}
-# To see whether a worker that has left is still wanted.
-- {apiGroups: [apps, apps.kruise.io], resources: [statefulsets], verbs: [get]}
-- {apiGroups: [workload.fluid.io], resources: [advancedstatefulsets], verbs: [get]}
+# To see whether a worker that has left is still wanted, and which workers should exist and do not.
+- {apiGroups: [apps, apps.kruise.io], resources: [statefulsets], verbs: [get, list, watch]}
+- {apiGroups: [workload.fluid.io], resources: [advancedstatefulsets], verbs: [get, list, watch]}
 - {apiGroups: [node.katalyst.kubewharf.io], resources: [customnoderesources], verbs: [list, watch]}
 # So that holds count against a namespace's cap.
 - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
@@ -34,19 +34,19 @@ rules:
 # To see whether Fluid's own webhook is installed, and whether the emergency switch is on.
 - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list, watch]}
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+# To end the hold on that switch with which an install begins.
+- {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], resourceNames: [{{ $name }}-not-started], verbs: [delete]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+# On every route, so that Berth can take back what it wrote under another config. Policies narrow these two rights to
+# its own labels, annotations, resource and startup taint, and to its scheduling gate.
+- {apiGroups: [""], resources: [nodes, nodes/status], verbs: [patch]}
+- {apiGroups: [""], resources: [pods, pods/status], verbs: [patch]}
 {{- if $settings.decidesBinds }}
 # Also on the route binding, for pods that were created on the route resource and still wait.
 - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
-- {apiGroups: [""], resources: [events], verbs: [create]}
-# nodes/status also with network.advertise off, so that Berth can remove what it advertised. A policy narrows this right.
-- {apiGroups: [""], resources: [pods/status, nodes/status], verbs: [patch]}
-# To remove the startup taint. The same policy narrows this right.
-- {apiGroups: [""], resources: [nodes], verbs: [patch]}
-# To remove its scheduling gate, also after waitForNodeSeconds is set back to 0. Another policy narrows this right.
-- {apiGroups: [""], resources: [pods], verbs: [patch]}
+{{- end }}
 # To see which nodes a pod's volumes allow.
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list]}
-{{- end }}
 ---
 {{ include "berth.binding" (list . "ClusterRole" $name $name $name) }}
 ---
@@ -76,12 +76,13 @@ rules:
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list]}
 - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], verbs: [list]}
-- {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list]}
+- {apiGroups: [""], resources: [resourcequotas, limitranges, events], verbs: [list]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
 - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list]}
 - {apiGroups: [data.fluid.io], resources: [cacheruntimeclasses, thinruntimeprofiles], verbs: [list]}
 # To follow a pod's owners, and to see whether a manifest changes their templates.
 - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [list]}
+- {apiGroups: [apps.kruise.io], resources: [statefulsets], verbs: [list]}
 - {apiGroups: [batch], resources: [jobs], verbs: [list]}
 - {apiGroups: [workload.fluid.io], resources: [advancedstatefulsets], verbs: [list]}
 - {apiGroups: [ray.io], resources: [rayclusters], verbs: [list]}

@@ -12,14 +12,23 @@
   (printf "(has(object.spec.initContainers) && object.spec.initContainers.%s)" $inLimits)
   (printf "(has(object.spec.overhead) && %s in object.spec.overhead)" $bandwidth)
   | join "\n|| " | printf "(%s)" }}
-{{- $guards := (include "berth.guards" $settings | fromJson).guards }}
 {{- /* Each policy that sees a pod costs the API server a conversion, so no pod is seen by more than one. */}}
-{{- $policies := list (dict "name" "tenants" "labelled" (ternary "Exists" "" $requires)) }}
-{{- if $requires }}{{ $policies = append $policies (dict "name" "no-policy" "labelled" "DoesNotExist" "closed" true) }}{{ end }}
-{{- range $policies }}
-{{- if or .closed (not $.Values.priorityClassName) }}
+{{- $groups := list (dict "name" "tenants" "policy" dict "closed" $requires "label" (dict "operator" "DoesNotExist")) }}
+{{- $names := keys $settings.config.policies | sortAlpha }}
+{{- range $names }}
+{{- $suffix := ternary . (sha256sum . | trunc 10) (regexMatch "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$" .) }}
+{{- $label := dict "operator" "In" "values" (list .) }}
+{{- $groups = append $groups (dict "name" (print "policy-" $suffix) "policy" (get $settings.config.policies . | default dict) "label" $label) }}
+{{- end }}
+{{- $groups = append $groups (dict "name" "unknown-policy" "policy" (dict "levels" list "placements" list) "unknown" true "label" (dict "operator" "Exists")) }}
+{{- range $groups }}
+{{- $guards := (include "berth.guards" (list $settings .policy (not .closed)) | fromJson).guards }}
+{{- $selector := include "berth.namespaceSelector" (list $ list dict) | fromJson }}
+{{- $expressions := append $selector.matchExpressions (merge (dict "key" $keys.POLICY) .label) }}
+{{- if and .unknown $names }}{{ $expressions = append $expressions (dict "key" $keys.POLICY "operator" "NotIn" "values" $names) }}{{ end }}
+{{- $tests := list "false" }}{{ range $guards }}{{ $tests = append $tests .test }}{{ end }}
 ---
-# What tenants may not do, whether or not Berth is called. It runs inside the API server.
+# What tenants may not do. It runs inside the API server, after every mutating webhook, and needs no replica of Berth.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -29,47 +38,56 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-    - {operations: [CREATE{{ if .closed }}, UPDATE{{ end }}], apiGroups: [""], apiVersions: [v1], resources: [pods]}
-    namespaceSelector: {{ include "berth.namespaceSelector" (list $ list dict .labelled) }}
+    - {operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+    namespaceSelector: {{ dict "matchExpressions" $expressions | toJson }}
+  {{- if not .unknown }}
   matchConditions:
   # The API server converts the pod once for this, and three times more if it goes on to the validations.
   - name: may-be-refused
     expression: |-
       object.spec.?priorityClassName.orValue("") == {{ toJson $name }}
       {{- if .closed }}{{ printf "|| %s" $isBerths | nindent 6 }}{{ end }}
-      {{- if and .closed $guards }}
-      || (has(object.metadata.annotations) && [object.metadata.annotations].exists(annotations, false
-        {{- range $guards }} || {{ .test }}{{ end }}))
-      {{- end }}
+      {{- include "berth.cel.of" (list "object" (join "\n  || " $tests)) | printf "|| %s" | nindent 6 }}
+  {{- end }}
+  variables:
+  - name: exempt
+    expression: |-
+      {{ include "berth.cel.observed" $settings }}
+      || ({{ include "berth.cel.mirror" $settings }} && "system:nodes" in request.userInfo.groups)
+      || {{ include "berth.cel.off" $ }}
   validations:
-  {{- if not $.Values.priorityClassName }}
+  {{- if $.Values.priorityClassName }}
+  - expression: "true"  # A policy needs one, and every guard may be open.
+  {{- else }}
   - expression: oldObject != null || object.spec.?priorityClassName.orValue("") != {{ toJson $name }}
     message: "berth: the PriorityClass {{ $name }} is only for Berth's own pods"
     reason: Forbidden
   {{- end }}
+  {{- if .unknown }}
+  - expression: oldObject != null || variables.exempt
+    message: "berth: unknown_policy: the label {{ $keys.POLICY }} of this namespace names no policy"
+    reason: Forbidden
+  {{- end }}
   {{- if .closed }}
-  {{- $exempt := printf "%s || %s" (include "berth.cel.observed" $settings) (include "berth.cel.off" $) }}
   - expression: |-
-      {{- printf "oldObject != null || !%s\n|| (%s && \"system:nodes\" in request.userInfo.groups) || %s" $isBerths (include "berth.cel.mirror" $settings) $exempt | nindent 6 }}
+      {{- printf "oldObject != null || !%s\n|| variables.exempt" $isBerths | nindent 6 }}
     message: "berth: policy_required: this namespace has no label {{ $keys.POLICY }}, so it may have no worker or bandwidth pod"
     reason: Forbidden
+  {{- end }}
   {{- range $guards }}
-  {{- $had := printf "[oldObject.metadata.?annotations.orValue({})].exists(annotations, %s)" .test }}
-  {{- with .key }}{{ $had = printf "oldObject.metadata.?annotations[?%[1]s] == object.metadata.?annotations[?%[1]s]" (toJson .) }}{{ end }}
   - expression: |-
-      ![object.metadata.?annotations.orValue({})].exists(annotations, {{ .test }})
-      || (oldObject != null && {{ $had }})
-      || ({{ include "berth.cel.mirror" $settings }} && "system:nodes" in request.userInfo.groups) || {{ $exempt }}
+      {{- printf "!%s\n|| (oldObject != null && %s)\n|| variables.exempt" (include "berth.cel.of" (list "object" .test)) (include "berth.cel.of" (list "oldObject" .had)) | nindent 6 }}
     message: {{ print "berth: " .message | toJson }}
     reason: Forbidden
   {{- end }}
+  {{- if .closed }}
   # A pod may be left from before the label was removed. Berth no longer sees its updates.
   {{- $annotations := list $keys.ALLOCATION $keys.QRM_DECLARATION $settings.config.network.nicNameAllocationAnnoKey }}
   - expression: |-
       {{- printf "oldObject == null || !%s" $isBerths | nindent 6 }}
       || ({{ list $keys.DATASET $keys.PLACEMENT $keys.CLAIM | toJson }}.all(k, object.metadata.?labels[?k] == oldObject.metadata.?labels[?k])
         && {{ toJson $annotations }}.all(k, object.metadata.?annotations[?k] == oldObject.metadata.?annotations[?k]))
-      || {{ $exempt }}
+      || variables.exempt
     message: "berth: policy_required: this namespace has no label {{ $keys.POLICY }}, so no pod may become a worker, or change its placement or its NIC"
     reason: Forbidden
   {{- end }}
@@ -82,6 +100,5 @@ metadata:
 spec:
   policyName: {{ $name }}-{{ .name }}
   validationActions: [Deny]
-{{- end }}
 {{- end }}
 {{- end }}

@@ -4,14 +4,12 @@
 {{- $required := include "berth.cel.required" $settings }}
 {{- $inScope := include "berth.cel.either" (include "berth.cel.inScope" $settings) }}
 {{- $labelled := ternary "Exists" "" $settings.config.requirePolicy }}
-{{- $observed := include "berth.cel.observed" $settings }}
 {{- $hooks := list (dict "name" "required" "policy" "Fail" "mutates" true "when" $required) }}
 {{- $hooks = append $hooks (dict "name" "optional" "mutates" true "when" (printf "%s && !%s" (include "berth.cel.either" (include "berth.cel.optional" $settings)) $required) "otherwise" (include "berth.cel.reapplied" $settings)) }}
 {{- $hooks = append $hooks (dict "name" "workloads" "warns" true "when" $inScope) }}
 {{- $hooks = append $hooks (dict "name" "namespace" "mutates" true "warns" true "labels" (dict $settings.keys.INJECT "true") "when" (printf "!%s" $inScope)) }}
-{{- /* A policy applies to every pod in its namespace, and fails closed. */}}
-{{- $hooks = append $hooks (dict "name" "policy" "policy" "Fail" "pods" true "labelled" "Exists" "when" (printf "!%s && !%s" $observed $required)) }}
-{{- $hooks = append $hooks (dict "name" "policy-warnings" "pods" true "warns" true "labelled" "Exists" "when" (printf "(request.kind.kind != \"Pod\" || %s) && !%s" $observed $inScope)) }}
+{{- /* A policy gives every pod in its namespace a default level. tenants.yaml refuses those that need it and lack it. */}}
+{{- $hooks = append $hooks (dict "name" "policy" "pods" true "warns" true "labelled" "Exists" "when" (printf "!%s" $inScope)) }}
 {{- range $index, $rule := $settings.config.qos.rules }}
 {{- with ($rule.match | default dict).namespaceLabels }}
 {{- $matches := include "berth.cel.either" (include "berth.cel.rule" (list $settings $rule.match)) }}
@@ -106,4 +104,20 @@ metadata:
   labels: {{- include "berth.labels" (list . "server") | nindent 4 }}
 rules:
 - {apiGroups: [berth.dev], resources: [switch], verbs: [turn-off]}
+{{- /* Only Helm itself can look up. Tools that render the chart would run this hook again at each sync. */}}
+{{- if and .Release.IsInstall (lookup "v1" "Namespace" "" "kube-system") }}
+{{- if not (lookup "admissionregistration.k8s.io/v1" "MutatingWebhookConfiguration" "" $name) }}
+---
+# Holds the switch on until the first replica has started and deletes this. An install that cannot start blocks nothing.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}-not-started
+  labels: {{- include "berth.labels" (list . "server") | nindent 4 }}
+  annotations: {helm.sh/hook: pre-install}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}-off}
+subjects:
+- {kind: ServiceAccount, name: {{ $name }}-off, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
+{{- end }}
 {{- end }}

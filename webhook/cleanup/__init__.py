@@ -1,0 +1,1 @@
+"""`berth cleanup`: takes back what Berth wrote, once it is uninstalled or switched off."""
