@@ -7,6 +7,8 @@ from contextlib import suppress
 
 # A request needs several turns of the event loop, and each turn waits for one slice of every busy task.
 SLICE_SECONDS = 0.001
+# Waking up for an event costs several times as much as reading it. So events that do not matter are left to pile up.
+BATCH_SECONDS = 0.2
 
 
 class Clock:

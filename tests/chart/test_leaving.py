@@ -40,7 +40,7 @@ def drain(site):
     plane.patch(o.node(node_of(old)), {"spec": {"unschedulable": True}})
     plane.delete(old)
     until(lambda: (pod := plane.get(W0)) and pod["spec"].get("schedulingGates") == GATE, "a gated replacement")
-    until(lambda: marks(site) == [node_of(old)], "the node's marks")
+    until(lambda: kept(site) == marks(site) == [node_of(old)], "the node's marks")
     return node_of(old)
 
 
@@ -52,6 +52,10 @@ def add_a_tainted_node(site, name="new"):
 def marks(site):
     nodes = site.plane.items("/api/v1/nodes")
     return [node["metadata"]["name"] for node in nodes if annotation(node, "karpenter.sh/do-not-disrupt")]
+
+
+def kept(site):
+    return [node["metadata"]["name"] for node in site.plane.items("/api/v1/nodes?labelSelector=berth.dev/kept")]
 
 
 def is_tainted(site, name="new"):
@@ -99,7 +103,7 @@ def test_an_uninstall_in_the_middle_of_a_drain_leaves_the_cluster_as_it_was(site
     running = site.placed(plane.create(o.pod("running", mbps=1000)))
     plane.patch(o.node(home), {"spec": {"unschedulable": True}})
     plane.delete(W0)
-    until(lambda: home in marks(site) and plane.get(W0) and is_gated(site))
+    until(lambda: home in kept(site) and plane.get(W0) and is_gated(site))
     stop_berth(site)  # Or it would take the taint off, since the node has an inventory.
     plane.patch(o.node("new"), {"spec": {"taints": [STARTUP]}})
     if helm == "helm3":
@@ -268,7 +272,7 @@ def test_a_waiting_worker_is_let_go_when_it_is_no_longer_berths(site):
     label_the_namespace(None)
     recreate()
     after(lambda: site.install(VALUES | {"config": {"placement": {"waitForNodeSeconds": 3600, "route": "none"}}}))
-    until(lambda: not marks(site) and not site.figure("node-0"), "its marks and bandwidth to go")
+    until(lambda: not kept(site) and not site.figure("node-0"), "its label and bandwidth to go")
 
 
 def test_an_install_that_cannot_start_blocks_nothing_and_says_so(site):

@@ -209,7 +209,7 @@ def test_the_route_resource_with_certificates_of_ones_own(site):
     assert (pod["spec"]["schedulerName"], annotation(pod, o.Q + "nic_name")) == ("default-scheduler", "eth0")
 
     plane.create(o.statefulset(o.worker("too-big", mbps=9001)))
-    waiting = site.refused(until(lambda: plane.get(o.pod("too-big-0"))), "Insufficient")
+    waiting = site.refused(until(lambda: plane.get(o.pod("too-big-0"))))
     site.remove()
     until(
         lambda: (

@@ -11,7 +11,9 @@ from webhook.cluster.fit import check_fit
 from webhook.domain import nic_labels
 from webhook.domain.fit import Unschedulable
 from webhook.extender.requeuer import PodRequeuer
-from webhook.returning.marks import KeptNodes
+from webhook.returning import waiting
+from webhook.returning.marks import NodeMarks
+from webhook.returning.room import RoomKeeper
 
 
 def altered(how):
@@ -34,7 +36,7 @@ async def _choose_nobody(self):
     return []
 
 
-async def _do_nothing(self, key):
+async def _do_nothing(self, *_):
     pass
 
 
@@ -53,7 +55,10 @@ if __name__ == "__main__":
         case "unaware-of-autoscalers":
             DesiredStatuses._requests_elsewhere = _pending_requests
             nic_labels.terms_excluding = lambda key, values: nic_labels.terms_at_least(key, int(max(values)) + 1)[::-1]
-            KeptNodes.reconcile = _do_nothing
+            NodeMarks.reconcile = _do_nothing
+        case "no-kept-room":
+            RoomKeeper.check = _do_nothing
+            waiting._has_no_other_gate = lambda pod: False
         case "impatient":
             watch.WATCH_SECONDS, watch.SILENCE_SECONDS = 2, 3
         case unknown:

@@ -290,7 +290,7 @@ class ControlPlane:
             self.delete(crd)
         workloads = [f"/apis/apps/v1/{{}}{kind}s" for kind in ("statefulset", "deployment", "replicaset", "daemonset")]
         workloads += ["/apis/batch/v1/{}cronjobs", "/apis/batch/v1/{}jobs", "/apis/policy/v1/{}poddisruptionbudgets"]
-        rest = ("pods", "events", "secrets", "persistentvolumeclaims", "persistentvolumes")
+        rest = ("resourcequotas", "pods", "events", "secrets", "persistentvolumeclaims", "persistentvolumes")
 
         def clear():
             found = False

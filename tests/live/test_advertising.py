@@ -8,7 +8,7 @@ from tests.harness.processes import until
 from tests.harness.rig import EXTENDER_ONLY
 from tests.unit.test_network import report
 
-ON = {"placement": {"route": "resource"}}
+ON = {"placement": {"route": "resource"}, "network": {"advertise": True}}
 
 
 def set_figure(plane, name, value):

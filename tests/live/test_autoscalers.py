@@ -9,6 +9,7 @@ from tests.harness.altered import altered
 from tests.harness.autoscalers import POOL, ClusterAutoscaler, Karpenter
 from tests.harness.berth import BERTH
 from tests.harness.checker import node_of
+from tests.harness.pool import Pool
 from tests.harness.processes import until
 
 BINDING = {"placement": {"route": "binding"}}
@@ -93,3 +94,29 @@ def test_a_kept_node_stays_until_its_hold_ends_and_no_longer(rig, fixed, model):
     assert autoscaler.settle() and nodes_in_use(rig) == fixed
     plane.patch(workers, {"spec": {"replicas": 0}})
     until(lambda: autoscaler.settle() and nodes_in_use(rig) == 0)
+
+
+@pytest.mark.parametrize("model", [ClusterAutoscaler, Karpenter])
+def test_a_worker_on_an_under_used_node_stays(rig, fixed, model):
+    plane, autoscaler = rig.plane, start(rig, fixed, model, [o.nic()])
+    plane.create(o.statefulset(o.worker("w", terminationGracePeriodSeconds=0)))
+    rig.placed(until(plane.pods)[0])
+    plane.create(o.node("elsewhere"))
+    assert autoscaler.settle() and autoscaler.evictions == (not fixed)
+
+
+def test_both_workers_of_an_ordered_set_return_beside_karpenter(rig, fixed):
+    plane, autoscaler = rig.plane, start(rig, fixed, Karpenter, [o.nic()], nodes=2)
+    pool = Pool(rig, "binding")
+    workers = o.statefulset(o.worker("w", terminationGracePeriodSeconds=0), 2)
+    workers["spec"]["podManagementPolicy"] = "OrderedReady"
+    plane.create(workers)
+    home = pool.settled(2)
+    old = [plane.delete(pod) for pod in pool.pods()]
+    # The second is not created until the first is ready, and its node stands empty meanwhile.
+    rig.placed(
+        until(lambda: (pod := plane.get(old[0])) and pod["metadata"]["uid"] != old[0]["metadata"]["uid"] and pod)
+    )
+    autoscaler.settle(most_actions=1)
+    assert autoscaler.removed == (not fixed)
+    assert not fixed or pool.settled(2, old) == home

@@ -15,8 +15,8 @@ from tests.harness.processes import ROOT, environment
 from tests.harness.programs import program
 from tests.unit.test_files import SCALARS, values
 from webhook.domain.errors import BadInput
+from webhook.domain.selectors import parse_selector
 from webhook.files.documents import to_yaml
-from webhook.planning.selectors import parse_selector
 
 OTHER = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c"}, "data": {"y": "on", "when": "2024-01-02"}}
 CLUSTER = "--objects", "examples/cluster.yaml"

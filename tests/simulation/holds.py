@@ -53,7 +53,7 @@ class Holding(BothCallers):
         replica = self.random.choice(self.replicas)
         self.saw_a_hold |= bool(replica.cache.index(Holds).by_node)
         self.wall += self.random.choice([1, 1, 30])
-        replica.begin(replica.returns.end_holds())
+        replica.begin(replica.returns.recorder.end_holds())
 
     def scale(self):
         self.client.statefulsets["default", "pod"] = {"spec": {"replicas": self.random.choice([0, 3, 6, 6])}}

@@ -79,6 +79,9 @@ class UnlockedStore(ClaimStore):
 class SimulatedCache(ClusterCache):
     """Replicas share their readings of objects, which would otherwise take a third of the run."""
 
+    async def catch_up(self):
+        """Its feeds are never paused, only late."""
+
     def read_pod(self, obj):
         version = obj["metadata"]["resourceVersion"]
         if version not in self.readings:

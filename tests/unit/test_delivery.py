@@ -11,7 +11,7 @@ from tests.harness.offline import config_of, report_of
 from webhook.agent import classes
 from webhook.agent.pods import NodePods, Sender, owners_of_addresses
 from webhook.domain.nics import Interface, build_inventory
-from webhook.planning.selectors import parse_selector
+from webhook.domain.selectors import parse_selector
 from webhook.reports.status import status
 
 
@@ -98,5 +98,5 @@ def test_status_says_enforced_only_on_a_report_that_holds(text, boot, pods, enfo
     node = o.node("n", [o.nic()])
     node["metadata"]["annotations"] |= {"berth.dev/enforcement": text} if text else {}
     node["status"]["nodeInfo"] = {"bootID": boot}
-    (row,) = status(report_of([node, *pods]), None, parse_selector(""))["nodes"]
+    (row,) = status(report_of([node, *pods]), [], None, parse_selector(""))["nodes"]
     assert row["enforcement"]["enforced"] == enforced and said in json.dumps(row["enforcement"])

@@ -8,6 +8,7 @@ from tests.harness.offline import config_of, undone
 from tests.harness.processes import ROOT
 from webhook.cluster.nodes import read_node
 from webhook.cluster.pods import read_pod
+from webhook.domain.allowed import read_allowed, write_allowed
 from webhook.domain.claims import node_of, read_claim
 from webhook.domain.datasets import Placement
 from webhook.pki.identity import Identity
@@ -25,6 +26,7 @@ def test_claims_format_1():
         "",
         False,
         None,
+        (),
         (),
     )
 
@@ -57,7 +59,7 @@ def test_departed_format_1():
     text = '{"v":1,"pods":[{"namespace":"ml","name":"w-0","uid":"u","owner":"apps/v1","mode":"Shared","mbps":5,"nic":"eth0","left":1798200000.5,"until":1798200060.5}]}'
     notes = {"berth.dev/claims": '{"v":1,"pods":[]}', "berth.dev/departed": text}
     assert read_claim("n1", {"metadata": o.meta("berth-node-n1", annotations=notes)}).departures == (
-        ("ml", "w-0", "u", "apps/v1", 0, Placement.SHARED, 5, "eth0", 1798200000.5, 1798200060.5, 0, False),
+        ("ml", "w-0", "u", "apps/v1", 0, Placement.SHARED, 5, "eth0", 1798200000.5, 1798200060.5, 0, False, (), 0),
     )
 
 
@@ -72,3 +74,10 @@ def test_the_nic_affinity_of_stored_pods():
     assert read_pod(o.pod(mbps=8000, affinity=o.stored_nic_affinity(8000)), config_of()).nic_rule.rules_out(
         {"berth.dev/largest-nic": "4500"}, 8000
     )
+
+
+def test_allowed_format_1():
+    text = '{"v":1,"pods":[{"uid":"u","requests":{"cpu":2000,"pods":1},"time":1798200000.5}]}'
+    assert read_allowed(text) == (("u", (("cpu", 2000), ("pods", 1)), 1798200000.5),)
+    assert write_allowed(read_allowed(text)) == text
+    assert read_allowed(text.replace('"v":1', '"v":2')) == read_allowed("{") == ()

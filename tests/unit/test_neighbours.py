@@ -16,7 +16,7 @@ from tests.harness.offline import admit, affinity, cache_of, mutated
 from tests.unit.test_one_answer import hold, lease
 from webhook.advertising.bandwidth import safe_room
 from webhook.domain.errors import BadInput
-from webhook.planning.selectors import parse_selector
+from webhook.domain.selectors import parse_selector
 from webhook.reports.autoscaler_config import autoscaler_config
 
 BINDING = {"placement": {"route": "binding"}}

@@ -20,9 +20,9 @@ from webhook.binding.steps import Binder
 from webhook.claims.store import ClaimStore
 from webhook.cluster.reader import ClusterReader
 from webhook.domain.claims import to_lease
+from webhook.domain.selectors import parse_selector
 from webhook.extender.verbs import Extender
 from webhook.inspection.admitted import admit_existing
-from webhook.planning.selectors import parse_selector
 from webhook.reports.explain import explain
 from webhook.reports.plan import plan_report
 from webhook.reports.status import status
@@ -121,7 +121,7 @@ async def answers(cluster, config, manifest):
         "explain -f": explain(admitted(fresh := report_of(cluster, config), manifest), fresh)["allowed"],
         "plan": list(filter(is_planned, NODES)),
     }
-    (row,) = status(report, meta["namespace"], parse_selector("", ""))["waiting"]
+    (row,) = status(report, [], meta["namespace"], parse_selector("", ""))["waiting"]
     assert row["fits"] == len(found["filter"]), ("status", found)
     # Such a pod's bandwidth is not checked on a node with no inventory, where it could otherwise never run.
     with_nics = {

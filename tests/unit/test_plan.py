@@ -5,7 +5,7 @@ import pytest
 from tests.harness import objects as o
 from tests.harness.offline import admitted, mutated, report_of
 from webhook.domain.errors import BadInput
-from webhook.planning.resources import pod_requests
+from webhook.domain.resources import pod_requests
 from webhook.reports.explain import explain
 from webhook.reports.plan import nodes_named, plan_report
 

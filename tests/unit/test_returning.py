@@ -17,7 +17,8 @@ from webhook.claims.release import release
 from webhook.claims.store import ClaimStore
 from webhook.domain.departures import MAX_ON_A_NODE, REMEMBER_SECONDS, read_departures, recent
 from webhook.returning.departures import previous_node, previous_node_of
-from webhook.returning.holds import Holds, wants_pod
+from webhook.returning.holds import Holds
+from webhook.returning.ordinals import wants_pod
 from webhook.returning.tracker import SENT_BACK, ReturnTracker
 
 OWNERS = [
@@ -127,15 +128,17 @@ def test_a_scale_down_is_remembered_with_no_hold_and_not_for_ever():
     assert (node.writes, node.cache.index(Holds).by_node, previous_node(node.cache, "default/w-0")) == (2, {}, "n")
     node.clock.time += REMEMBER_SECONDS
     assert previous_node(node.cache, "default/w-0") == ""
-    run(ReturnTracker(node.store, None).forget_old_departures())
+    run(ReturnTracker(node.store, None).recorder.forget_old_departures())
     assert "berth.dev/departed" not in node.lease()["metadata"]["annotations"]
 
 
 def test_departures_format_1():
     (departure,) = read_departures(DEPARTED)
-    assert departure == ("default", "w-0", "u", "apps/v1", 0, "Shared", 0, "", 5.0, 0, 0, False)
+    assert departure == ("default", "w-0", "u", "apps/v1", 0, "Shared", 0, "", 5.0, 0, 0, False, (), 0)
     (later,) = read_departures(DEPARTED.replace("5.0", '5.0,"turn":3,"tied":true'))
     assert (later.turn, later.tied) == (3, True)
+    (later,) = read_departures(DEPARTED.replace("5.0", '5.0,"requests":{"cpu":8000},"renewed":9.5'))
+    assert (later.requests, later.renewed) == ((("cpu", 8000),), 9.5)
     assert len(recent((departure._replace(name=str(n)) for n in range(99)), 6)) == MAX_ON_A_NODE
     for damaged in (
         "{",

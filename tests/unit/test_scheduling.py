@@ -52,6 +52,8 @@ departures = st.builds(
     one_of([0, 60, 60]),
     one_of([0, 1]),
     st.booleans(),
+    requests=st.just(()),
+    renewed=st.just(0),
 )
 
 

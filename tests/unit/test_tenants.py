@@ -84,7 +84,12 @@ def test_holds_share_what_the_workers_leave_of_the_cap_latest_first(scope):
     assert cache.index(Holds).by_node.keys() == {"n4", "n5"}
     cache.update(kinds.POD, o.owned(o.worker("w0-0")))  # A replacement is counted already, and keeps its hold.
     assert cache.index(Holds).by_node.keys() == {"n0", "n5"}
-    cache.update(kinds.POD, o.worker("other"))
+    other = o.worker("other")
+    other["metadata"]["creationTimestamp"] = "1969-01-01T00:00:00Z"
+    cache.update(kinds.POD, other)  # It was waiting before the holds began.
+    assert cache.index(Holds).by_node.keys() == {"n0", "n5"}
+    other["metadata"]["creationTimestamp"] = "2100-01-01T00:00:00Z"
+    cache.update(kinds.POD, other)
     assert cache.index(Holds).by_node.keys() == {"n0"}
     cache.apply_event(kinds.QUOTA, quota, True)
     assert len(cache.index(Holds).by_node) == 6

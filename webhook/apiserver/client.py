@@ -29,6 +29,8 @@ class ClusterClient(Protocol):
 
     async def read_object(self, kind: Kind, namespace: str | None, name: str) -> Json | None: ...
 
+    async def list_objects(self, kind: Kind, namespace: str) -> list[Json]: ...
+
     async def volumes(self) -> list[Json]:
         """Every PersistentVolume. This read may be served from the API server's cache."""
 
@@ -47,6 +49,9 @@ class ClusterClient(Protocol):
 
     async def nominate(self, pod: Occupant, node: str) -> None:
         """Set status.nominatedNodeName, or clear it with "", if the pod is still at this UID and version."""
+
+    async def nominate_again(self, pod: Occupant, node: str) -> None:
+        """The same, and the pod changes even if it has that nomination. A restarted scheduler learns of it only so."""
 
     async def read_statefulset(self, api_version: str, namespace: str, name: str) -> Json | None: ...
 
@@ -91,6 +96,9 @@ class LiveClient:
     async def read_object(self, kind: Kind, namespace: str | None, name: str) -> Json | None:
         return await self._api.find(kind.path(namespace, name))
 
+    async def list_objects(self, kind: Kind, namespace: str) -> list[Json]:
+        return await self._api.items(kind.path(namespace))
+
     async def volumes(self) -> list[Json]:
         return (await self._api.call("GET", VOLUME.path(), query={"resourceVersion": "0"})).get("items") or []
 
@@ -129,6 +137,11 @@ class LiveClient:
 
     async def nominate(self, pod: Occupant, node: str) -> None:
         patch = {"metadata": {"uid": pod.uid, "resourceVersion": pod.version}, "status": {"nominatedNodeName": node}}
+        await self._api.call("PATCH", POD.path(pod.namespace, pod.name) + "/status", patch)
+
+    async def nominate_again(self, pod: Occupant, node: str) -> None:
+        metadata = {"uid": pod.uid, "resourceVersion": pod.version, "annotations": {keys.TOUCHED: secrets.token_hex(6)}}
+        patch = {"metadata": metadata, "status": {"nominatedNodeName": node}}
         await self._api.call("PATCH", POD.path(pod.namespace, pod.name) + "/status", patch)
 
     async def read_statefulset(self, api_version: str, namespace: str, name: str) -> Json | None:

@@ -22,7 +22,7 @@ class InMemoryClient:
         self.leases: dict[str, Json] = {}
         self.nodes: dict[str, Json] = {}
         self.statefulsets: dict[tuple[str, str], Json] = {}
-        self.objects: dict[tuple[Kind, str | None, str], Json] = {}  # PVCs and PersistentVolumes.
+        self.objects: dict[tuple[Kind, str | None, str], Json] = {}  # Of the other kinds.
         self._announce = announce
         self._counter = itertools.count(1)
 
@@ -70,6 +70,9 @@ class InMemoryClient:
     async def read_object(self, kind: Kind, namespace: str | None, name: str) -> Json | None:
         return self.objects.get((kind, namespace, name))
 
+    async def list_objects(self, kind: Kind, namespace: str) -> list[Json]:
+        return [obj for key, obj in self.objects.items() if key[:2] == (kind, namespace)]
+
     async def volumes(self) -> list[Json]:
         return [obj for (kind, _, _), obj in self.objects.items() if kind is VOLUME]
 
@@ -98,6 +101,9 @@ class InMemoryClient:
     async def nominate(self, pod: Occupant, node: str) -> None:
         stored = _expect(self.pods.get((pod.namespace, pod.name)), pod.uid, pod.version)
         self.save_pod(_merged(stored, {"status": {"nominatedNodeName": node}}))
+
+    async def nominate_again(self, pod: Occupant, node: str) -> None:
+        await self.nominate(pod, node)
 
     async def read_statefulset(self, api_version: str, namespace: str, name: str) -> Json | None:
         return self.statefulsets.get((namespace, name))

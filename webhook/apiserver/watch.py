@@ -14,7 +14,7 @@ from webhook.apiserver.api import Api
 from webhook.apiserver.decoding import POD_EVENT, POD_PAGE, Decoder, decode
 from webhook.apiserver.errors import ApiError
 from webhook.apiserver.kinds import Kind
-from webhook.clock import Activity, Clock, Pacer
+from webhook.clock import BATCH_SECONDS, Activity, Clock, Pacer
 from webhook.domain.objects import Json
 
 log = structlog.get_logger()
@@ -25,8 +25,6 @@ SILENCE_SECONDS = 25
 CRD_POLL_SECONDS = 3
 MAX_EVENT_BYTES = 32 * 2**20
 _MAX_BACKOFF = 3
-# Waking up for an event costs several times as much as reading it. So events that do not matter are left to pile up.
-BATCH_SECONDS = 0.2
 _BACKLOG_BYTES = 2**16
 
 

@@ -122,6 +122,8 @@ class BindingWebhook:
         binder, binding = self._binder, request.binding
         attempt = binder.begin(pod, request.node) if pod else None
         if attempt is None or not attempt.demand:
+            if not request.dry_run:
+                await binder.leave_kept_room(request.namespace, request.name, request.uid, request.node)
             return self._without_a_claim(request, pod)
         if not request.uid and not request.legacy:
             raise Unbindable("the Binding must have the pod's UID in metadata.uid")
@@ -134,6 +136,7 @@ class BindingWebhook:
             return Verdict.patched(binding, _with_metadata(binding, keys.CLAIM_GRANTED))
         self._cache.activity.note()
         await binder.send_back(attempt)
+        await binder.leave_kept_room(request.namespace, request.name, attempt.pod.uid, request.node)
         binder.returns.expect(attempt.pod, attempt.node, attempt.previous_node)
         entry, annotations = await self._reserve(request, attempt)
         if request.version not in ("", entry.version):
@@ -150,7 +153,7 @@ class BindingWebhook:
         # A stale version makes the Binding fail. After any earlier attempt the cache is likely to be behind.
         may_be_stale = pod.failed_before or pod.uid in self._decided or request.version not in ("", pod.version)
         # Any replica may have just nominated a recreated worker's node, and a failed Binding clears the nomination.
-        may_be_stale |= bool(attempt.previous_node)
+        may_be_stale |= bool(attempt.previous_node or pod.gates)
 
         async def reserve(is_retry: bool) -> Reservation:
             return await binder.reserve(await binder.cancel_earlier_attempts(attempt, may_be_stale or is_retry))

@@ -26,6 +26,10 @@ class SentBack(Unbindable):
     """The Binding is denied, so that the scheduler tries the worker's previous node."""
 
 
+class RoomIsKept(Unbindable):
+    """The pod would take CPU, memory or another resource that a returning worker needs."""
+
+
 class BeyondCap(Unbindable):
     """No other node would help, so the scheduler is left to try again after its backoff."""
 
@@ -38,6 +42,8 @@ def report_failure(
     message = f"{REASON_PREFIX}not bound to {node}: {cause}"
     if isinstance(error, SentBack):
         return message, "sent_back"
+    if isinstance(error, RoomIsKept):  # A backlog causes many of these, and the scheduler records each.
+        return message, "kept"
     log.warning("not bound", pod=f"{namespace}/{name}", node=node, cause=cause)
     refused = isinstance(error, DoesNotFit | BeyondCap)
     if isinstance(error, Unbindable) and not refused:

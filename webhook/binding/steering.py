@@ -121,7 +121,7 @@ class Nominator:
             )
 
         for name in islice(filter(has_volumes, sorted(names, key=rank)), _NODES_AT_ONCE):
-            if not await has_room(self._client, whole, name):
+            if not await has_room(cache, self._client, whole, name):
                 search.unfit_at[name] = now
             elif not isinstance(check_fit(cache, pod, name), Unschedulable):  # It may have been taken meanwhile.
                 return name

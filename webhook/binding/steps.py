@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from webhook.apiserver.events import EventRecorder
 from webhook.binding.allocation import allocation_keys
-from webhook.binding.outcomes import BeyondCap, SentBack, Unbindable
+from webhook.binding.outcomes import BeyondCap, RoomIsKept, SentBack, Unbindable
 from webhook.claims.release import cancel_failing_rivals, forget_deleted_pods, release
 from webhook.claims.store import ClaimStore, DoesNotFit
 from webhook.cluster.caps import Caps, why_beyond_cap
@@ -74,6 +74,15 @@ class Binder:
         """Deny a recreated worker another node, while its previous one has room."""
         if await self.returns.should_send_back(attempt.pod, attempt.node, attempt.previous_node):
             raise SentBack(SENT_BACK)
+
+    async def leave_kept_room(self, namespace: str, name: str, uid: str, node: str) -> None:
+        """For any pod, also an ordinary one."""
+        if self.cache.config.placement.observes(namespace):
+            return
+        if cause := await self.returns.room.check(namespace, name, uid, node):
+            if not ((pod := self.cache.pods.get(uid)) and pod.claim_pending):  # `Nominator` steers those.
+                self.returns.diverter.note_denied(namespace, name)
+            raise RoomIsKept(cause)
 
     async def cancel_earlier_attempts(self, attempt: Attempt, read_pod: bool) -> Attempt:
         """Remove the pod's entries from earlier Bindings. If it had any, or with `read_pod`, read the pod again.

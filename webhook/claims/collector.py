@@ -8,9 +8,7 @@ import structlog
 from webhook.apiserver.queue import WorkQueue
 from webhook.claims.release import release
 from webhook.claims.store import ClaimStore, DoesNotFit
-from webhook.cluster.enforcement import route_for
 from webhook.cluster.pods import Pod
-from webhook.domain import keys
 from webhook.domain.fit import Occupant
 
 log = structlog.get_logger()
@@ -66,20 +64,37 @@ class ClaimCollector:
                 overdue = {entry for entry in entries if now - first_seen[entry] >= OVERDUE_SECONDS}
                 self.untracked[node] = await release(self._store, node, entries, overdue)
             elif due:
-                claim = self._cache.claims.get(node)
-                await (self._store.delete_empty(claim) if claim and not claim.fault else self._store.rebuild(node))
+                await self._mend(node)
         except DoesNotFit as error:  # The claim cannot be read.
             log.warning("claim could not be reconciled", node=node, error=str(error))
 
+    async def _mend(self, node: str) -> None:
+        claim = self._cache.claims.get(node)
+        if claim is None or claim.fault:
+            await self._store.rebuild(node)
+        elif pods := self._without_entries(node):
+            await self._store.adopt(node, pods)
+        elif not claim.entries:
+            await self._store.delete_empty(claim)
+
+    def _without_entries(self, node: str) -> list[Pod]:
+        """StatefulSets' workers that were bound without Berth, as while it was switched off."""
+        cache = self._cache
+        pods = cache.bound.get(node, {}).values() if self._is_enforcing() else ()
+        return [pod for pod in pods if pod.owner and node not in cache.reserved_nodes.get(pod.uid, ())]
+
+    def _is_enforcing(self) -> bool:
+        placement = self._cache.config.placement
+        return placement.route != "none" and placement.mode == "enforce"
+
     def _mismatches(self, node: str) -> list[Mismatch]:
         cache = self._cache
-        claim, bound, placement = cache.claims.get(node), cache.bound.get(node, {}), cache.config.placement
+        claim, bound = cache.claims.get(node), cache.bound.get(node, {})
         if claim is None:
-            enforcing = route_for(keys.DEFAULT_SCHEDULER, placement) and placement.mode == "enforce"
-            return [None] if bound and enforcing else []
+            return [None] if bound and self._is_enforcing() else []
         if claim.fault:
             return [None] if self._store.may_rebuild(claim) else []
-        if not claim.entries:
-            in_use = node in cache.nodes or bound or claim.limit is not None or cache.node_info(node).holds
-            return [] if in_use else [None]
-        return [entry for entry in claim.entries if entry.uid not in bound]
+        if stale := [entry for entry in claim.entries if entry.uid not in bound]:
+            return [*stale]
+        in_use = node in cache.nodes or bound or claim.limit is not None or cache.node_info(node).holds
+        return [None] if not in_use or self._without_entries(node) else []

@@ -14,6 +14,7 @@ from webhook.cluster.cache import ClusterCache
 from webhook.cluster.fit import check_fit
 from webhook.cluster.pods import Pod
 from webhook.domain import fit, nic_labels, schemas
+from webhook.domain.allowed import Allowed, in_flight
 from webhook.domain.bounded import drop_oldest
 from webhook.domain.claims import Claim, ReservationLimit, lease_name, read_claim, to_lease
 from webhook.domain.departures import Departure, recent
@@ -145,8 +146,26 @@ class ClaimStore:
 
     async def set_departures(self, claim: Claim, departures: tuple[Departure, ...]) -> None:
         """Change the departures of exactly this version of the claim, or raise ApiError."""
-        lease = to_lease(claim.node, claim.entries, claim._replace(departures=departures))
-        self.cache.assume_claim(claim.node, claim, read_claim(claim.node, await self.client.replace_lease(lease)))
+        await self._replace(claim, claim._replace(departures=departures))
+
+    async def set_allowed(self, claim: Claim, allowed: tuple[Allowed, ...]) -> None:
+        """The same, for the pods that were allowed beside the kept room."""
+        await self._replace(claim, claim._replace(allowed=allowed))
+
+    async def _replace(self, claim: Claim, changed: Claim) -> None:
+        cached, lease = self.cache.claims.get(claim.node), to_lease(claim.node, claim.entries, changed)
+        self.cache.assume_claim(claim.node, cached, read_claim(claim.node, await self.client.replace_lease(lease)))
+
+    async def adopt(self, node: str, pods: Iterable[Pod]) -> None:
+        """Give entries to pods that were bound without Berth, so that their departures are recorded too."""
+        live = [await self.read_pod(pod.namespace, pod.name, pod.uid) for pod in pods]
+        bound = [pod.occupant() for pod in live if pod and pod.node == node and pod.demand and not pod.finished]
+
+        def with_entries(entries: Entries, _limit: ReservationLimit | None) -> Entries:
+            known = {entry.uid for entry in entries}
+            return (*entries, *(each for each in bound if each.uid not in known))[: max(MAX_ENTRIES, len(entries))]
+
+        await self._change(node, with_entries)
 
     async def create_empty(self, node: str) -> None:
         """Give a node that has no claim one, even if it has no pods."""
@@ -159,7 +178,7 @@ class ClaimStore:
         except ApiError as error:
             if error.status not in (404, 409):
                 raise
-        await self._read_claim(claim.node)
+        await self.refresh_claim(claim.node)
 
     def may_rebuild(self, claim: Claim) -> bool:
         return not claim.newer and self.cache.config.network.skip_network_state_corruption
@@ -179,10 +198,12 @@ class ClaimStore:
             async def attempt(is_retry: bool) -> bool:
                 nonlocal claim
                 if live := read_first or is_retry:
-                    claim = await self._read_claim(node)
+                    claim = await self.refresh_claim(node)
                 noted = claim
-                if claim and departed:
-                    noted = claim._replace(departures=recent((*claim.departures, *departed), self.cache.clock.wall()))
+                if noted and noted.allowed:
+                    noted = noted._replace(allowed=in_flight(noted.allowed, self.cache.clock.wall()))
+                if noted and departed:
+                    noted = noted._replace(departures=recent((*noted.departures, *departed), self.cache.clock.wall()))
                 return await self._compare_and_swap(node, noted, edit, live, must_exist)
 
             def should_retry(error: ApiError) -> bool:
@@ -226,7 +247,7 @@ class ClaimStore:
         pods = map(self._record, await self.client.pods_on(node))
         return tuple(pod.occupant() for pod in pods if pod.demand)
 
-    async def _read_claim(self, node: str) -> Claim | None:
+    async def refresh_claim(self, node: str) -> Claim | None:
         cached = self.cache.claims.get(node)
         lease = await self.client.read_lease(lease_name(node))
         claim = read_claim(node, lease) if lease else None

@@ -7,8 +7,8 @@ from webhook.cli.options import Parser, in_range, one_of
 from webhook.cli.session import add_report_options, open_session
 from webhook.domain.errors import BadInput
 from webhook.domain.inventories import MAX_SPEED
+from webhook.domain.selectors import parse_selector
 from webhook.files.documents import to_json
-from webhook.planning.selectors import parse_selector
 from webhook.reports.autoscaler_config import as_yaml, autoscaler_config
 from webhook.terminal import write
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from webhook.cli.options import Parser
 from webhook.cli.session import add_report_options, open_session
-from webhook.planning.selectors import parse_selector
+from webhook.domain.selectors import parse_selector
 from webhook.reports.status import read_for_status, show_status, status
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from webhook.apiserver import kinds
 from webhook.apiserver.kinds import Kind
-from webhook.clock import Activity, Clock
+from webhook.clock import BATCH_SECONDS, Activity, Clock
 from webhook.cluster.indexes import PodsByNode
 from webhook.cluster.nodes import Node, inventory_of, read_node
 from webhook.cluster.pods import Pod, may_be_tracked, read_pod
@@ -44,6 +44,8 @@ _READERS: dict[Kind, Callable[[Json], object]] = {
     **dict.fromkeys(kinds.RUNTIMES.values(), read_runtime),
 }
 
+_CATCH_UP_ROUNDS = 25
+
 Index = TypeVar("Index")
 Subscriber = Callable[[Any, Any, Any], None]  # Takes a key, its old record and its new one. Either may be None.
 
@@ -79,7 +81,7 @@ class ClusterCache:
         self._datasets_by_id: dict[tuple[str, str], Dataset] = {}
         self._by_node = by_node = PodsByNode()
         self._holds: Mapping[str, tuple[Departure, ...]] = {}
-        self._lowest_priority = 0
+        self._lowest_priority = self._pod_events = 0
         self._unreadable: dict[tuple[Kind, Hashable], Unreadable] = {}
         self._indexes: dict[object, Any] = {}
         self._subscribers: dict[Kind, tuple[Subscriber, ...]] = {
@@ -91,6 +93,7 @@ class ClusterCache:
         self._any_pod_listeners: list[Callable[[str, schemas.Pod | None], None]] = []
         self._update_listeners: list[Callable[[Pod], None]] = []
         self._removal_listeners: list[Callable[[Pod], None]] = []
+        self._left_listeners: list[Callable[[str], None]] = []
         self._node_listeners: list[Callable[[str], None]] = []
 
         self.pods: Mapping[str, Pod] = self._tables[kinds.POD]  # By UID. Only those that Berth tracks.
@@ -116,7 +119,7 @@ class ClusterCache:
 
     def may_preempt(self, pod: Pod) -> bool:
         """Whether the cluster may have a pod of lower priority than this one."""
-        return pod.priority > self._lowest_priority
+        return pod.priority > self._lowest_priority and not pod.never_preempts
 
     async def wait_for_sync(self, *only: Kind) -> None:
         """Wait until these kinds, or by default all watched kinds, have been listed once."""
@@ -131,6 +134,16 @@ class ClusterCache:
             pause = min(waited + 0.002, 0.1)
             await self.clock.sleep(pause)
             waited += pause
+
+    async def catch_up(self) -> None:
+        """While nothing concerns Berth, the pod watch is read in batches. Read what has piled up."""
+        was_paused = self.activity.is_quiet_for(BATCH_SECONDS)
+        self.activity.note()
+        for _ in range(_CATCH_UP_ROUNDS if was_paused else 0):
+            before = self._pod_events
+            await self.clock.sleep(0.002)
+            if self._pod_events == before:
+                return
 
     def records(self, kind: Kind) -> Mapping[Any, Any]:
         """All records of one kind, by `key_of`."""
@@ -208,6 +221,10 @@ class ClusterCache:
         """Also for pods that are not kept. `listener` gets the UID and the pod, or None once that is deleted."""
         self._any_pod_listeners.append(listener)
 
+    def on_other_pod_left(self, listener: Callable[[str], None]) -> None:
+        """Call `listener` with its node when a pod other than a StatefulSet's worker is deleted or finishes."""
+        self._left_listeners.append(listener)
+
     # Changing
 
     def update(self, kind: Kind, obj: Json) -> None:
@@ -245,10 +262,15 @@ class ClusterCache:
             self.node_changed(noted.node)
 
     def apply_event(self, kind: Kind, obj: Json, deleted: bool) -> None:
-        if deleted:
-            self.delete(kind, key_of(kind, obj))
-        else:
+        if not deleted:
             self.update(kind, obj)
+            return
+        key = key_of(kind, obj)
+        if kind is kinds.POD and (node := dig(obj, "spec", "nodeName")):
+            known = self.pods.get(str(key))
+            for listener in () if known and known.owner else self._left_listeners:
+                listener(node)
+        self.delete(kind, key)
 
     def assume_claim(self, node: str, previous: Claim | None, claim: Claim | None) -> None:
         """Store a claim that was just read or written, unless a watch event has replaced `previous` since."""
@@ -265,6 +287,7 @@ class ClusterCache:
             self.node_changed(node)
 
     def _set(self, kind: Kind, key: Any, record: Any) -> None:
+        self._pod_events += kind is kinds.POD
         table = self._tables[kind]
         old = table.get(key)
         if old == record:

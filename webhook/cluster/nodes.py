@@ -1,6 +1,7 @@
 """The few fields of a node that the cache keeps, and the NICs that follow from them."""
 
 import sys
+from functools import lru_cache
 from typing import NamedTuple
 
 from webhook.config.network import Network
@@ -14,6 +15,7 @@ from webhook.domain.objects import Json, annotations_of, dig, includes, labels_o
 from webhook.domain.quantity import parse_quantity
 
 _NO_INVENTORY = Inventory()
+_MARKS = keys.PROTECTED, *keys.NO_SCALE_DOWN
 
 
 class Node(NamedTuple):
@@ -45,13 +47,19 @@ def read_node(obj: Json) -> Node:
         version=obj["metadata"].get("resourceVersion") or "",
         unready=_is_unready(obj),
         deleting=bool(obj["metadata"].get("deletionTimestamp")),
-        marks=tuple((key, annotations[key]) for key in (keys.PROTECTED, *keys.NO_SCALE_DOWN) if key in annotations),
+        marks=_shared(tuple((key, annotations[key]) for key in _MARKS if key in annotations)),
     )
     text = annotations.get(keys.NICS)
     try:
         return node if text is None else node._replace(interfaces=parse_interfaces(text))
     except BadInput as error:
         return node._replace(fault=malformed(keys.NICS, error))
+
+
+@lru_cache(maxsize=16)
+def _shared(marks: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
+    """Most nodes have the same marks, so they share one object."""
+    return marks
 
 
 def _is_unready(node: Json) -> bool:

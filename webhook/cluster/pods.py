@@ -25,11 +25,13 @@ from webhook.domain.objects import (
     annotation_bytes,
     annotations_of,
     binding_has_failed,
+    has_failed_before,
     is_finished,
     labels_of,
     pod_uid,
     scheduler_message,
 )
+from webhook.domain.resources import Requests, requests_besides_bandwidth
 from webhook.domain.volumes import pvc_names
 
 
@@ -49,6 +51,8 @@ class Pod(NamedTuple):
     claim_pending: bool = False  # It has the label berth.dev/claim=pending.
     unlabelled: bool = False  # It is a worker with no placement label.
     owner: str = ""  # For a worker: the apiVersion of its StatefulSet.
+    requests: Requests = ()  # For a StatefulSet's worker: what it needs of a node, besides bandwidth.
+    safe_to_evict: bool = False  # It has told autoscalers so.
     selection: NodeSelection = NodeSelection()
     # For a pending pod:
     annotation_bytes: int = 0
@@ -59,6 +63,7 @@ class Pod(NamedTuple):
     nominated: str = ""
     created: float = 0
     gates: tuple[str, ...] = ()
+    never_preempts: bool = False
     let_go: bool = False  # It has the annotation berth.dev/wait=false.
     pvcs: tuple[str, ...] = ()
     lacks_scheduler: bool = False  # See `was_given_to_removed_scheduler`.
@@ -124,6 +129,7 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
     levels = config.qos.levels.matching(annotations)
     forbidden = [level for level in levels if level != qos.SHARED and not config.qos.allows(level, namespace)]
     message = "" if spec.get("nodeName") else scheduler_message(obj)
+    owner = sys.intern(statefulset_version(meta.get("ownerReferences") or ())) if keys.DATASET in labels else ""
     pod = Pod(
         uid=pod_uid(meta),
         version=meta.get("resourceVersion") or "",
@@ -136,11 +142,13 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
         terminating=bool(meta.get("deletionTimestamp")),
         admitted=_was_admitted(obj),
         unlabelled=keys.DATASET in labels and keys.PLACEMENT not in labels,
-        owner=sys.intern(statefulset_version(meta.get("ownerReferences") or ())) if keys.DATASET in labels else "",
+        owner=owner,
+        requests=requests_besides_bandwidth({"spec": spec}) if owner else (),
+        safe_to_evict=annotations.get(keys.SAFE_TO_EVICT) == "true",
         forbidden_level=forbidden[0] if forbidden else "",
         priority=spec.get("priority") or 0,
         claim_pending=labels.get(keys.CLAIM) == keys.CLAIM_PENDING,
-        failed_before=bool(message),
+        failed_before=bool(message) and has_failed_before(obj),
         refused=REASON_PREFIX in message,
         sent_back=SENT_BACK_CODE in message,
         nominated=status.get("nominatedNodeName") or "",
@@ -153,6 +161,7 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
             annotation_bytes=annotation_bytes(annotations),
             binding_failed=binding_has_failed(obj),
             created=_created(meta),
+            never_preempts=spec.get("preemptionPolicy") == "Never",
             let_go=annotations.get(keys.WAIT) == "false",
             pvcs=pvc_names(obj),
             lacks_scheduler=was_given_to_removed_scheduler(obj),

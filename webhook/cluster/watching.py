@@ -31,7 +31,7 @@ class _CacheStore:
         return key if key in self._table else None
 
     def remove(self, obj: Json) -> None:
-        self._cache.delete(self._kind, key_of(self._kind, obj))
+        self._cache.apply_event(self._kind, obj, deleted=True)
 
     async def keep_only(self, keys: set[Hashable]) -> None:
         pacer, unreadable = Pacer(), {key for kind, key in self._cache.unreadable if kind is self._kind}

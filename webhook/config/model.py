@@ -36,6 +36,9 @@ class PlacementConfig(Section):
         le=86400,
         description="How long a recreated worker waits for its cordoned, tainted or unready node. 0 is not at all.",
     )
+    protect_workers: bool = Field(
+        True, description="Mark each node that has a worker, so that Karpenter and Cluster Autoscaler do not remove it."
+    )
     namespaces: list[Namespace] | None = Field(
         None, description="Where Exclusive workers may be. Unset means everywhere."
     )

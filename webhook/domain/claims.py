@@ -11,6 +11,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from webhook.domain import keys, schemas
+from webhook.domain.allowed import Allowed, read_allowed, write_allowed
 from webhook.domain.datasets import Placement
 from webhook.domain.departures import Departure, read_departures, write_departures
 from webhook.domain.errors import BadInput
@@ -49,6 +50,7 @@ class Claim(NamedTuple):
     newer: bool = False  # The fault is that a newer Berth wrote it.
     limit: ReservationLimit | None = None
     departures: tuple[Departure, ...] = ()
+    allowed: tuple[Allowed, ...] = ()
 
 
 class _Entry(TypedDict, total=False):
@@ -98,7 +100,8 @@ def read_claim(node: str, lease: Json) -> Claim:
     except (orjson.JSONDecodeError, BadInput) as error:
         return claim._replace(fault=f"annotation {keys.CLAIMS}: {error}")
     departures = read_departures(annotations_of(lease).get(keys.DEPARTED))
-    return claim._replace(entries=tuple(map(_read_entry, items)), departures=departures)
+    allowed = read_allowed(annotations_of(lease).get(keys.ALLOWED))
+    return claim._replace(entries=tuple(map(_read_entry, items)), departures=departures, allowed=allowed)
 
 
 def read_mbps(text: str) -> int:
@@ -159,6 +162,8 @@ def to_lease(node: str, entries: Iterable[Occupant], previous: Claim | None, nod
         metadata["annotations"][keys.CEILING] = write_mbps(mbps, node_version or previous.version, largest)
     if previous and previous.departures:
         metadata["annotations"][keys.DEPARTED] = write_departures(previous.departures)
+    if previous and previous.allowed:
+        metadata["annotations"][keys.ALLOWED] = write_allowed(previous.allowed)
     if previous:
         # Without the UID, a PUT to a deleted Lease succeeds and brings stale contents back.
         metadata |= {"uid": previous.uid, "resourceVersion": previous.version}

@@ -15,6 +15,7 @@ from typing_extensions import TypedDict
 from webhook.domain import schemas
 from webhook.domain.datasets import Placement
 from webhook.domain.errors import BadInput
+from webhook.domain.resources import Requests
 
 # By API group: the kind and the resource of the workloads whose pods come back with the same name.
 STATEFULSETS = {
@@ -26,6 +27,7 @@ REMEMBER_SECONDS = 7 * 24 * 3600
 MAX_ON_A_NODE = 64
 
 _Time = Annotated[float, Field(ge=0, lt=2**37)]
+_Amounts = schemas.Map[Annotated[int, Field(ge=0, lt=2**63)]]
 
 
 class Departure(NamedTuple):
@@ -41,6 +43,8 @@ class Departure(NamedTuple):
     until: float  # The end of the hold. It is 0 if there is no hold.
     turn: int = 0  # One more than in the worker's previous departure, so that their order depends on no clock.
     tied: bool = False  # A volume ties the replacement to this node.
+    requests: Requests = ()  # Besides bandwidth.
+    renewed: float = 0  # When the hold last started anew: after a wait for the node, or an outage of Berth's.
 
     @property
     def title(self) -> str:
@@ -65,6 +69,8 @@ class _Item(TypedDict, total=False):
     until: _Time
     turn: Annotated[int, Field(ge=0, lt=2**62)]
     tied: bool
+    requests: _Amounts
+    renewed: _Time
 
 
 class _Stored(TypedDict):
@@ -93,11 +99,14 @@ def _read_item(item: _Item) -> Departure:
         item.get("until", 0),
         item.get("turn", 0),
         item.get("tied", False),
+        tuple(item.get("requests", {}).items()),
+        item.get("renewed", 0),
     )
 
 
 def write_departures(departures: Iterable[Departure]) -> str:
-    pods = [{key: value for key, value in each._asdict().items() if value or key == "left"} for each in departures]
+    items = (each._asdict() | {"requests": dict(each.requests)} for each in departures)
+    pods = [{key: value for key, value in item.items() if value or key == "left"} for item in items]
     return orjson.dumps({"v": 1, "pods": pods}).decode()
 
 

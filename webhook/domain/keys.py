@@ -14,9 +14,10 @@ ROUTE_RESOURCE = "berth.dev/placement"
 CLAIM = "berth.dev/claim"
 CLAIM_PENDING, CLAIM_GRANTED, CLAIM_NOT_NEEDED = "pending", "granted", "not-needed"
 DEPARTED = "berth.dev/departed"
+ALLOWED = "berth.dev/allowed"  # On a kept node's Lease: the pods that were just allowed beside the kept room.
 CEILING = "berth.dev/ceiling"  # On a node's Lease.
 ADVERTISED = "berth.dev/advertised"  # On a node.
-PROTECTED = "berth.dev/protected"  # On a kept node: which of NO_SCALE_DOWN Berth has set.
+PROTECTED = "berth.dev/protected"  # On a node: which of NO_SCALE_DOWN Berth has set.
 WAIT_GATE = "berth.dev/wait-for-node"  # A scheduling gate on a recreated worker.
 WAIT = "berth.dev/wait"  # "false" on that pod ends its wait.
 KEPT = "berth.dev/kept"  # A label on a node whose room is kept for a returning worker.
@@ -32,6 +33,7 @@ LARGEST_NIC = {
 # Cluster Autoscaler knows a startup taint by this prefix. Karpenter is told the key.
 STARTUP_TAINT = "startup-taint.cluster-autoscaler.kubernetes.io/berth"
 NO_SCALE_DOWN = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt")
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 KARPENTER_POOL = "karpenter.sh/nodepool"
 
 DATASET = "fluid.io/dataset"

@@ -46,6 +46,15 @@ def scheduler_message(obj: ReadOnlyJson) -> str:
     return next((item.get("message") or "" for item in conditions if item.get("type") == "PodScheduled"), "")
 
 
+def has_failed_before(obj: ReadOnlyJson) -> bool:
+    """Whether a scheduler has tried the pod. The condition of a pod that had a scheduling gate does not mean that."""
+    conditions = (obj.get("status") or {}).get("conditions") or ()
+    return any(
+        item.get("type") == "PodScheduled" and item.get("message") and item.get("reason") != "SchedulingGated"
+        for item in conditions
+    )
+
+
 def binding_has_failed(obj: ReadOnlyJson) -> bool:
     """Whether the scheduler's last attempt found a node, but could not bind the pod or its volumes there."""
     conditions = (obj.get("status") or {}).get("conditions") or ()

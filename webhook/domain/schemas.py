@@ -117,8 +117,10 @@ class PodSpec(TypedDict, total=False):
     nodeName: str | None
     nodeSelector: Strings
     overhead: Map[Any] | None
+    preemptionPolicy: str | None
     priority: int | None
     priorityClassName: str | None
+    resources: Resources | None
     schedulerName: str | None
     schedulingGates: List[Map[Any]] | None
     tolerations: List[Map[Any]] | None

@@ -41,6 +41,7 @@ async def bind(binder: Binder, request: BindRequest, cached: Pod | None) -> None
             return  # The scheduler repeated its call, or the response to Berth's own Binding was lost.
         attempt = binder.begin(pod, node)
         await binder.check_cap(attempt)
+        await binder.leave_kept_room(*request)
         if not is_retry:
             binder.returns.expect(attempt.pod, node, attempt.previous_node)
         entry, annotations = await binder.reserve(attempt)

@@ -13,7 +13,7 @@ from webhook.apiserver import kinds
 from webhook.clock import Clock
 from webhook.domain.departures import timestamp
 from webhook.domain.objects import Json, dig
-from webhook.inspection.missing import event_time
+from webhook.returning.missing import event_time
 
 if TYPE_CHECKING:
     from webhook.apiserver.api import Api

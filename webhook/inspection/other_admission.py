@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from webhook.domain.objects import Json, includes, labels_of
+from webhook.domain.selectors import LabelSelector, read_selector
 from webhook.inspection.installation import SERVER_LABELS
 from webhook.planning.schemas import Selector
-from webhook.planning.selectors import LabelSelector, read_selector
 from webhook.workloads.fields import paths, read, text
 
 _POD_SECURITY = "pod-security.kubernetes.io/enforce"

@@ -18,9 +18,9 @@ from webhook.inspection.cluster import Cluster
 from webhook.inspection.cluster_report import ClusterReport
 from webhook.inspection.denials import COMPONENT, current_denials
 from webhook.inspection.installation import USUAL_NAMESPACE
-from webhook.inspection.missing import FAILED_CREATE, Shortfall, shortfall_of
 from webhook.inspection.page import Page
 from webhook.planning.objects import Controller, ModelPod
+from webhook.returning.missing import FAILED_CREATE, Shortfall, shortfall_of
 from webhook.terminal import write
 
 

@@ -10,11 +10,11 @@ from webhook.domain.affinity import REQUIRED
 from webhook.domain.containers import containers_of, init_containers_of
 from webhook.domain.node_selection import NodeSelection, read_selection
 from webhook.domain.objects import ReadOnlyJson, dig, labels_of
+from webhook.domain.resources import pod_requests
 from webhook.domain.schemas import Pod, parse
+from webhook.domain.selectors import LabelSelector, Requirement, read_selector
 from webhook.planning import schemas
 from webhook.planning.quotas import QuotaUsage, read_usage
-from webhook.planning.resources import pod_requests
-from webhook.planning.selectors import LabelSelector, Requirement, read_selector
 
 _ANY_ADDRESS = "0.0.0.0"
 _INLINE_DISKS = {"awsElasticBlockStore", "azureDisk", "cinder", "gcePersistentDisk", "iscsi", "rbd"}
@@ -94,7 +94,7 @@ def read_constraints(pod: Pod, namespace: str) -> Constraints:
             anti_affinity=_terms(pod, namespace, "podAntiAffinity"),
             spread=tuple(_spread(pod)),
             usage=read_usage(pod),
-            gated=bool(spec.get("schedulingGates")),
+            gated=_is_gated(pod),
             # Its replacement goes to the default one.
             scheduler=keys.DEFAULT_SCHEDULER if was_given_to_removed_scheduler(pod) else scheduler_of(pod),
             not_modelled=tuple(dict.fromkeys(_not_modelled(spec))),
@@ -166,3 +166,9 @@ def _not_modelled(spec: ReadOnlyJson) -> Iterator[str]:
             yield "where an ephemeral volume can be provisioned"
         if _INLINE_DISKS & volume.keys():
             yield "conflicts and limits of inline disk volumes"
+
+
+def _is_gated(pod: Pod) -> bool:
+    """A pod that does not exist yet would have Berth's gate only for a moment, or until its node is back."""
+    gates = [dig(gate, "name") for gate in dig(pod, "spec", "schedulingGates") or ()]
+    return bool(gates) and (gates != [keys.WAIT_GATE] or bool(dig(pod, "metadata", "uid")))

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from webhook.domain import keys
 from webhook.domain.fit import NodeInfo
 from webhook.domain.objects import Json
+from webhook.domain.resources import CPU
 from webhook.planning.filters import PodFilter
 from webhook.planning.model import ClusterModel, ModelNode
 from webhook.planning.objects import ModelPod
 from webhook.planning.placing import Group, by_shape, fill
-from webhook.planning.resources import CPU
 
 # Taints that say what state a node is in. A new node has none of them.
 _STATES = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")

@@ -17,11 +17,11 @@ from webhook.domain.objects import (
     pod_uid,
     scheduler_message,
 )
+from webhook.domain.resources import read_allocatable
+from webhook.domain.selectors import LabelSelector, read_selector
 from webhook.planning.constraints import Constraints, read_constraints
 from webhook.planning.quotas import Quota, read_quota
-from webhook.planning.resources import read_allocatable
 from webhook.planning.schemas import Selector
-from webhook.planning.selectors import LabelSelector, read_selector
 from webhook.planning.volumes import Claim, Storage, name_of
 from webhook.workloads.fields import count, text
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from webhook.domain.objects import Json, controller_of, group_of
 from webhook.planning.objects import Controller, ModelPod
-from webhook.returning.holds import wants_ordinal
+from webhook.returning.ordinals import wants_ordinal
 
 # These controllers label every pod that they make, however many owners lie between.
 _LABELLED = {

@@ -9,8 +9,8 @@ from webhook.domain.affinity import PREFERRED, REQUIRED
 from webhook.domain.caps import CROSS_NAMESPACE
 from webhook.domain.containers import containers_of, init_containers_of
 from webhook.domain.objects import Json, ReadOnlyJson, dig
-from webhook.planning.resources import CPU, MEMORY, PODS, pod_limits, read_amounts, shown
-from webhook.planning.selectors import LabelSelector, read_selector
+from webhook.domain.resources import CPU, MEMORY, PODS, pod_limits, read_amounts, shown
+from webhook.domain.selectors import LabelSelector, read_selector
 from webhook.workloads.fields import read, section
 
 _PRIORITY = "PriorityClass"

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from webhook.domain import keys
 from webhook.domain.node_selection import NodeSelection
 from webhook.domain.objects import Json, annotations_of, dig, labels_of
+from webhook.domain.selectors import LabelSelector, read_selector
 from webhook.domain.volumes import nodes_allowed_by
 from webhook.planning.schemas import Selector
-from webhook.planning.selectors import LabelSelector, read_selector
 from webhook.workloads.fields import amount, read, section, text
 
 Name = tuple[str, str]  # A namespace and a name.

@@ -11,7 +11,7 @@ from webhook.planning.accounts import Accounts
 from webhook.planning.filters import PodFilter
 from webhook.planning.model import NO_ALLOCATABLE, ClusterModel
 from webhook.planning.objects import ModelPod
-from webhook.returning.holds import wants_ordinal
+from webhook.returning.ordinals import wants_ordinal
 
 _REPAIR_TAINT = Taint(keys.REPAIR, "", "NoSchedule")
 _RECREATE_PODS = {

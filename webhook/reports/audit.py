@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from webhook.domain.objects import Json
+from webhook.domain.resources import CPU, MEMORY, shown
 from webhook.inspection.cluster_report import ClusterReport
 from webhook.inspection.findings import ADVICE, HARMLESS, OVERCOMMITTED, Finding, audit
 from webhook.inspection.page import Page
 from webhook.planning.growth import describe_like, like_json
 from webhook.planning.model import ClusterModel
-from webhook.planning.resources import CPU, MEMORY, shown
 from webhook.repair.planner import plan_repair
 from webhook.reports.pinned import pinned_volume
 

@@ -10,8 +10,8 @@ from webhook.cluster.nodes import Node, inventory_of
 from webhook.domain import keys
 from webhook.domain.errors import BadInput
 from webhook.domain.objects import Json
+from webhook.domain.selectors import LabelSelector
 from webhook.files.documents import to_yaml
-from webhook.planning.selectors import LabelSelector
 
 _WHERE = {
     "aws": "tags of the Auto Scaling group",

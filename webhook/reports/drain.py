@@ -6,6 +6,7 @@ from webhook.domain.objects import Json
 from webhook.planning.changes import replacement_of
 from webhook.planning.filters import PodFilter
 from webhook.planning.model import ClusterModel
+from webhook.planning.objects import ModelPod
 
 
 def cannot_move(model: ClusterModel, nodes: list[str]) -> Iterator[Json]:
@@ -36,3 +37,20 @@ def obstacles(model: ClusterModel, nodes: list[str]) -> Iterator[str]:
             yield f"{pod.title} has no controller, so nothing would recreate it"
         elif cause := model.objects.blocking_budget(pod):
             yield f"{pod.title} cannot be evicted now: {cause}"
+
+
+def waiting_workers(model: ClusterModel, nodes: list[str]) -> Iterator[ModelPod]:
+    """Those that will wait for their nodes. One does not if its budget would then keep another pod from leaving."""
+    placement = model.config.placement
+    for name in nodes if placement.wait_for_node_seconds and placement.route != "none" else ():
+        leaving = [pod for pod in model.nodes[name].pods.values() if not pod.tied_to_node]
+        for pod in model.nodes[name].workers:
+            known = model.cache.pods.get(pod.uid)
+            stalls = (
+                sum(each.namespace == pod.namespace and budget.selector.matches(each.labels) for each in leaving)
+                > max(budget.disruptions_allowed, 1)
+                for budget in model.objects.budgets.get(pod.namespace, {}).values()
+                if budget.selector and budget.selector.matches(pod.labels)
+            )
+            if known and known.owner and not placement.observes(pod.namespace) and not any(stalls):
+                yield pod

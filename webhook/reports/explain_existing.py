@@ -17,7 +17,7 @@ from webhook.inspection.cluster_report import NotAllowedToList
 from webhook.inspection.session import Session
 from webhook.reports.changes import change_json, recorded_edits
 from webhook.reports.explain import allocation, explain
-from webhook.returning.holds import wants_ordinal
+from webhook.returning.ordinals import wants_ordinal
 
 _NEEDS = {
     Placement.EXCLUSIVE: "an Exclusive worker needs a node with no other worker",

@@ -13,12 +13,12 @@ from webhook.cluster.reader import ClusterReader
 from webhook.domain import keys, schemas
 from webhook.domain.errors import BadInput, quoted
 from webhook.domain.objects import Json, annotations_of, dig, includes, is_finished, labels_of
+from webhook.domain.selectors import LabelSelector, parse_selector, read_selector
 from webhook.files.large import pack, unpack
 from webhook.inspection.admitted import without_its_node
 from webhook.inspection.cluster_report import ClusterReport
 from webhook.inspection.installation import SERVER_LABELS
 from webhook.inspection.page import Page
-from webhook.planning.selectors import LabelSelector, parse_selector, read_selector
 from webhook.reports.changes import edits_no_longer_made, new_edits
 
 CHANGE, REFUSE = "change", "refuse"

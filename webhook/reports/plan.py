@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from webhook.cluster.reader import ClusterReader
 from webhook.domain.errors import BadInput, quoted, suggestion
 from webhook.domain.objects import Json, dig
+from webhook.domain.selectors import parse_selector
 from webhook.inspection.admitted import Admitted
 from webhook.inspection.caches import caches_lost, show_caches_lost
 from webhook.inspection.cluster_report import ClusterReport
@@ -16,7 +17,6 @@ from webhook.planning.filters import NOT_ADVERTISED
 from webhook.planning.growth import describe_like, like_json
 from webhook.planning.model import ClusterModel
 from webhook.planning.planner import Plan, plan
-from webhook.planning.selectors import parse_selector
 from webhook.planning.workloads import Workload
 from webhook.reports import drain
 from webhook.workloads.reader import describe_not_expanded
@@ -70,7 +70,8 @@ def plan_report(
         workloads[(workload.key, workload.pod_set.part) if is_named else number] = workload  # The last one counts.
     check_total([each.pod_set for each in workloads.values()], len(model.nodes))
     obstacles, stuck = list(drain.obstacles(model, without)), list(drain.cannot_move(model, without))
-    lost = caches_lost(model, [pod for name in without for pod in model.nodes[name].pods.values()])
+    leaving = [pod for name in without for pod in model.nodes[name].pods.values()]
+    lost = caches_lost(model, leaving, list(drain.waiting_workers(model, without)))
     warnings = [f"{each.pod_set.name}: {text}" for each in admitted if each.pod_set for text in each.warnings]
     changes, not_checked = plan_workloads(report, list(workloads.values()), without)
     not_checked += [*not_read, *map(describe_not_expanded, not_expanded)]

@@ -14,6 +14,7 @@ from webhook.domain.departures import timestamp
 from webhook.domain.errors import printable
 from webhook.domain.fit import NO_BANDWIDTH
 from webhook.domain.objects import Json
+from webhook.domain.selectors import LabelSelector
 from webhook.inspection.caches import dataset_name
 from webhook.inspection.cluster_report import ClusterReport
 from webhook.inspection.delivery import OFF
@@ -32,7 +33,6 @@ from webhook.inspection.session import Session
 from webhook.planning.filters import NOT_ADVERTISED, PodFilter, describe
 from webhook.planning.model import ClusterModel
 from webhook.planning.placing import place_nominated
-from webhook.planning.selectors import LabelSelector
 from webhook.returning.holds import Holds
 from webhook.returning.waiting import describe_wait
 
@@ -66,6 +66,7 @@ def _node(cache: ClusterCache, name: str) -> Json:
         "keptFor": [
             {"pod": hold.title, "until": None if hold.tied else timestamp(hold.until)}
             for hold in cache.index(Holds).by_node.get(name, ())
+            if name in cache.nodes
         ],
     }
 
@@ -148,7 +149,8 @@ def status(report: ClusterReport, missing: list[Json], namespace: str | None, se
     names = [
         name
         for name in audited_nodes(cache)
-        if selector.matches(cache.nodes[name].labels if name in cache.nodes else {})
+        if (name in cache.nodes or cache.node_info(name).occupants or cache.node_info(name).unreadable)
+        and selector.matches(cache.nodes[name].labels if name in cache.nodes else {})
         and (namespace is None or any(pod.namespace == namespace for pod in cache.bound.get(name, {}).values()))
     ]
     return {

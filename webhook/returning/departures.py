@@ -2,27 +2,25 @@
 
 from webhook.apiserver import kinds
 from webhook.cluster.cache import ClusterCache
+from webhook.cluster.fit import check_fit
 from webhook.cluster.indexes import discard
 from webhook.cluster.pods import Pod
 from webhook.domain.bounded import drop_oldest
 from webhook.domain.claims import Claim
 from webhook.domain.departures import Departure, is_remembered
-from webhook.domain.fit import Occupant
+from webhook.domain.fit import Occupant, Unschedulable
 
 _SKEW_SECONDS = 5
 _MAX_REMOVED = 1024
-
-
-def workers_named(claim: Claim | None) -> set[str]:
-    if claim is None:
-        return set()
-    return {entry.title for entry in claim.entries if entry.placement} | {each.title for each in claim.departures}
 
 
 class WorkerIndex:
     """StatefulSets' workers by namespace and name, which a replacement shares with the pod that it replaces."""
 
     def __init__(self, cache: ClusterCache) -> None:
+        self._cache = cache
+        self.lost: dict[str, tuple[Departure, ...]] = {}  # By node: those of a deleted claim, until it has them again.
+        self.last_titles: set[str] = set()  # Those in the claim that changed last, before and after.
         self.nodes: dict[str, tuple[str, ...]] = {}  # Those whose claims have an entry or a departure for it.
         self.pending: dict[str, dict[str, Pod]] = {}  # Then by UID.
         self.removed: dict[str, Pod] = {}  # By UID: the last ones to leave the cache.
@@ -30,12 +28,27 @@ class WorkerIndex:
         cache.subscribe(kinds.POD, self._replace_pod)
 
     def _replace_claim(self, node: str, old: Claim | None, new: Claim | None) -> None:
-        before, after = workers_named(old), workers_named(new)
+        before, lost = self._titles(node, old), self.lost.pop(node, ())
+        if old and (new is None or new.uid != old.uid or new.fault):
+            lost += old.departures
+        stored = {each.title for each in new.departures} if new else ()
+        if node in self._cache.nodes and (lost := tuple(each for each in lost if each.title not in stored)):
+            self.lost[node] = lost
+        after = self._titles(node, new)
+        self.last_titles = before | after
         for title in before - after:
             if others := tuple(other for other in self.nodes.pop(title) if other != node):
                 self.nodes[title] = others
         for title in after - before:
             self.nodes[title] = (*self.nodes.get(title, ()), node)
+
+    def _titles(self, node: str, claim: Claim | None) -> set[str]:
+        titles = {each.title for each in (*self.lost.get(node, ()), *(claim.departures if claim else ()))}
+        return titles | {entry.title for entry in (claim.entries if claim else ()) if entry.placement}
+
+    def departures(self, node: str) -> tuple[Departure, ...]:
+        claim = self._cache.claims.get(node)
+        return self.lost.get(node, ()) + (claim.departures if claim else ())
 
     def _replace_pod(self, uid: str, old: Pod | None, new: Pod | None) -> None:
         if old and old.owner:
@@ -64,17 +77,46 @@ def previous_node(cache: ClusterCache, title: str, uid: str = "") -> str:
 
 def entries_named(cache: ClusterCache, title: str) -> list[tuple[str, Occupant]]:
     nodes = cache.index(WorkerIndex).nodes.get(title, ())
-    return [(node, entry) for node in nodes for entry in cache.claims[node].entries if entry.title == title]
+    claims = (cache.claims[node] for node in nodes if node in cache.claims)
+    return [(claim.node, entry) for claim in claims for entry in claim.entries if entry.title == title]
 
 
 def last_departure(cache: ClusterCache, title: str) -> tuple[str, Departure | None]:
-    nodes = cache.index(WorkerIndex).nodes.get(title, ())
-    found = [(node, each) for node in nodes for each in cache.claims[node].departures if each.title == title]
+    index = cache.index(WorkerIndex)
+    found = [
+        (node, each) for node in index.nodes.get(title, ()) for each in index.departures(node) if each.title == title
+    ]
     soon = cache.clock.wall() + _SKEW_SECONDS  # Stored departures may have no turn. A future time then ranks last.
     return max(found, key=lambda pair: (pair[1].turn, pair[1].left <= soon, pair[1].left)) if found else ("", None)
+
+
+def just_left(cache: ClusterCache, node: str) -> list[Pod]:
+    """Workers that have gone from the node, and whose departures are not recorded yet."""
+    claim, removed = cache.claims.get(node), cache.index(WorkerIndex).removed
+    pods = (removed.get(entry.uid) for entry in (claim.entries if claim else ()))
+    return [pod for pod in pods if pod and pod.node == node]
 
 
 def replacement_of(cache: ClusterCache, departure: Departure) -> Pod | None:
     """The pending pod that has the worker's name now."""
     pods = cache.index(WorkerIndex).pending.get(departure.title, {}).values()
     return next((pod for pod in pods if pod.uid != departure.uid), None)
+
+
+def obstacle(cache: ClusterCache, pod: Pod, name: str) -> str | None:
+    """Why a pending worker cannot return to this node, or None if Berth knows of no reason."""
+    node = cache.nodes.get(name)
+    if node is None:
+        return "it is gone"
+    if rejected := pod.selection.rejects(name, node.labels, node.taints):
+        return rejected
+    if node.unready:
+        return "it is not ready"
+    answer = lack_of_room(cache, pod, name)
+    return answer.message if answer else None
+
+
+def lack_of_room(cache: ClusterCache, pod: Pod, name: str) -> Unschedulable | None:
+    predecessors = [each.uid for each in cache.node_info(name).occupants if each.title == pod.title]
+    answer = check_fit(cache, pod, name, ignoring=predecessors)
+    return answer if isinstance(answer, Unschedulable) else None

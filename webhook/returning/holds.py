@@ -7,18 +7,18 @@ from webhook.apiserver import kinds
 from webhook.apiserver.client import ClusterClient
 from webhook.apiserver.errors import ApiError
 from webhook.cluster.cache import ClusterCache
-from webhook.cluster.caps import Caps, why_beyond_cap
+from webhook.cluster.caps import Caps, was_waiting_at
+from webhook.cluster.indexes import discard
 from webhook.cluster.nodes import Node
 from webhook.cluster.pods import Pod
 from webhook.config.model import PlacementConfig
-from webhook.domain import keys
 from webhook.domain.claims import Claim
 from webhook.domain.departures import Departure
 from webhook.domain.fit import Occupant
-from webhook.domain.objects import Json, dig
-from webhook.returning.departures import WorkerIndex, entries_named, last_departure, replacement_of, workers_named
+from webhook.returning.departures import WorkerIndex, entries_named, last_departure, replacement_of
+from webhook.returning.ordinals import wants_pod
 
-_BIND_SECONDS = 15  # For a worker whose node comes back at the very end of its wait.
+BIND_SECONDS = 15  # What a worker gets at least, once its wait for the node has ended.
 
 
 async def departure_of(cache: ClusterCache, client: ClusterClient, node: str, entry: Occupant) -> Departure | None:
@@ -40,7 +40,7 @@ async def departure_of(cache: ClusterCache, client: ClusterClient, node: str, en
     until = now + seconds if seconds and not placement.observes(entry.namespace) else 0
     departure = Departure(
         entry.namespace, entry.name, entry.uid, owner, priority, entry.placement, entry.mbps, entry.nic, now, until
-    )._replace(turn=before.turn + 1 if before else 1)
+    )._replace(turn=before.turn + 1 if before else 1, requests=known.requests if known else ())
     with suppress(ApiError):  # The tracker asks again.
         if until and not wants_pod(await client.read_statefulset(*departure.statefulset), entry.name):
             return departure._replace(until=0)
@@ -64,85 +64,120 @@ class Holds:
         self._cache, self._caps, self._workers = cache, cache.index(Caps), cache.index(WorkerIndex)
         self.by_node: dict[str, tuple[Departure, ...]] = {}
         self.wanted: dict[str, tuple[Departure, ...]] = {}  # The same, with those that are beyond a cap.
+        self.expired: set[str] = set()  # Nodes on which a hold has ended, which their claims may not say yet.
+        self.started = 0.0  # When this replica started. It stays 0 in a command.
+        self._wanted_in: dict[str, dict[str, tuple[str, Departure]]] = {}  # By namespace, then UID. With the node.
+        self._beyond_cap: dict[str, set[str]] = {}  # UIDs by namespace.
+        self._caps.places_kept = self.places_kept
         cache.count_holds(self.by_node)
         cache.subscribe(kinds.LEASE, self._on_claim)
         cache.subscribe(kinds.POD, self._on_pod)
-        cache.subscribe(kinds.QUOTA, lambda *_: self._apply_caps(self.wanted))
+        cache.subscribe(kinds.QUOTA, lambda key, *_: self._publish(self._apply_cap(key[0])))
 
-    def _on_claim(self, node: str, old: Claim | None, new: Claim | None) -> None:
-        titles = workers_named(old) | workers_named(new)
-        self.refresh({node, *(other for title in titles for other in self._workers.nodes.get(title, ()))})
+    def places_kept(self, namespace: str) -> dict[str, float]:
+        """By title, when each worker left that has a hold, or is about to get one."""
+        cache, beyond = self._cache, self._beyond_cap.get(namespace, ())
+        removed = self._workers.removed.values() if cache.config.placement.hold_seconds else ()
+        leaving = (
+            pod for pod in removed if pod.namespace == namespace and pod.node in cache.reserved_nodes.get(pod.uid, ())
+        )
+        held = (hold for uid, (_, hold) in self._wanted_in.get(namespace, {}).items() if uid not in beyond)
+        now = cache.clock.wall()
+        return {pod.title: now for pod in leaving} | {hold.title: hold.left for hold in held}
+
+    def _on_claim(self, node: str, _old: Claim | None, _new: Claim | None) -> None:
+        workers = self._workers
+        self.refresh({node, *(other for title in workers.last_titles for other in workers.nodes.get(title, ()))})
 
     def _on_pod(self, _uid: str, old: Pod, new: Pod | None) -> None:
         pod = new or old
         if pod.owner:
             self.refresh(self._workers.nodes.get(pod.title, ()))
-        if pod.demand.placement and self.wanted and self._caps.of(pod.namespace):
-            self._apply_caps(self.wanted)
+        if pod.demand.placement and pod.namespace in self._wanted_in:
+            self._publish(self._apply_cap(pod.namespace))
 
     def refresh(self, nodes: Iterable[str]) -> None:
-        cache, nodes, is_capped = self._cache, list(nodes), False
+        cache, nodes, namespaces = self._cache, list(nodes), set()
         for node in nodes:
-            claim = cache.claims.get(node)
-            holds = (_as_hold(cache, node, each) for each in (claim.departures if claim else ()))
-            wanted = tuple(each for each in holds if _is_held(cache, node, each))
-            is_capped |= any(self._caps.of(each.namespace) for each in (*wanted, *self.wanted.pop(node, ())))
+            holds = (self._as_hold(node, each) for each in self._workers.departures(node))
+            before, wanted = self.wanted.pop(node, ()), tuple(each for each in holds if _is_held(cache, node, each))
+            for hold in before:
+                discard(self._wanted_in, hold.namespace, hold.uid)
+            for hold in wanted:
+                self._wanted_in.setdefault(hold.namespace, {})[hold.uid] = node, hold
             if wanted:
                 self.wanted[node] = wanted
-        if is_capped:
-            self._apply_caps({*nodes, *self.wanted})
-        else:
-            for node in nodes:
-                self._set(node, self.wanted.get(node, ()))
+            if self.started and len(wanted) < len(before):
+                self.expired.add(node)
+            namespaces |= {hold.namespace for hold in (*before, *wanted)}
+        self._publish({*nodes, *(node for namespace in namespaces for node in self._apply_cap(namespace))})
 
-    def _apply_caps(self, nodes: Iterable[str]) -> None:
-        """A quota counts a hold's replacement once it exists. Other holds share the rest of the cap, latest first."""
-        cache, beyond = self._cache, set()
-        room: dict[str, int | None] = {}
-        everywhere = (hold for holds in self.wanted.values() for hold in holds)
-        for hold in sorted(everywhere, key=lambda hold: (hold.left, hold.uid), reverse=True):
-            if hold.namespace not in room:
-                cap = self._caps.limit(hold.namespace)
-                room[hold.namespace] = None if cap is None else cap - self._caps.workers[hold.namespace]
-            left = room[hold.namespace]
-            if left is None:
-                continue
-            if replacement := replacement_of(cache, hold):
-                if why_beyond_cap(cache, replacement):
-                    beyond.add(hold.uid)
-            elif hold.uid not in cache.pods:  # A watch that lags may still show the pod that left.
-                room[hold.namespace] = left - 1
-                if left < 1:
-                    beyond.add(hold.uid)
+    def _apply_cap(self, namespace: str) -> list[str]:
+        """Returns the nodes on which that has changed a hold.
+
+        Bound workers go first, then holds whose replacements exist, then the others, latest first. Those others also
+        give way to workers that were created since they began.
+        """
+        cache, caps, holds = self._cache, self._caps, self._wanted_in.get(namespace, {})
+        cap, beyond = caps.limit(namespace), set()
+        if cap is not None and holds and caps.workers[namespace] + len(holds) > cap:
+            titles = {hold.title for _, hold in holds.values()}
+            others = [each for each in caps.pending.get(namespace, {}).values() if each.title not in titles]
+            waiting = [each for each in others if each.uid not in cache.reserved_nodes and not each.terminating]
+            # A watch that lags may still show the pod that left.
+            taken = caps.bound(namespace) - sum(uid in cache.pods for uid in holds)
+            taken += sum(each.uid in cache.reserved_nodes for each in others)
+            ranked = ((replacement_of(cache, hold) is not None, hold.left, uid) for uid, (_, hold) in holds.items())
+            for is_replaced, left, uid in sorted(ranked, reverse=True):
+                if taken + (0 if is_replaced else sum(not was_waiting_at(each, left) for each in waiting)) < cap:
+                    taken += 1
+                else:
+                    beyond.add(uid)
+        changed = beyond ^ self._beyond_cap.pop(namespace, set())
+        if beyond:
+            self._beyond_cap[namespace] = beyond
+        return [holds[uid][0] for uid in changed if uid in holds]
+
+    def _publish(self, nodes: Iterable[str]) -> None:
         for node in nodes:
-            self._set(node, tuple(hold for hold in self.wanted.get(node, ()) if hold.uid not in beyond))
+            wanted = self.wanted.get(node, ())
+            holds = tuple(hold for hold in wanted if hold.uid not in self._beyond_cap.get(hold.namespace, ()))
+            if holds != self.by_node.get(node, ()):
+                self.by_node[node] = holds
+                if not holds:
+                    del self.by_node[node]
+                self._cache.node_changed(node)
 
-    def _set(self, node: str, holds: tuple[Departure, ...]) -> None:
-        if holds != self.by_node.get(node, ()):
-            self.by_node[node] = holds
-            if not holds:
-                del self.by_node[node]
-            self._cache.node_changed(node)
+    def after_an_outage(self, departure: Departure) -> Departure:
+        """A running replica records the end of each hold. One that ended unrecorded starts anew with this replica."""
+        until = self.started + self._cache.config.placement.hold_seconds
+        is_older = max(departure.left, departure.renewed) < self.started
+        if is_older and 0 < departure.until < min(until, self.started + BIND_SECONDS):
+            return departure._replace(until=until, renewed=self.started)
+        return departure
+
+    def _as_hold(self, node: str, departure: Departure) -> Departure:
+        """With the end and the size that its hold has now. `tied` is left set only while the replacement waits."""
+        cache, departure = self._cache, self.after_an_outage(departure)
+        placement, since = cache.config.placement, max(departure.left, departure.renewed)
+        longest = max(_longest(placement), BIND_SECONDS * bool(departure.renewed))
+        # A wrong clock cannot make it last for long.
+        until = min(departure.until, since + longest) * (since - longest < cache.clock.wall())
+        pod, found = replacement_of(cache, departure), cache.nodes.get(node)
+        if pod is None or placement.observes(departure.namespace):
+            return departure._replace(until=until, tied=False)
+        if found and pod.selection.mismatch(node, found.labels):
+            return departure._replace(until=0, tied=False)
+        if placement.wait_for_node_seconds and pod.has_wait_gate and pod.created and not pod.let_go:
+            until = max(until, pod.created + placement.wait_for_node_seconds + BIND_SECONDS)
+        # Quotas have counted the replacement, and not what its predecessor had.
+        priority = min(departure.priority, pod.priority)
+        return departure._replace(until=until, mbps=pod.demand.mbps, requests=pod.requests, priority=priority)
 
 
 def with_holds(cache: ClusterCache) -> ClusterCache:
     cache.index(Holds)
     return cache
-
-
-def _as_hold(cache: ClusterCache, node: str, departure: Departure) -> Departure:
-    """The departure with the end that its hold has now. `tied` is left set only while the replacement waits."""
-    placement, longest = cache.config.placement, _longest(cache.config.placement)
-    # A wrong clock cannot make it last for long.
-    until = min(departure.until, departure.left + longest) * (departure.left - longest < cache.clock.wall())
-    pod, found = replacement_of(cache, departure), cache.nodes.get(node)
-    if pod is None or placement.observes(departure.namespace):
-        return departure._replace(until=until, tied=False)
-    if found and pod.selection.mismatch(node, found.labels):
-        return departure._replace(until=0, tied=False)
-    if placement.wait_for_node_seconds and pod.created and not pod.let_go:
-        until = max(until, pod.created + placement.wait_for_node_seconds + _BIND_SECONDS)
-    return departure._replace(until=until)
 
 
 def _is_held(cache: ClusterCache, node: str, hold: Departure) -> bool:
@@ -152,31 +187,3 @@ def _is_held(cache: ClusterCache, node: str, hold: Departure) -> bool:
         and not entries_named(cache, hold.title)
         and last_departure(cache, hold.title)[0] == node
     )
-
-
-def wants_pod(statefulset: Json | None, name: str) -> bool:
-    """Whether the StatefulSet's controller will create a worker with this name."""
-    spec = (statefulset or {}).get("spec") or {}
-    is_workers = "template" not in spec or dig(spec, "template", "metadata", "labels", keys.DATASET) is not None
-    return statefulset is not None and is_workers and wants_ordinal(statefulset, name)
-
-
-def wants_ordinal(statefulset: Json, name: str) -> bool:
-    """Whether a pod with this name is one of the StatefulSet's replicas."""
-    if dig(statefulset, "metadata", "deletionTimestamp"):
-        return False
-    spec = statefulset.get("spec") or {}
-    try:
-        ordinal, start = int(name.rpartition("-")[2]), int(dig(spec, "ordinals", "start") or 0)
-        # An Advanced StatefulSet can skip ordinals, given as numbers or as ranges such as "3-5".
-        ranges = [[int(end) for end in str(each).split("-")] for each in spec.get("reserveOrdinals") or ()]
-        position, next_ordinal = ordinal - start, start
-        for first, last in sorted((each[0], each[-1]) for each in ranges):
-            if first <= ordinal <= last:
-                return False
-            if last < ordinal and last >= next_ordinal:
-                position -= last - max(first, next_ordinal) + 1
-                next_ordinal = last + 1
-        return 0 <= position < int(1 if spec.get("replicas") is None else spec["replicas"])
-    except (ValueError, TypeError):
-        return False

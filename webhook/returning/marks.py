@@ -1,4 +1,7 @@
-"""Marks a node while it is kept for a returning worker. It may be empty, and an autoscaler would then delete it."""
+"""Marks a node against autoscalers while it has a worker, or is kept for one.
+
+On the node, the marks cover workers that are older than Berth, and block no deliberate drain.
+"""
 
 from contextlib import suppress
 
@@ -11,34 +14,41 @@ from webhook.cluster.coverage import Coverage
 from webhook.cluster.nodes import Node
 from webhook.domain import keys
 from webhook.domain.objects import Json
+from webhook.returning.departures import just_left
 from webhook.returning.holds import Holds
 
 _DELAY_SECONDS = 0.3  # A worker that is back by then costs no write.
 
 
-class KeptNodes:
+class NodeMarks:
     def __init__(self, cache: ClusterCache, client: ClusterClient) -> None:
         self._cache, self._client = cache, client
-        self.queue = WorkQueue("kept nodes", self.reconcile, cache.clock)
+        self.queue = WorkQueue("node marks", self.reconcile, cache.clock)
         for name in cache.nodes:
             self._on_change(name)
         cache.on_node_change(self._on_change)
 
     def _on_change(self, name: str) -> None:
         node = self._cache.nodes.get(name)
-        if node and (name in self._cache.index(Holds).by_node or node.marks or keys.KEPT in node.labels):
+        if node and (not self._cache.synced or self._patch(name, node)):
             self.queue.add(name, _DELAY_SECONDS)
 
     async def reconcile(self, name: str) -> None:
-        cache = self._cache
-        if (node := cache.nodes.get(name)) is None:
-            return
-        kept = any(cache.index(Coverage).includes(hold.namespace) for hold in cache.index(Holds).by_node.get(name, ()))
-        annotations = _marks_to_set(node) if kept else marks_to_remove(node)
-        if annotations or kept != (keys.KEPT in node.labels):
-            labels = {keys.KEPT: "true" if kept else None}
-            metadata = {"resourceVersion": node.version, "labels": labels, "annotations": annotations}
+        if (node := self._cache.nodes.get(name)) and (metadata := self._patch(name, node)):
             await self._client.patch_node_status(name, {"metadata": metadata})
+
+    def _patch(self, name: str, node: Node) -> Json | None:
+        cache, coverage = self._cache, self._cache.index(Coverage)
+        kept = any(coverage.decides_binds_in(hold.namespace) for hold in cache.index(Holds).by_node.get(name, ()))
+        protected = cache.config.placement.protect_workers and any(
+            pod.demand.placement and not pod.safe_to_evict and coverage.includes(pod.namespace)
+            for pod in (*cache.bound.get(name, {}).values(), *just_left(cache, name))
+        )
+        annotations = _marks_to_set(node) if kept or protected else marks_to_remove(node)
+        if not annotations and kept == (keys.KEPT in node.labels):
+            return None
+        labels = {keys.KEPT: "true" if kept else None}
+        return {"resourceVersion": node.version, "labels": labels, "annotations": annotations}
 
 
 def _own_marks(node: Node) -> list[str]:
@@ -52,8 +62,10 @@ def _own_marks(node: Node) -> list[str]:
 
 def _marks_to_set(node: Node) -> Json:
     missing = [key for key in keys.NO_SCALE_DOWN if key not in dict(node.marks)]
+    if not missing:
+        return {}
     record = orjson.dumps({"v": 1, "annotations": sorted(_own_marks(node) + missing)}).decode()
-    return {**dict.fromkeys(missing, "true"), keys.PROTECTED: record} if missing else {}
+    return {**dict.fromkeys(missing, "true"), keys.PROTECTED: record}
 
 
 def marks_to_remove(node: Node) -> Json:

@@ -1,4 +1,7 @@
-"""Follows workers that have left a node: ends their holds, sends each replacement back, and reports where it went."""
+"""Follows workers that have left a node: sends a replacement back if it strays, and reports where it went.
+
+It also has the feature's other controllers, for the server to run.
+"""
 
 from collections import Counter
 from contextlib import suppress
@@ -11,16 +14,15 @@ import structlog
 from webhook.apiserver.errors import ApiError, retry
 from webhook.apiserver.events import EventRecorder
 from webhook.claims.store import ClaimStore
-from webhook.cluster.cache import ClusterCache
-from webhook.cluster.fit import check_fit
 from webhook.cluster.pods import Pod
 from webhook.domain.bounded import drop_oldest
-from webhook.domain.departures import Departure, recent
-from webhook.domain.fit import REASON_PREFIX, SENT_BACK_CODE, Unschedulable
-from webhook.domain.objects import Json
-from webhook.returning.departures import previous_node_of
-from webhook.returning.holds import Holds, departure_of, wants_pod
-from webhook.returning.marks import KeptNodes
+from webhook.domain.fit import REASON_PREFIX, SENT_BACK_CODE
+from webhook.returning.departures import obstacle, previous_node_of
+from webhook.returning.diverting import Diverter
+from webhook.returning.ending import HoldRecorder
+from webhook.returning.holds import departure_of
+from webhook.returning.marks import NodeMarks
+from webhook.returning.room import RoomKeeper
 from webhook.returning.ties import VolumeTies
 from webhook.returning.waiting import NodeWaits
 
@@ -48,20 +50,6 @@ class _Denial:
     recorded: bool = False  # The scheduler has put it in the pod's condition.
 
 
-def obstacle(cache: ClusterCache, pod: Pod, name: str) -> str | None:
-    """Why a pending worker cannot return to this node, or None if Berth knows of no reason."""
-    node = cache.nodes.get(name)
-    if node is None:
-        return "it is gone"
-    if rejected := pod.selection.rejects(name, node.labels, node.taints):
-        return rejected
-    if node.unready:
-        return "it is not ready"
-    predecessors = [each.uid for each in cache.node_info(name).occupants if each.title == pod.title]
-    answer = check_fit(cache, pod, name, ignoring=predecessors)
-    return answer.message if isinstance(answer, Unschedulable) else None
-
-
 class ReturnTracker:
     def __init__(self, store: ClaimStore, events: EventRecorder | None) -> None:
         self._store, self._cache, self._events = store, store.cache, events
@@ -69,8 +57,10 @@ class ReturnTracker:
         self._expected: dict[str, _Expected] = {}  # By UID: Bindings that this replica is deciding.
         self._denials: dict[str, _Denial] = {}  # By UID: the last time that this replica sent the pod back.
         self._looked_further: dict[str, None] = {}
-        self.waits, self.ties = NodeWaits(store.cache, store.client, events), VolumeTies(store)
-        self.marks = KeptNodes(store.cache, store.client)
+        self.room, self.diverter = RoomKeeper(store), Diverter(store.cache, store.client)
+        self.waits, self.ties = NodeWaits(store, self.room, events), VolumeTies(store)
+        self.recorder = HoldRecorder(store)
+        self.marks = NodeMarks(store.cache, store.client)
         self._cache.on_pod_updated(self._on_update)
         self._cache.on_pod_removed(self._forget)
         store.record_departures(partial(departure_of, store.cache, store.client))
@@ -93,7 +83,10 @@ class ReturnTracker:
         clock = self._cache.clock
         live = await retry(lambda _: self._store.read_pod(pod.namespace, pod.name, pod.uid), clock)
         last = self._denials.get(pod.uid)
-        if live is None or live.node or live.nominated == previous or self.has_preempted(live):
+        if live is None or live.node or self.has_preempted(live):
+            return False
+        # The scheduler has ruled the node out, unless only pods whose Bindings Berth was denying stood in the way.
+        if live.nominated == previous and not self.room.has_denied(previous, _BACKOFF_SECONDS):
             return False
         if live.nominated and last and last.recorded:  # The scheduler has replaced Berth's nomination with its own.
             return False
@@ -134,44 +127,6 @@ class ReturnTracker:
         if pod and pod.sent_back:
             denial.recorded = True
             await self._store.client.nominate(pod.occupant(), denial.previous)
-
-    async def end_holds(self) -> None:
-        """End those whose time is up, or whose replacement will not need them. A failed write is made next time."""
-        cache = self._cache
-        holds = cache.index(Holds)
-        holds.refresh(holds.wanted)
-        if not holds.wanted or not cache.synced:
-            return
-        workers = {pod.title: pod for pod in cache.pods.values() if pod.owner}
-        statefulsets: dict[tuple[str, str, str], Json | None] = {}
-
-        async def is_wanted(node: str, hold: Departure) -> bool:
-            if node not in cache.nodes and not await self._store.client.read_node(node):
-                return False
-            if (pod := workers.get(hold.title)) and pod.uid != hold.uid:
-                return not pod.node  # It can be bound without an entry, if it names its node.
-            if hold.statefulset not in statefulsets:
-                statefulsets[hold.statefulset] = await self._store.client.read_statefulset(*hold.statefulset)
-            return wants_pod(statefulsets[hold.statefulset], hold.name)
-
-        # Also those beyond a cap, which would otherwise start again when the cap has room.
-        for node, wanted in list(holds.wanted.items()):
-            with suppress(ApiError):
-                ended = {hold.uid for hold in wanted if not await is_wanted(node, hold)}
-                if ended and node in holds.wanted:
-                    claim = cache.claims[node]
-                    kept = tuple(
-                        each._replace(until=0, tied=False) if each.uid in ended else each for each in claim.departures
-                    )
-                    if kept != claim.departures:
-                        await self._store.set_departures(claim, kept)
-
-    async def forget_old_departures(self) -> None:
-        for node in list(self._cache.claims):
-            claim = self._cache.claims.get(node)
-            if claim and len(kept := recent(claim.departures, self._cache.clock.wall())) < len(claim.departures):
-                with suppress(ApiError):
-                    await self._store.set_departures(claim, kept)
 
     def _on_update(self, pod: Pod) -> None:
         if not pod.node:

@@ -1,20 +1,28 @@
-"""Lets a recreated worker wait for its node during maintenance.
+"""Holds a recreated worker behind a scheduling gate, with its previous node nominated, until that node can take it.
 
-It waits behind a scheduling gate, so it neither preempts nor makes an autoscaler add a node. The limit counts from the
+A nomination on a gated pod is the scheduler's own reservation: it keeps the room from pods of equal and lower priority.
+Behind the gate the worker neither preempts nor makes an autoscaler add a node. The limit on a wait counts from the
 pod's creation, and so needs no stored state.
 """
 
-from webhook.apiserver.client import ClusterClient
+from dataclasses import dataclass
+
 from webhook.apiserver.events import EventRecorder
 from webhook.apiserver.queue import WorkQueue
+from webhook.claims.store import ClaimStore
 from webhook.cluster.cache import ClusterCache
+from webhook.cluster.caps import why_beyond_cap
 from webhook.cluster.coverage import Coverage
 from webhook.cluster.nodes import Node, read_node
 from webhook.cluster.pods import Pod
 from webhook.domain import keys
-from webhook.domain.departures import timestamp
+from webhook.domain.departures import Departure, timestamp
 from webhook.domain.fit import REASON_PREFIX
-from webhook.returning.departures import previous_node
+from webhook.returning.departures import lack_of_room, obstacle, previous_node
+from webhook.returning.ending import change_departures
+from webhook.returning.holds import BIND_SECONDS
+from webhook.returning.room import RoomKeeper, kept_on
+from webhook.returning.stalls import why_waiting_is_in_vain
 
 # Taints that say that the node will not come back, or that the worker is meant to leave it.
 _LEAVING = frozenset(
@@ -27,6 +35,9 @@ _LEAVING = frozenset(
     ]
 )
 _CHECK_SECONDS = 0.5
+_READ_SECONDS = 2.0  # Between two looks at the other pods on the node.
+# After a nomination, the scheduler may still be binding other pods to the node. The worker would find no room.
+_SETTLE_SECONDS, _MAX_SETTLE_SECONDS = 0.2, 5.0
 
 
 def _end_of_wait(cache: ClusterCache, pod: Pod) -> float:
@@ -35,13 +46,16 @@ def _end_of_wait(cache: ClusterCache, pod: Pod) -> float:
 
 def _reason_to_wait(cache: ClusterCache, pod: Pod, name: str, node: Node | None) -> str | None:
     """What is wrong with the previous node, if that is worth waiting for."""
-    if not pod.owner or not cache.index(Coverage).includes(pod.namespace):
+    if not pod.owner or not cache.index(Coverage).decides_binds_in(pod.namespace):
         return None
     if node is None or node.deleting or any(taint.key in _LEAVING for taint in node.taints):
         return None
     if pod.let_go or cache.clock.wall() >= _end_of_wait(cache, pod) or pod.selection.mismatch(name, node.labels):
         return None
-    return pod.selection.untolerated(node.taints) or ("it is not ready" if node.unready else None)
+    reason = pod.selection.untolerated(node.taints) or ("it is not ready" if node.unready else None)
+    # What is unresolvable, such as a NIC that is not reported, may be part of the node's absence.
+    taken = lack_of_room(cache, pod, name) if reason else None
+    return None if taken and not taken.unresolvable else reason
 
 
 def describe_wait(cache: ClusterCache, pod: Pod) -> str | None:
@@ -57,38 +71,122 @@ def describe_wait(cache: ClusterCache, pod: Pod) -> str | None:
     )
 
 
+@dataclass
+class _Wait:
+    has_waited: bool = False
+    next_read: float = 0
+    in_vain: int = 0  # For how many readings running it has been so.
+    nominated_at: float | None = None
+
+
 class NodeWaits:
-    def __init__(self, cache: ClusterCache, client: ClusterClient, events: EventRecorder | None) -> None:
-        self._cache, self._client, self._events = cache, client, events
-        self.queue = WorkQueue("waiting workers", self.reconcile, cache.clock)
-        self._told: set[str] = set()
-        cache.on_pod_updated(self._on_update)
-        cache.on_pod_removed(lambda pod: self._told.discard(pod.uid))
+    def __init__(self, store: ClaimStore, room: RoomKeeper, events: EventRecorder | None) -> None:
+        self._store, self._cache, self._client = store, store.cache, store.client
+        self._room, self._events = room, events
+        self.queue = WorkQueue("waiting workers", self.reconcile, store.cache.clock)
+        self._waits: dict[str, _Wait] = {}
+        store.cache.on_pod_updated(self._on_update)
+        store.cache.on_pod_removed(self._forget)
 
     def _on_update(self, pod: Pod) -> None:
-        if pod.has_wait_gate:
+        if pod.has_wait_gate or (pod.owner and pod.nominated and not pod.node):
             self.queue.add(pod.uid)
-        else:
-            self._told.discard(pod.uid)
+        if not pod.has_wait_gate:
+            self._forget(pod)
+
+    def _forget(self, pod: Pod) -> None:
+        self._waits.pop(pod.uid, None)
 
     async def reconcile(self, uid: str) -> None:
         cache = self._cache
-        pod = cache.pods.get(uid)
-        if pod is None or not pod.has_wait_gate:
+        if (pod := cache.pods.get(uid)) is None or pod.node:
             return
         name = previous_node(cache, pod.title, uid)
-        if _reason_to_wait(cache, pod, name, cache.nodes.get(name)):
-            if uid not in self._told and self._events:
-                self._told.add(uid)
-                self._events.record(
-                    pod.namespace, pod.name, uid, "WaitingForNode", f"{REASON_PREFIX}{describe_wait(cache, pod)}"
-                )
-        # A drain cordons the node only a moment before it evicts, so the cache may not show that yet.
-        elif not (
-            name and (live := await self._client.read_node(name)) and _reason_to_wait(cache, pod, name, read_node(live))
-        ):
-            gates = [{"name": gate} for gate in pod.gates if gate != keys.WAIT_GATE]
-            patch = {"metadata": {"resourceVersion": pod.version}, "spec": {"schedulingGates": gates}}
-            await self._client.patch_pod(pod.namespace, pod.name, patch)
+        if not pod.has_wait_gate:
+            await self._withdraw_in_time(pod, name)
+        elif await self._should_wait(pod, name, wait := self._waits.setdefault(uid, _Wait())):
+            await self._wait(pod, name, wait)
+        else:
+            await self._release(pod, name, wait)
+
+    async def _should_wait(self, pod: Pod, name: str, wait: _Wait) -> bool:
+        cache, now = self._cache, self._cache.clock.now()
+        if not name or wait.in_vain > 1 or not cache.config.placement.wait_for_node_seconds:
+            return False
+        if not _reason_to_wait(cache, pod, name, cache.nodes.get(name)):
+            # A drain cordons the node only a moment before it evicts, so the cache may not show that yet.
+            live = await self._client.read_node(name)
+            return bool(live and _reason_to_wait(cache, pod, name, read_node(live)))
+        if now >= wait.next_read:
+            # Twice running, since an eviction is charged to its budget a moment before the pod shows it.
+            wait.next_read, cause = now + _READ_SECONDS, await why_waiting_is_in_vain(self._client, pod, name)
+            wait.in_vain = wait.in_vain + 1 if cause else 0
+            if wait.in_vain > 1:
+                self._tell(pod, "NotWaitingForNode", f"it no longer waits for {name}, because {cause}")
+        return wait.in_vain <= 1
+
+    async def _wait(self, pod: Pod, name: str, wait: _Wait) -> None:
+        if not wait.has_waited and _reason_to_wait(self._cache, pod, name, self._cache.nodes.get(name)):
+            wait.has_waited = True
+            self._tell(pod, "WaitingForNode", describe_wait(self._cache, pod) or "")
+        wait.nominated_at = None
+        self.queue.add(pod.uid, _CHECK_SECONDS)
+        wanted = name if _has_no_other_gate(pod) and self._is_kept(pod, name) else ""
+        if pod.nominated != wanted:
+            await self._client.nominate(pod.occupant(), wanted)
+
+    async def _release(self, pod: Pod, name: str, wait: _Wait) -> None:
+        cache, now = self._cache, self._cache.clock.now()
+        is_ours = bool(name and pod.owner) and cache.index(Coverage).decides_binds_in(pod.namespace)
+        can_return = is_ours and not obstacle(cache, pod, name) and not why_beyond_cap(cache, pod)
+        wanted = name if can_return and _has_no_other_gate(pod) else ""
+        if wanted and wait.nominated_at is None and (wait.has_waited or not pod.nominated):
+            await self._client.nominate_again(pod.occupant(), wanted)
+            wait.nominated_at = now
+            return  # The write queues the pod again.
+        if pod.nominated != wanted:
+            await self._client.nominate(pod.occupant(), wanted)
             return
-        self.queue.add(uid, _CHECK_SECONDS)
+        if wanted:
+            wait.nominated_at = since = now if wait.nominated_at is None else wait.nominated_at
+            is_busy = self._room.has_denied(name, _SETTLE_SECONDS) and now - since < _MAX_SETTLE_SECONDS
+            if is_busy or now - since < _SETTLE_SECONDS:
+                self.queue.add(pod.uid, _SETTLE_SECONDS / 2)
+                return
+        if can_return and cache.config.placement.wait_for_node_seconds:
+            await self._restart_hold(pod, name)
+        gates = [{"name": gate} for gate in pod.gates if gate != keys.WAIT_GATE]
+        patch = {"metadata": {"resourceVersion": pod.version}, "spec": {"schedulingGates": gates}}
+        await self._client.patch_pod(pod.namespace, pod.name, patch)
+
+    async def _restart_hold(self, pod: Pod, name: str) -> None:
+        """The node is in service, so the hold lasts no longer than holdSeconds from now, and long enough for a bind."""
+        now, seconds = self._cache.clock.wall(), self._cache.config.placement.hold_seconds
+        least = BIND_SECONDS if now - pod.created > 1 + _READ_SECONDS else min(seconds, BIND_SECONDS)
+
+        def change(departure: Departure) -> Departure:
+            until = min(max(departure.until, now + least), now + max(seconds, least))
+            is_same = departure.title != pod.title or abs(until - departure.until) < 1
+            return departure if is_same else departure._replace(until=until, renewed=now)
+
+        await change_departures(self._store, name, change)
+
+    async def _withdraw_in_time(self, pod: Pod, name: str) -> None:
+        """A scheduler clears the nomination of a pod that does not fit, but not if the pod may not preempt."""
+        if pod.nominated == name and pod.failed_before and not pod.binding_failed and not self._cache.may_preempt(pod):
+            if self._is_kept(pod, name):
+                self.queue.add(pod.uid, _READ_SECONDS)
+            elif pod.uid not in self._cache.reserved_nodes:
+                await self._client.nominate(pod.occupant(), "")
+
+    def _is_kept(self, pod: Pod, name: str) -> bool:
+        return any(each.title == pod.title for each in kept_on(self._cache, name))
+
+    def _tell(self, pod: Pod, reason: str, message: str) -> None:
+        if self._events:
+            self._events.record(pod.namespace, pod.name, pod.uid, reason, REASON_PREFIX + message)
+
+
+def _has_no_other_gate(pod: Pod) -> bool:
+    """Behind another controller's gate, a nomination would keep the room with no limit, even once Berth is gone."""
+    return pod.gates == (keys.WAIT_GATE,)

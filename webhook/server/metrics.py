@@ -5,12 +5,12 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0)
 _OUTCOMES = {
     "mutate": ("patched", "unchanged", "refused", "would_patch", "would_refuse"),
-    "binding": ("patched", "unchanged", "refused", "would_refuse", "sent_back", "obsolete", "error"),
+    "binding": ("patched", "unchanged", "refused", "would_refuse", "sent_back", "kept", "obsolete", "error"),
     "volume": ("unchanged", "refused", "sent_back"),
     "filter": ("passed", "refused", "error"),
     "prioritize": ("scored",),
     "preempt": ("passed", "refused"),
-    "bind": ("bound", "refused", "obsolete", "error"),
+    "bind": ("bound", "refused", "kept", "obsolete", "error"),
 }
 _ON_EVERY_ROUTE = ("bad_request", "shed", "crashed", "error")
 

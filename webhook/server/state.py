@@ -1,5 +1,6 @@
 """The parts of a running server, wired together."""
 
+import asyncio
 from collections import Counter
 from contextlib import suppress
 from functools import partial
@@ -37,9 +38,9 @@ from webhook.cluster.watching import CacheWatch
 from webhook.domain.objects import Json
 from webhook.extender.verbs import Extender
 from webhook.inspection.denials import DenialRecorder
-from webhook.inspection.missing import ShortfallStore, by_namespace
 from webhook.pki.identity import Identity
-from webhook.returning.holds import with_holds
+from webhook.returning.holds import Holds, with_holds
+from webhook.returning.missing import ShortfallStore, by_namespace, prompt_controllers
 from webhook.returning.tracker import ReturnTracker
 from webhook.server.metrics import RequestMetrics
 from webhook.server.monitor import Monitor
@@ -50,6 +51,7 @@ from webhook.server.tasks import Tasks, Work
 log = structlog.get_logger()
 
 _AUDIT_SECONDS = 15
+_PROMPT_SECONDS = 3, 5, 12
 
 
 class ServerState:
@@ -58,6 +60,8 @@ class ServerState:
         self.chain = self._config.first
         self.cache = cache = with_holds(ClusterCache(self.chain.config))
         cache.index(PendingPods)
+        cache.index(Holds).started = cache.clock.wall() if api else 0
+        self._api = api
         self.tasks = Tasks()
         self.identity = Identity()
         self.metrics = RequestMetrics()
@@ -88,6 +92,7 @@ class ServerState:
             self.extender.requeuer.queue,
             self.returns.waits.queue,
             self.returns.ties.queue,
+            self.returns.diverter.queue,
             Nominator(cache, client).queue,
             StartupTaints(cache, client).queue,
             self.returns.marks.queue,
@@ -113,15 +118,26 @@ class ServerState:
         repeat("requeuer", partial(self._once_synced, self.extender.requeuer.choose_in_rounds))
         repeat("finished pods", partial(self._once_synced, self._labeler.queue_finished_pods))
         repeat("requests", partial(self._when_active, self.advertiser.review_requests), 0.2)
-        repeat("holds", self.returns.end_holds, 1)
-        repeat("departures", self.returns.forget_old_departures, 3600)
+        repeat("holds", self.returns.recorder.end_holds, 1)
+        repeat("departures", self.returns.recorder.forget_old_departures, 3600)
         repeat("nominations", partial(self._when_active, self.returns.nominate_due_pods), 0.1)
         repeat("events", self._events.run)
         repeat("audit", self.monitor.audit, _AUDIT_SECONDS)
+        repeat("missing workers", self._prompt_controllers)
         if self._denials:
             repeat("denials", self._denials.record, 1)
         if self._config.can_change:
             repeat("config", partial(self._config.reload, self._use_chain), 1)
+
+    async def _prompt_controllers(self) -> None:
+        """A few times after the start, since the Service takes a moment to send requests here."""
+        while not self.ready:
+            await asyncio.sleep(0.5)
+        for seconds in _PROMPT_SECONDS:
+            await asyncio.sleep(seconds)
+            if self._api:
+                await prompt_controllers(self._api, self._shortfalls)
+        await asyncio.Future()
 
     async def _once_synced(self, work: Work) -> None:
         await self.cache.wait_for_sync()

@@ -5,8 +5,8 @@ from webhook.apiserver.api import Api
 from webhook.apiserver.errors import ApiError
 from webhook.cluster.coverage import Coverage
 from webhook.domain.objects import dig
+from webhook.domain.selectors import LabelSelector, read_selector
 from webhook.inspection.health import NOT_STARTED_SUFFIX
-from webhook.planning.selectors import LabelSelector, read_selector
 
 CHECK_SECONDS = 5
 
@@ -16,10 +16,10 @@ class Switch:
         self._api, self._namespace, self._name, self._coverage = api, namespace, configuration, coverage
 
     async def follow(self) -> None:
-        self._coverage.set_switch(await self._is_granted("turn-off") and not await self._is_granted("never-granted"))
+        switched_off = await self._is_granted("turn-off") and not await self._is_granted("never-granted")
         configuration = await self._api.find(kinds.WEBHOOK.path(name=self._name))
         selector = read_selector(dig(configuration, "webhooks", 0, "namespaceSelector"))
-        self._coverage.selects = (selector or LabelSelector()).matches
+        self._coverage.set(switched_off, selector or LabelSelector())
 
     async def end_first_start(self) -> None:
         """Helm installs Berth with the switch held on, so that an install that cannot start blocks nothing."""

@@ -24,6 +24,11 @@ rules:
 # To see whether a worker that has left is still wanted, and which workers should exist and do not.
 - {apiGroups: [apps, apps.kruise.io], resources: [statefulsets], verbs: [get, list, watch]}
 - {apiGroups: [workload.fluid.io], resources: [advancedstatefulsets], verbs: [get, list, watch]}
+# To make their controllers retry at once, after an outage in which they could create no worker.
+- {apiGroups: [apps, apps.kruise.io], resources: [statefulsets/status], verbs: [patch]}
+- {apiGroups: [workload.fluid.io], resources: [advancedstatefulsets/status], verbs: [patch]}
+# To see whether a worker's wait for its node keeps that node from being drained.
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
 - {apiGroups: [node.katalyst.kubewharf.io], resources: [customnoderesources], verbs: [list, watch]}
 # So that holds count against a namespace's cap.
 - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}

@@ -10,6 +10,8 @@ from webhook.domain.quantity import parse_quantity
 
 CPU, MEMORY, PODS = "cpu", "memory", "pods"
 
+Requests = tuple[tuple[str, int], ...]
+
 
 @lru_cache(maxsize=4096)
 def _thousandths(text: str) -> int:
@@ -75,6 +77,22 @@ def pod_requests(pod: ReadOnlyJson) -> dict[str, int]:
     total += _amounts(spec.get("overhead"), "spec.overhead")
     del total[keys.ROUTE_RESOURCE]  # The scheduler is told to ignore it.
     return _rounded(total) | {PODS: 1}
+
+
+def requests_besides_bandwidth(pod: ReadOnlyJson) -> Requests:
+    """Empty if they cannot be read, which can be so only in a file or a custom resource."""
+    try:
+        return _shared(
+            tuple(sorted(each for each in pod_requests(pod).items() if each[1] and each[0] != keys.BANDWIDTH))
+        )
+    except BadInput:
+        return ()
+
+
+@lru_cache(maxsize=256)
+def _shared(requests: Requests) -> Requests:
+    """A workload's pods all have the same requests, so they share one object."""
+    return requests
 
 
 def pod_limits(pod: ReadOnlyJson) -> dict[str, int]:

@@ -1,11 +1,17 @@
 """Workers that should exist and do not. Their StatefulSet counts them, and its controller's Events give the cause."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
 
+from webhook.apiserver.errors import ApiError
+from webhook.apiserver.kinds import Kind
 from webhook.domain import keys
 from webhook.domain.objects import Json, dig
+
+if TYPE_CHECKING:
+    from webhook.apiserver.api import Api
 
 FAILED_CREATE = "FailedCreate"
 
@@ -16,6 +22,7 @@ class Shortfall(NamedTuple):
     uid: str
     wanted: int
     missing: int
+    generation: int
     waits_in_order: bool  # The controller creates no more pods until those that exist are ready.
 
     def cause(self, events: Iterable[Json]) -> str:
@@ -46,7 +53,9 @@ def shortfall_of(statefulset: Json) -> Shortfall | None:
     is_ordered = dig(statefulset, "spec", "podManagementPolicy") != "Parallel"
     waits = is_ordered and _count(statefulset, "status", "availableReplicas") < existing
     namespace = meta.get("namespace") or "default"
-    return Shortfall(namespace, meta["name"], meta.get("uid") or "", wanted, wanted - existing, waits)
+    return Shortfall(
+        namespace, meta["name"], meta.get("uid") or "", wanted, wanted - existing, _count(meta, "generation"), waits
+    )
 
 
 class ShortfallStore:
@@ -73,3 +82,15 @@ def by_namespace(stores: Iterable[ShortfallStore]) -> Counter[str]:
     for each in (shortfall for store in stores for shortfall in store.by_uid.values()):
         counts[each.namespace] += each.missing
     return counts
+
+
+async def prompt_controllers(api: "Api", stores: Mapping[Kind, ShortfallStore]) -> None:
+    """After an outage of Berth's, a controller backs off for as long again. Any change makes it retry now.
+
+    It corrects observedGeneration in that same attempt, so the write leaves nothing behind.
+    """
+    for kind, each in [(kind, each) for kind, store in stores.items() for each in store.by_uid.values()]:
+        if not each.waits_in_order:
+            patch = {"metadata": {"uid": each.uid}, "status": {"observedGeneration": max(each.generation - 1, 0)}}
+            with suppress(ApiError):
+                await api.call("PATCH", kind.path(each.namespace, each.name) + "/status", patch)
