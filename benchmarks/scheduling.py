@@ -11,12 +11,13 @@ import orjson
 
 from benchmarks.common import RUNS, Row
 from tests.harness import objects as o
+from tests.harness.berth import BERTH
 from tests.harness.checker import Layout
 from tests.harness.offline import mutated
 from tests.harness.plane import ControlPlane
 from tests.harness.processes import until
 from tests.harness.rig import EXTENDER_ONLY, LEASES, Rig
-from tests.harness.site import admitted_as_by_the_chart
+from tests.harness.site import CHART, admitted_as_by_the_chart
 
 NODES, PODS = 2000, 600
 BINDING = {"placement": {"route": "binding"}}
@@ -24,7 +25,7 @@ UNLIMITED = {"qps": 2000, "burst": 2000}  # So that no rate limit holds back the
 Json = dict[str, Any]
 
 
-def _workers(config: Json | None = None) -> list[Json]:
+def workers_for(config: Json | None = None) -> list[Json]:
     return [mutated(o.worker(f"w-{n}", f"team-{n % 10}"), config=config) for n in range(PODS)]
 
 
@@ -53,7 +54,7 @@ def _clear(plane: Any) -> None:
 
 
 def _through_the_extender(rig: Any, with_berth: bool) -> float:
-    rig.plane.create_all(_workers(EXTENDER_ONLY))
+    rig.plane.create_all(workers_for(EXTENDER_ONLY))
     server = rig.berth(config=EXTENDER_ONLY)
     config = rig.scheduler_config(server)
     if not with_berth:
@@ -71,12 +72,19 @@ def _pod_reads(plane: Any) -> float:
 
 
 def bind_rate(
-    rig: Any, pods: list[Json], with_berth: bool, reads: list[float], config: Json = BINDING, probed: str = "default"
+    rig: Any,
+    pods: list[Json],
+    with_berth: bool,
+    reads: list[float],
+    config: Json = BINDING,
+    probed: str = "default",
+    command: Any = BERTH,
+    chart: Path = CHART,
 ) -> float:
     plane = rig.plane
     plane.create_all(pods)
-    server = rig.berth(config=config) if with_berth else None
-    with admitted_as_by_the_chart(plane, server, {"config": config}, probed) if server else nullcontext():
+    server = rig.berth(config=config, command=command) if with_berth else None
+    with admitted_as_by_the_chart(plane, server, {"config": config}, probed, chart) if server else nullcontext():
         before = _pod_reads(plane)
         rate = _rate(plane, {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"})
         reads.append(_pod_reads(plane) - before)
@@ -95,7 +103,7 @@ def side_by_side(name: str, work: str, target: float, run: Callable[[bool], floa
 def measure(folder: Path, certs: Path) -> list[Row]:
     with ControlPlane(folder) as plane, Rig(plane, folder, certs) as rig:
         rig.nodes(NODES)
-        work, workers = "600 Exclusive workers on 2,000 nodes", _workers(BINDING)
+        work, workers = "600 Exclusive workers on 2,000 nodes", workers_for(BINDING)
         ordinary = [o.pod(f"p-{n}", f"team-{n % 10}") for n in range(PODS)]
         reads: list[float] = []
         return [

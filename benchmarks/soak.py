@@ -24,11 +24,12 @@ from tests.harness.network import Balancer
 from tests.harness.plane import ControlPlane, Failure
 from tests.harness.processes import until
 from tests.harness.rig import Rig
-from tests.harness.site import add_volume_webhook, admitted_as_by_the_chart
+from tests.harness.site import admitted_as_by_the_chart
 
 NODES, PODS, ROUND_SECONDS, SLOW_SECONDS = 60, 150, 90, 40
 SETS, REPLICAS = {"alone": "Exclusive", "together": "Shared", "tied": "Exclusive"}, 5  # "tied" has local volumes.
 DRAIN_EVERY, DRAIN_SECONDS = 10, 15  # A drain outlasts a hold, but not the wait.
+WORKER_CPU, JOB_CPU, BACKLOG = "8", "6", 30  # On nodes of 16 cores. So many jobs are kept pending.
 ALLOWED_GROWTH = {"MiB": 3, "tasks beyond connections": 5, "claim entries beyond bound pods": 5}
 
 
@@ -56,6 +57,7 @@ class Churn:
             with suppress(Failure):  # The replacement may not exist yet.
                 plane.delete(o.pod(f"{dice.choice(list(SETS))}-{dice.randrange(REPLICAS)}"))
             self._drain_in_turn()
+            self._keep_a_backlog()
             for _ in range(20):
                 self._create_pod()
                 if len(self._alive) > PODS:
@@ -64,6 +66,16 @@ class Churn:
             each = [self._sample(server) for server in self._rig.servers]
             self.samples.append({name: max(sample[name] for sample in each) for name in ALLOWED_GROWTH})
             assert not self._checker.violations, self._checker.violations
+
+    def _keep_a_backlog(self) -> None:
+        """Ordinary pods that want every free core. Two of them finish each time."""
+        jobs = [pod for pod in list(self._checker.pods.values()) if pod["metadata"]["namespace"] == "batch"]
+        running = [pod for pod in jobs if node_of(pod)]
+        with suppress(Failure):
+            for pod in self._dice.sample(running, min(2, len(running))):
+                self._rig.plane.delete({**pod, "apiVersion": "v1", "kind": "Pod"})
+            for _ in range(BACKLOG - (len(jobs) - len(running))):
+                self._rig.plane.create(o.with_cpu(o.pod(f"job-{next(self._numbers)}", "batch"), JOB_CPU))
 
     def _drain_in_turn(self) -> None:
         """The other pods are the rivals for a drained node."""
@@ -107,7 +119,8 @@ class Churn:
 
     def _sample(self, server: Any) -> dict[str, float]:
         metrics = server.metrics()
-        bound = sum(bool(node_of(pod)) for pod in list(self._checker.pods.values()))
+        pods = list(self._checker.pods.values())
+        bound = sum(bool(node_of(pod)) and pod["metadata"]["namespace"] != "batch" for pod in pods)
         return {
             "MiB": memory_mib(server.child.pid),
             "tasks beyond connections": metrics["berth_tasks",] - _connections_to(server),
@@ -130,16 +143,24 @@ def _restart_exited(schedulers: list[Any]) -> None:
             scheduler.start()
 
 
+def _cores(pod: dict[str, Any]) -> int:
+    return int(pod["spec"]["containers"][0]["resources"].get("requests", {}).get("cpu", 0))
+
+
 def _stuck(plane: Any, nics: Any) -> list[str]:
     """Pending pods that could run. One whose volume is bound can run only on that volume's node."""
-    layout = Layout(plane.pods(), nics)
+    pods = plane.pods()
+    layout, cores = Layout(pods, nics), Counter[str]()
+    for pod in pods:
+        cores[node_of(pod)] += _cores(pod)
     volumes = {
         pvc["metadata"]["name"]: pvc["spec"].get("volumeName") for pvc in plane.items("/api/v1/persistentvolumeclaims")
     }
     stuck = []
     for pod in layout.waiting:
         volume = volumes.get(f"data-{pod['metadata']['name']}")
-        if any(layout.fits(pod, node) for node in ([volume.rpartition("-")[0]] if volume else nics)):
+        nodes = [node for node in ([volume.rpartition("-")[0]] if volume else nics) if cores[node] + _cores(pod) <= 16]
+        if pod["metadata"]["namespace"] != "batch" and any(layout.fits(pod, node) for node in nodes):
             stuck.append(pod["metadata"]["name"])
     return stuck
 
@@ -180,18 +201,15 @@ def _settle(plane: Any, nics: Any, churn: Churn, schedulers: list[Any], watches:
 
 
 def _install(rig: Any, route: str, proxy: Any) -> list[Any]:
-    """Start two replicas, and return two schedulers. The route binding has the chart's webhooks and policy."""
-    placement = {"route": route, "bindingWebhook": False, "holdSeconds": 10, "waitForNodeSeconds": 45}
-    config = {"placement": placement, "network": {"advertise": True}}
+    """Start two replicas behind the chart's webhooks and policies, and return two schedulers."""
+    placement = {"route": route, "holdSeconds": 10, "waitForNodeSeconds": 45}
+    config = {"placement": placement}
     servers: list[Any] = rig.replicas(2, config=config, kubeconfig=proxy.kubeconfig)
-    if route == "binding":
-        port = rig.enter_context(Balancer(lambda: [("127.0.0.1", server.admission) for server in servers])).port
-        service = SimpleNamespace(certs=rig.certs, url=lambda path: f"https://127.0.0.1:{port}{path}")
-        rig.enter_context(admitted_as_by_the_chart(rig.plane, service, {"config": config}))
-        return [rig.plane.scheduler(name=name) for name in ("default-scheduler", "second")]
-    rig.webhook(servers[0])
-    add_volume_webhook(rig.plane, servers[0])
-    return [rig.scheduler(*servers, name=name) for name in ("default-scheduler", "second")]
+    port = rig.enter_context(Balancer(lambda: [("127.0.0.1", server.admission) for server in servers])).port
+    service = SimpleNamespace(certs=rig.certs, url=lambda path: f"https://127.0.0.1:{port}{path}")
+    rig.enter_context(admitted_as_by_the_chart(rig.plane, service, {"config": config}))
+    first = rig.plane.scheduler() if route == "binding" else rig.scheduler(*servers)
+    return [first, rig.plane.scheduler(name="second")]
 
 
 def _describe_stuck(plane: Any, nics: Any) -> str:
@@ -207,11 +225,11 @@ def _describe_stuck(plane: Any, nics: Any) -> str:
 def soak(folder: Path, route: str, minutes: float) -> None:
     print(f"Route {route}:")
     with ControlPlane(folder) as plane, Rig(plane, folder, generate_certs(folder / "certs")) as rig:
-        nics = {node: {"eth0": 9000} for node in rig.nodes(NODES, nics=[o.nic()])}
+        nics = {node: {"eth0": 9000} for node in rig.nodes(NODES, nics=[o.nic()], cpu="16")}
         schedulers, servers = _install(rig, route, proxy := rig.proxy()), rig.servers
         plane.create_all([o.LOCAL_CLASS, *o.local_volumes(nics, 1)])
         for name, mode in SETS.items():
-            workers = o.statefulset(o.worker(name, mode=mode, mbps=1000), REPLICAS)
+            workers = o.statefulset(o.with_cpu(o.worker(name, mode=mode, mbps=1000), WORKER_CPU), REPLICAS)
             plane.create(o.with_local_volume(workers) if name == "tied" else workers)
         until(lambda: sum(map(bool, map(node_of, plane.pods()))) == len(SETS) * REPLICAS, "the StatefulSets' workers")
         with Checker(plane, nics) as checker:

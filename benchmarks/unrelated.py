@@ -32,7 +32,7 @@ def _cpu_seconds(pid: int) -> float:
     return sum(int(task.read_text().split()[0]) for task in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
 
 
-def _creation_ms(plane: Any) -> float:
+def creation_ms(plane: Any) -> float:
     before = _cpu_seconds(plane.api_server.child.pid)
     for _ in range(CREATIONS):
         plane.create(_pod(f"pod-{next(_numbers)}"))
@@ -46,10 +46,10 @@ def creation_cost(rig: Any, work: str, most: float, config: dict[str, Any], prob
     plane.create({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "berth"}})
     for _ in range(RUNS):
         until(lambda: not policies_apply(plane), "the policies to go")
-        without = _creation_ms(plane)
+        without = creation_ms(plane)
         with admitted_as_by_the_chart(plane, server, {"config": config}, probed):
             until(lambda: policies_apply(plane), "the policies to apply")
-            runs.append((without, _creation_ms(plane)))
+            runs.append((without, creation_ms(plane)))
     server.kill()
     ratio, without = median(ours / plain for plain, ours in runs), median(plain for plain, _ in runs)
     figure = f"{ratio:.2f} times the {without:.1f} ms without the chart's webhooks"

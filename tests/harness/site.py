@@ -33,9 +33,11 @@ def render(values, **settings):
     return {(obj["kind"], obj["metadata"]["name"]): obj for obj in objects if obj}
 
 
-def admission_of_the_chart(server, values):
+def admission_of_the_chart(server, values, chart=CHART):
     """The chart's webhooks and policies, calling this server with no Service between."""
-    found = [obj for obj in render(values).values() if obj["apiVersion"].startswith("admissionregistration")]
+    found = [
+        obj for obj in render(values, chart=chart).values() if obj["apiVersion"].startswith("admissionregistration")
+    ]
     ca = base64.b64encode((server.certs / "ca.crt").read_bytes()).decode()
     for hook in (hook for obj in found for hook in obj.get("webhooks", ())):
         hook["clientConfig"] = {"url": server.url(hook["clientConfig"]["service"]["path"]), "caBundle": ca}
@@ -56,9 +58,9 @@ def policies_apply(plane):
 
 
 @contextmanager
-def admitted_as_by_the_chart(plane, server, values, probed="default"):
+def admitted_as_by_the_chart(plane, server, values, probed="default", chart=CHART):
     """`probed` is a namespace in which Berth is called."""
-    text = json.dumps({"apiVersion": "v1", "kind": "List", "items": admission_of_the_chart(server, values)})
+    text = json.dumps({"apiVersion": "v1", "kind": "List", "items": admission_of_the_chart(server, values, chart)})
     plane.tool("kubectl", "create", "-f", "-", stdin=text)
     until(lambda: is_mutating(plane, probed))
     yield

@@ -7,6 +7,7 @@ import pytest
 from tests.harness.objects import BANDWIDTH
 from tests.simulation.bindings import Advertising, BothCallers, PausedWhileLowering
 from tests.simulation.holds import Holding
+from tests.simulation.keeping import Keeping
 from tests.simulation.kubelets import ChangingNics
 from tests.simulation.steering import Steering
 from tests.simulation.world import Broken, NeverWell, Retiring, UnlockedStore, World
@@ -21,6 +22,8 @@ from webhook.domain import nic_labels
 from webhook.domain.claims import ReservationLimit, write_mbps
 from webhook.domain.fit import NodeInfo
 from webhook.returning import holds
+from webhook.returning.ending import HoldRecorder
+from webhook.returning.waiting import NodeWaits
 
 SEEDS = int(os.environ.get("SIMULATION_SEEDS", "3000"))
 RARE_SEEDS = [16430]
@@ -36,8 +39,9 @@ RARE_SEEDS = [16430]
         (PausedWhileLowering, SEEDS // 6),
         (Holding, SEEDS // 2),
         (Steering, SEEDS // 6),
+        (Keeping, SEEDS // 10),
     ],
-    ids=["extender", "retiring", "both-callers", "advertising", "paused", "holds", "steering"],
+    ids=["extender", "retiring", "both-callers", "advertising", "paused", "holds", "steering", "keeping"],
 )
 @pytest.mark.slow
 def test_no_run_shares_a_node_oversells_a_nic_or_strands_a_node(world, seeds):
@@ -221,6 +225,15 @@ RULES = {
         LIVENESS,
     ),
     "a denial says where to go": (patching(Nominator, "reconcile", do_nothing, Steering), LIVENESS),
+    "a Binding beside kept room is recorded in the claim": (
+        patching(ClaimStore, "set_allowed", do_nothing, Keeping),
+        "taken",
+    ),
+    "a deleted claim gets its holds back": (
+        patching(HoldRecorder, "_restore_lost_departures", do_nothing, Keeping),
+        "taken|stranded",
+    ),
+    "a worker's gate goes": (patching(NodeWaits, "_release", do_nothing, Keeping), "stranded"),
     "a hold ends": (patching(holds, "_is_held", lambda *_: True, Holding), LIVENESS),
     "a release keeps its progress": (patching(collector, "release", release_all_or_nothing, NeverWell), LIVENESS),
     "entries are released": (patching(ClaimStore, "remove_entries", do_nothing), LIVENESS),
