@@ -171,8 +171,10 @@ def test_adopting_disturbs_no_worker_and_removing_strands_no_pod(site):
     for pod in site.kubelet.ready("server"):
         pod.process.kill()
     protected = {mark: "true", "berth.dev/protected": json.dumps({"v": 1, "annotations": [mark]})}
+    protected |= {(other := "cluster-autoscaler.kubernetes.io/scale-down-disabled"): None}
+    theirs = {mark: "true", other: None, "berth.dev/protected": None}
     plane.patch(o.node("node-0"), {"metadata": {"annotations": protected, "labels": {"berth.dev/kept": "true"}}})
-    plane.patch(o.node("node-1"), {"metadata": {"annotations": {mark: "true"}}, "spec": {"taints": [startup]}})
+    plane.patch(o.node("node-1"), {"metadata": {"annotations": theirs}, "spec": {"taints": [startup]}})
 
     site.remove()
     nodes = plane.items("/api/v1/nodes")

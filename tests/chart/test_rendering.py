@@ -26,7 +26,7 @@ EVERYTHING = {
 }
 
 
-def test_helm_3_and_4_render_the_same_and_no_hook():
+def test_helm_3_and_4_render_the_same_and_only_the_cleanup_is_a_hook():
     rendered = render(EVERYTHING)
     assert json.dumps(rendered[key := ("MutatingWebhookConfiguration", "berth")]) == json.dumps(
         render(EVERYTHING, helm="helm3")[key]
@@ -34,7 +34,7 @@ def test_helm_3_and_4_render_the_same_and_no_hook():
     assert rendered.keys() == render(EVERYTHING, helm="helm3").keys()
     assert rendered[key]["metadata"]["annotations"] == {"example.com/a": "b: c", "admissions.enforcer/disabled": "true"}
     assert rendered["ServiceMonitor", "berth"]["metadata"]["labels"]["release"] == "x"
-    assert "helm.sh/hook" not in json.dumps(list(rendered.values()))
+    assert {name for (_, name), obj in rendered.items() if "helm.sh/hook" in json.dumps(obj)} == {"berth-cleanup"}
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
 
 
@@ -152,6 +152,11 @@ ALERTS = {
         {"route": "bind"},
         {BUCKET % 1: "0+1x90", BUCKET % 5: "0+9x90", BUCKET % "+Inf": "0+9x90"},
         {BUCKET % 1: "0+9x90", BUCKET % "+Inf": "0+9x90"},
+    ),
+    "BerthWorkersMissing": (
+        {"namespace": "ml"},
+        {'berth_workers_missing{namespace="ml"}': "2x90"},
+        {'berth_workers_missing{namespace="ml"}': "2x5 0x85"},
     ),
     "BerthCacheStale": (
         {"resource": "pods"},

@@ -63,7 +63,9 @@ def test_no_worker_restarts_pending_ones_are_placed_and_claims_holds_and_the_ca_
     assert not [each for each in plane.items(LEASES) if "scheduler" in each["metadata"]["name"]]
 
     anywhere = {"nodeSelector": {"kubernetes.io/hostname": node_of(away)}, "tolerations": [{"operator": "Exists"}]}
-    site.refused(plane.create(o.worker("rival", "other", **anywhere)), "kept for a returning worker")
+    # A worker that waits behind the gate is nominated, and the scheduler then rules its node out by itself.
+    said = "anti-affinity" if flags else "kept for a returning worker"
+    site.refused(plane.create(o.worker("rival", "other", **anywhere)), said)
     plane.patch(o.node(node_of(away)), {"spec": {"taints": None}})
     plane.create_all([o.node(pool, labels={"pool": pool}) for pool in "ab"])
     assert [node_of(site.placed(pod)) for pod in (away, o.pod("pending-0"), bare)] == [node_of(away), "a", "b"]

@@ -160,7 +160,9 @@ def test_an_unreadable_claim_closes_only_its_node_and_a_newer_one_is_never_overw
 def test_with_the_watch_two_seconds_late_a_freed_node_is_refilled_within_ten(rig, requeuing):
     rig.nodes(1)
     server = rig.berth(
-        kubeconfig=rig.proxy(delay=2).kubeconfig, **({} if requeuing else {"command": altered("no-requeuing")})
+        kubeconfig=rig.proxy(delay=2).kubeconfig,
+        config={"placement": {"protectWorkers": False}},  # Removing the node's marks would wake the pod too.
+        **({} if requeuing else {"command": altered("no-requeuing")}),
     )
     rig.scheduler(server)
     holder = rig.placed(rig.plane.create(waiting("holder")))

@@ -229,3 +229,13 @@ def test_a_worker_that_was_bound_while_berth_was_not_called_waits_like_any_other
     old = drain(pool, "w-1")
     cordon(pool, "node-0", False)
     assert pool.settled(2, [old]) == pool.home
+
+
+def test_a_hold_lasts_while_an_ordered_set_waits_for_an_earlier_worker_but_not_for_ever(pool):
+    plane = pool.start(2, 2, ordered=True, holdSeconds=4).plane
+    plane.patch(pool.set, {"spec": {"minReadySeconds": 1}})
+    for pod in pool.pods():
+        plane.delete(pod)
+    (first,) = until(lambda: pool.departures(pool.home["w-1"]))
+    (last,) = until(lambda: (now := pool.departures(pool.home["w-1"])) and "until" not in now[0] and now)
+    assert 3 < last["renewed"] - first["left"] < 4 + 2 * 1

@@ -49,7 +49,16 @@ def ask(rig):
     config.write_text(json.dumps(CONFIG))
 
     def ask(*arguments, status=0):
-        snapshot.write_text(plane.tool("kubectl", "get", "nodes,namespaces,pods,leases,datasets", "-A", "-o", "yaml"))
+        snapshot.write_text(
+            plane.tool(
+                "kubectl",
+                "get",
+                "nodes,namespaces,pods,leases,datasets,mutatingwebhookconfigurations",
+                "-A",
+                "-o",
+                "yaml",
+            )
+        )
         live, offline = (
             rig.run(*arguments, "--config", config, "-o", "json", *where, status=status).stdout
             for where in (["--kubeconfig", kubeconfig], ["--objects", snapshot])

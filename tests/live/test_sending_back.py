@@ -17,12 +17,13 @@ def proxy(rig):
 
 @pytest.fixture
 def pool(rig, proxy):
-    """The scheduler is stopped, Berth has seen the replacement, and the previous node scores lower than the other."""
+    """The scheduler is stopped, the replacement has lost its nomination, and its previous node scores lower."""
     pool = Pool(rig, "binding").start(2, 1, proxy=proxy, holdSeconds=3600)
     pool.scheduler.kill()
     rig.plane.patch(o.node(pool.home["w-0"]), {"spec": {"taints": [{"key": "less", "effect": "PreferNoSchedule"}]}})
     rig.plane.delete(o.pod("w-0"))
-    until(pool.pods)
+    until(lambda: (pods := pool.pods()) and not pods[0]["spec"].get("schedulingGates"))
+    rig.plane.patch(o.pod("w-0"), {"status": {"nominatedNodeName": None}}, "/status")  # As a failed Binding does.
     rig.plane.create(o.worker("later", "other", schedulerName="absent"))
     pool.server.holds(pods=2)
     until(lambda: pool.server.metrics()["berth_nodes_kept",] == 1)
@@ -84,3 +85,9 @@ def test_it_moves_if_the_scheduler_rules_the_nominated_node_out(pool):
     pool.scheduler.start()
     assert not returns(pool)
     until(lambda: pool.count("moved") == 1)
+
+
+def test_the_gate_goes_though_no_nomination_can_be_written(rig, proxy):
+    pool = Pool(rig, "binding").start(1, 1, proxy=proxy)
+    proxy.refuse = lambda *call: call == NOMINATION and 403
+    assert pool.delete_all() == pool.home

@@ -7,6 +7,7 @@ from webhook.domain.claims import Claim, lease_name, to_lease
 from webhook.domain.datasets import Placement
 from webhook.domain.departures import Departure
 from webhook.domain.fit import Occupant
+from webhook.returning.holds import Holds
 
 GATE = [{"name": "berth.dev/wait-for-node"}]
 
@@ -32,6 +33,7 @@ class Keeping(World):
     def replica_class(self, world):
         replica, skew = World.replica_class(world), self.random.uniform(-3, 3)
         replica.clock.wall = lambda: self.wall + skew
+        replica.cache.index(Holds).refresh(replica.cache.claims)  # Its clock was not set while it listed them.
         return replica
 
     def _all_hear(self):

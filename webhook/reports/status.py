@@ -10,6 +10,7 @@ from webhook.cluster.cache import ClusterCache
 from webhook.cluster.caps import why_beyond_cap
 from webhook.cluster.pods import Pod
 from webhook.cluster.shapes import NodeShapes
+from webhook.domain import keys
 from webhook.domain.departures import timestamp
 from webhook.domain.errors import printable
 from webhook.domain.fit import NO_BANDWIDTH
@@ -123,7 +124,8 @@ def status(report: ClusterReport, missing: list[Json], namespace: str | None, se
     health = report.health
     conditions = [*filter(None, [health.switched_off, health.down]), *health.denials]
     conditions += [*_conditions_of(findings), *dead_nodes(cache)]
-    notices = [NOT_INSTALLED] * (not health.is_installed and not health.is_called)
+    is_whole = ("", keys.KUBE_SYSTEM) in cache.records(kinds.NAMESPACE)  # Not a snapshot that was written by hand.
+    notices = [NOT_INSTALLED] * (is_whole and not health.is_installed and not health.is_called)
     notices += observe_notices(cache.config.placement) + report.versions.notices()
     notices += [
         f"{each.kind}: {each.subject}: {each.detail}. {ADVICE[each.kind]}"

@@ -14,10 +14,14 @@ from webhook.domain.objects import Json, dig
 from webhook.domain.resources import PODS, read_amounts
 from webhook.returning.departures import WorkerIndex, entries_named, replacement_of
 from webhook.returning.holds import Holds
+from webhook.returning.missing import longest_wait_for_turn
 from webhook.returning.ordinals import wants_pod
 
 _QUOTA_SECONDS = 10  # By then a quota no longer counts the pod that left.
 _WORKERS_SCOPES = {CROSS_NAMESPACE, "NotTerminating", "NotBestEffort"}
+_RENEW_SECONDS = 5  # Before its end.
+
+_StatefulSets = dict[tuple[str, str, str], Json | None]
 
 
 async def change_departures(store: ClaimStore, node: str, change: Callable[[Departure], Departure]) -> None:
@@ -60,27 +64,37 @@ class HoldRecorder:
         if not cache.synced:
             return
         await self._restore_lost_departures()
-        ended = await self._unwanted() | await self._beyond_quota() if holds.wanted else set()
+        statefulsets: _StatefulSets = {}
+        ended = await self._unwanted(statefulsets) | await self._beyond_quota() if holds.wanted else set()
         expired, holds.expired = holds.expired, set()
         # Also those beyond a cap, which would otherwise start again when the cap has room.
         for node in sorted({*holds.wanted, *expired}):
             try:
-                await change_departures(self._store, node, lambda each: self._as_it_is_now(each, ended))
+                await change_departures(self._store, node, lambda each: self._as_it_is_now(each, ended, statefulsets))
             except ApiError:
                 holds.expired.add(node)
 
-    def _as_it_is_now(self, departure: Departure, ended: set[str]) -> Departure:
+    def _as_it_is_now(self, departure: Departure, ended: set[str], statefulsets: _StatefulSets) -> Departure:
         if departure.uid in ended:
             return departure._replace(until=0, tied=False)
         if entries_named(self._cache, departure.title):  # The worker is back, or elsewhere.
             return departure
         departure = self._holds.after_an_outage(departure)
-        return departure._replace(until=0) if departure.until <= self._cache.clock.wall() else departure
+        now, seconds = self._cache.clock.wall(), self._cache.config.placement.hold_seconds
+        if departure.until <= now:
+            return departure._replace(until=0)
+        if departure.until - now < min(_RENEW_SECONDS, seconds - 1) and not replacement_of(self._cache, departure):
+            turn = departure.left + longest_wait_for_turn(
+                statefulsets.get(departure.statefulset), departure.name, seconds
+            )
+            if now < turn:
+                return departure._replace(until=now + seconds, renewed=now)
+        return departure
 
-    async def _unwanted(self) -> set[str]:
+    async def _unwanted(self, statefulsets: _StatefulSets) -> set[str]:
+        """It puts the StatefulSets that it reads into the table."""
         cache, client = self._cache, self._store.client
         workers = {pod.title: pod for pod in cache.pods.values() if pod.owner}
-        statefulsets: dict[tuple[str, str, str], Json | None] = {}
 
         async def is_wanted(node: str, hold: Departure) -> bool:
             if node not in cache.nodes and not await client.read_node(node):

@@ -58,6 +58,16 @@ def shortfall_of(statefulset: Json) -> Shortfall | None:
     )
 
 
+def longest_wait_for_turn(statefulset: Json | None, name: str, hold_seconds: int) -> int:
+    """0 unless the controller is waiting for an earlier pod. It can take twice minReadySeconds over each."""
+    shortfall = shortfall_of(statefulset) if statefulset and "metadata" in statefulset else None
+    ordinal = name.rpartition("-")[2]
+    if not (statefulset and shortfall and shortfall.waits_in_order and ordinal.isdecimal()):
+        return 0
+    earlier = int(ordinal) - _count(statefulset, "spec", "ordinals", "start")
+    return earlier * (hold_seconds + 2 * _count(statefulset, "spec", "minReadySeconds"))
+
+
 class ShortfallStore:
     """For the server's watch of one kind of StatefulSet."""
 

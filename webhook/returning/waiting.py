@@ -7,6 +7,9 @@ pod's creation, and so needs no stored state.
 
 from dataclasses import dataclass
 
+import structlog
+
+from webhook.apiserver.errors import ApiError
 from webhook.apiserver.events import EventRecorder
 from webhook.apiserver.queue import WorkQueue
 from webhook.claims.store import ClaimStore
@@ -23,6 +26,8 @@ from webhook.returning.ending import change_departures
 from webhook.returning.holds import BIND_SECONDS
 from webhook.returning.room import RoomKeeper, kept_on
 from webhook.returning.stalls import why_waiting_is_in_vain
+
+log = structlog.get_logger()
 
 # Taints that say that the node will not come back, or that the worker is meant to leave it.
 _LEAVING = frozenset(
@@ -140,13 +145,19 @@ class NodeWaits:
         is_ours = bool(name and pod.owner) and cache.index(Coverage).decides_binds_in(pod.namespace)
         can_return = is_ours and not obstacle(cache, pod, name) and not why_beyond_cap(cache, pod)
         wanted = name if can_return and _has_no_other_gate(pod) else ""
-        if wanted and wait.nominated_at is None and (wait.has_waited or not pod.nominated):
-            await self._client.nominate_again(pod.occupant(), wanted)
-            wait.nominated_at = now
-            return  # The write queues the pod again.
-        if pod.nominated != wanted:
-            await self._client.nominate(pod.occupant(), wanted)
-            return
+        try:
+            if wanted and wait.nominated_at is None and (wait.has_waited or not pod.nominated):
+                await self._client.nominate_again(pod.occupant(), wanted)
+                wait.nominated_at = now
+                return  # The write queues the pod again.
+            if pod.nominated != wanted:
+                await self._client.nominate(pod.occupant(), wanted)
+                return
+        except ApiError as error:
+            if error.retryable or error.status == 404:
+                raise
+            log.warning("the gate is removed with no nomination", pod=pod.title, error=str(error))
+            wanted = ""
         if wanted:
             wait.nominated_at = since = now if wait.nominated_at is None else wait.nominated_at
             is_busy = self._room.has_denied(name, _SETTLE_SECONDS) and now - since < _MAX_SETTLE_SECONDS
