@@ -20,7 +20,7 @@ _FOR_USERS = (
     "600 Exclusive workers",
     "600 ordinary pods",
     "API server CPU for an ordinary Binding, beside 500 of Berth's pods that are bound",
-    "API server CPU to create an ordinary pod",
+    "API server CPU to create an ordinary pod |",
     "Memory, idle",
     "Peak memory, 5,000 nodes and",
     "`berth plan`, ten",

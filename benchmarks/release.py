@@ -40,7 +40,11 @@ def measure(folder: Path, certs: Path) -> list[Row]:
 
         def binds(pods: list[Any], is_old: bool) -> float:
             config, command, chart = (AS_TODAY, release.command, old_chart) if is_old else (BINDING, BERTH, CHART)
-            return bind_rate(rig, pods, True, [], config, command=command, chart=chart)
+            rate = bind_rate(rig, pods, True, [], config, command=command, chart=chart)
+            for node in plane.items("/api/v1/nodes"):
+                if node["metadata"].get("annotations"):  # The next turn would otherwise remove these marks.
+                    plane.patch(o.node(node["metadata"]["name"]), {"metadata": {"annotations": None}})
+            return rate
 
         def creation(is_old: bool) -> float:
             values, chart = (recommended, old_chart) if is_old else ({}, CHART)
