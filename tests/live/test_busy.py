@@ -46,6 +46,16 @@ def test_20_workers_return_through_drains(pool):
     assert pool.none_was_evicted()
 
 
+def test_with_the_defaults_a_worker_with_nowhere_else_to_go_returns_after_a_drain(pool):
+    pool.start(1).add_backlog(4, "6")
+    pool.fills(1)
+    old = pool.drain("w-0")
+    pool.rig.refused(W0, "unschedulable")
+    pool.cordon("node-0", False)
+    assert pool.settled(1, [old]) == pool.home
+    pool.fills(2)  # One of 6 cores, and the one of 2 that the drain added.
+
+
 def test_without_the_mechanism_the_backlog_takes_the_workers_cores(pool):
     pool.start(1, altered("no-kept-room"), replicas=1, waitForNodeSeconds=600).add_backlog(4, "6")
     pool.fills(1)

@@ -84,3 +84,14 @@ def test_it_refuses_beside_a_berth_outside_the_cluster(rig):
     until(lambda: rig.figure("node-0"))
     assert cleanup(rig, "--apply", status=1)["berth"] == "installed"
     assert annotation(plane.get(o.node("node-0")), "berth.dev/advertised")
+
+
+def test_it_fails_and_names_what_it_may_not_remove(rig):
+    taint = {"key": "startup-taint.cluster-autoscaler.kubernetes.io/berth", "effect": "NoSchedule"}
+    rig.plane.create_all([o.node(name) | {"spec": {"taints": [taint]}} for name in "ab"])
+    proxy = rig.proxy()
+    proxy.refuse = lambda *call: call == ("PATCH", "/api/v1/nodes/a") and 403
+    result = json.loads(
+        rig.run("cleanup", "--apply", f"--kubeconfig={proxy.kubeconfig}", "-o", "json", status=2).stdout
+    )
+    assert [[row["name"] for row in result[key]] for key in ("removed", "failed")] == [["b"], ["a"]]

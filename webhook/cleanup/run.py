@@ -86,6 +86,8 @@ class Cleanup:
                 return
             if self._failed and number:
                 await asyncio.sleep(1)
+        async for removal in self._find(only_what_blocks):
+            self._failed.setdefault(removal[:2], [f"something keeps bringing back {', '.join(removal.what)}"])
 
     async def _write(self, removal: Removal) -> None:
         assert removal.write
