@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # More processes than two cores, since tests also wait.
-JOBS ?= 5
+JOBS ?= 4
 PYTEST := $(BIN)/pytest --numprocesses=$(JOBS)
 # A file stays in one process, so that the cluster which its tests share is started once.
 BY_FILE := --dist=loadfile --no-loadscope-reorder

@@ -25,7 +25,7 @@ from webhook.returning import holds
 from webhook.returning.ending import HoldRecorder
 from webhook.returning.waiting import NodeWaits
 
-SEEDS = int(os.environ.get("SIMULATION_SEEDS", "1500"))
+SEEDS = int(os.environ.get("SIMULATION_SEEDS", "3000"))
 RARE_SEEDS = [16430]
 
 
