@@ -113,6 +113,21 @@ def test_it_keeps_other_resources_from_the_moment_that_the_worker_terminates(poo
     assert not node_of(plane.get(rival))
 
 
+def test_the_room_stays_kept_while_the_workers_binding_may_still_fail(pool):
+    plane = pool.start(1, replicas=1, holdSeconds=3600).plane
+    pool.scheduler.kill()
+    plane.delete(W0)
+    worker = until(lambda: (pod := plane.get(W0)) and not pod["spec"].get("schedulingGates") and pod)
+    (job,) = pool.add_backlog(1, "12")
+
+    def is_allowed(pod):
+        """It asks Berth, and posts no Binding."""
+        return pool.server.ask("/binding", o.review(o.binding(pod, "node-0")))["response"]["allowed"]
+
+    assert is_allowed(worker) and pool.rig.claimed("node-0") == ["w-0"]
+    assert not is_allowed(job)
+
+
 def test_a_denied_pod_goes_to_another_node_that_scores_lower(pool):
     plane = pool.start(1, replicas=1, holdSeconds=3600).plane
     pool.leave_without_a_replacement()

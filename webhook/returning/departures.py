@@ -97,6 +97,13 @@ def just_left(cache: ClusterCache, node: str) -> list[Pod]:
     return [pod for pod in pods if pod and pod.node == node]
 
 
+def being_bound(cache: ClusterCache, node: str) -> list[Pod]:
+    """Replacements of the node's workers that have a claim entry. That ends a hold, but their Bindings may yet fail."""
+    pods = (replacement_of(cache, each) for each in cache.index(WorkerIndex).departures(node))
+    reserved = (pod for pod in pods if pod and pod.uid in cache.reserved_nodes)
+    return [pod for pod in reserved if last_departure(cache, pod.title)[0] == node]
+
+
 def replacement_of(cache: ClusterCache, departure: Departure) -> Pod | None:
     """The pending pod that has the worker's name now."""
     pods = cache.index(WorkerIndex).pending.get(departure.title, {}).values()

@@ -22,7 +22,7 @@ from webhook.domain.bounded import drop_oldest
 from webhook.domain.departures import Departure
 from webhook.domain.objects import Json, dig
 from webhook.domain.resources import Requests, pod_requests, read_allocatable, requests_besides_bandwidth
-from webhook.returning.departures import WorkerIndex, just_left
+from webhook.returning.departures import WorkerIndex, being_bound, just_left
 from webhook.returning.holds import Holds
 from webhook.returning.lag import WatchLag
 
@@ -39,7 +39,7 @@ def kept_on(cache: ClusterCache, node: str) -> list[Kept]:
     kept: list[Kept] = [*cache.index(Holds).by_node.get(node, ())]
     if cache.config.placement.hold_seconds and node in cache.claims:
         kept += [pod for pod in cache.bound.get(node, {}).values() if pod.terminating and pod.owner]
-        kept += just_left(cache, node)
+        kept += just_left(cache, node) + being_bound(cache, node)
     return [each for each in kept if cache.index(Coverage).decides_binds_in(each.namespace)]
 
 
