@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from tests.harness import objects as o
 from tests.harness.berth import BERTH
-from tests.harness.checker import node_of
+from tests.harness.checker import node_of, reason_of
 from tests.harness.network import Balancer
 from tests.harness.pool import AT_ONCE, Pool
 from tests.harness.processes import until
@@ -43,6 +43,11 @@ class BusyPool(Pool):
 
     def fills(self, count):
         until(lambda: len(self.running()) == count, lambda: f"{count} of the backlog to run, not {len(self.running())}")
+        # The rest is a standing backlog once the scheduler has tried it, and Berth has seen that.
+        until(lambda: all(node_of(pod) or reason_of(pod) for pod in self.backlog()))
+        marker = self.plane.create(o.pod(f"marker-{next(self._numbers)}", "probes", mbps=1, schedulerName="absent"))
+        until(lambda: all(each.metrics()["berth_pods_waiting",] for each in self.servers))
+        self.plane.delete(marker)
 
     def finish(self, pods):
         for pod in pods:

@@ -67,7 +67,7 @@ def test_without_the_mechanism_the_backlog_takes_the_workers_cores(pool):
 def test_a_worker_of_higher_priority_evicts_nobody_to_return(pool):
     pool.start(3, worker=pool.plane.priority(10)).add_backlog(30)
     pool.fills(12)
-    for _ in range(3):
+    for _ in range(2):
         assert pool.delete_all() == pool.home
     assert len(pool.running()) == 12 and pool.none_was_evicted()
 

@@ -27,6 +27,10 @@ class WatchLag:
         cache.on_other_pod_left(self._note_room)
         cache.subscribe(kinds.NODE, self._on_node)
 
+    @property
+    def has_backlog(self) -> bool:
+        return bool(self._rejected)
+
     async def wait_before_a_bind(self, uid: str, node: str) -> None:
         """A pod that did not fit is being bound, so the node has gained room. Give the watch time to show how."""
         cache = self._cache

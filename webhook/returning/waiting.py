@@ -24,6 +24,7 @@ from webhook.domain.fit import REASON_PREFIX
 from webhook.returning.departures import lack_of_room, obstacle, previous_node
 from webhook.returning.ending import change_departures
 from webhook.returning.holds import BIND_SECONDS
+from webhook.returning.lag import WatchLag
 from webhook.returning.room import RoomKeeper, kept_on
 from webhook.returning.stalls import why_waiting_is_in_vain
 
@@ -41,8 +42,9 @@ _LEAVING = frozenset(
 )
 _CHECK_SECONDS = 0.5
 _READ_SECONDS = 2.0  # Between two looks at the other pods on the node.
-# After a nomination, the scheduler may still be binding other pods to the node. The worker would find no room.
-_SETTLE_SECONDS, _MAX_SETTLE_SECONDS = 0.2, 5.0
+# After a nomination, the scheduler may still be binding other pods to the node. The worker would find no room,
+# and one of higher priority would preempt.
+_SETTLE_SECONDS, _PREEMPTOR_SETTLE_SECONDS, _MAX_SETTLE_SECONDS = 0.2, 2.5, 15.0
 
 
 def _end_of_wait(cache: ClusterCache, pod: Pod) -> float:
@@ -82,6 +84,8 @@ class _Wait:
     next_read: float = 0
     in_vain: int = 0  # For how many readings running it has been so.
     nominated_at: float | None = None
+    version: str = ""
+    changed_at: float = 0
 
 
 class NodeWaits:
@@ -158,17 +162,27 @@ class NodeWaits:
                 raise
             log.warning("the gate is removed with no nomination", pod=pod.title, error=str(error))
             wanted = ""
-        if wanted:
-            wait.nominated_at = since = now if wait.nominated_at is None else wait.nominated_at
-            is_busy = self._room.has_denied(name, _SETTLE_SECONDS) and now - since < _MAX_SETTLE_SECONDS
-            if is_busy or now - since < _SETTLE_SECONDS:
-                self.queue.add(pod.uid, _SETTLE_SECONDS / 2)
-                return
+        if wanted and not self._has_settled(pod, name, wait):
+            self.queue.add(pod.uid, _SETTLE_SECONDS / 2)
+            return
         if can_return and cache.config.placement.wait_for_node_seconds:
             await self._restart_hold(pod, name)
         gates = [{"name": gate} for gate in pod.gates if gate != keys.WAIT_GATE]
         patch = {"metadata": {"resourceVersion": pod.version}, "spec": {"schedulingGates": gates}}
         await self._client.patch_pod(pod.namespace, pod.name, patch)
+
+    def _has_settled(self, pod: Pod, name: str, wait: _Wait) -> bool:
+        """Whether the scheduler has stopped trying to bind other pods to the node. Another replica's denials show as
+        writes to the pod."""
+        now = self._cache.clock.now()
+        if wait.nominated_at is None:
+            wait.nominated_at = now
+        if wait.version != pod.version:
+            wait.version, wait.changed_at = pod.version, now
+        would_evict = self._cache.may_preempt(pod) and self._cache.index(WatchLag).has_backlog
+        seconds = _PREEMPTOR_SETTLE_SECONDS if would_evict else _SETTLE_SECONDS
+        is_quiet = now - wait.changed_at >= seconds and not self._room.has_denied(name, seconds)
+        return is_quiet or now - wait.nominated_at >= _MAX_SETTLE_SECONDS
 
     async def _restart_hold(self, pod: Pod, name: str) -> None:
         """The node is in service, so the hold lasts no longer than holdSeconds from now, and long enough for a bind."""
