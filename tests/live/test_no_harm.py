@@ -142,7 +142,8 @@ def test_only_berths_own_marks_go_when_a_hold_ends_even_after_a_crash(rig):
     rig.placed(until(plane.pods)[0])
     rig.block_new_pods()
     plane.delete(o.pod("w-0"))
-    node = until(lambda: annotation(found := plane.get(o.node("node-0")), AUTOSCALERS) == "true" and found)
+    node = until(lambda: "berth.dev/kept" in (found := plane.get(o.node("node-0")))["metadata"]["labels"] and found)
+    assert annotation(node, AUTOSCALERS) == "true"
     assert json.loads(annotation(node, "berth.dev/protected")) == {"v": 1, "annotations": [AUTOSCALERS]}
     plane.create(o.node("free"))
     assert node_of(rig.placed(plane.create(o.worker("rival", "other")))) == "free"
