@@ -38,12 +38,16 @@ def test_no_node_is_nominated_for_it(rig, recreated):
     if recreated:
         pool.scheduler.kill()
         plane.patch(o.node(pool.home["w-1"]), {"spec": {"taints": [{"key": "less", "effect": "PreferNoSchedule"}]}})
+        old = plane.get(W1)["metadata"]["uid"]
         plane.delete(W1)
+        until(lambda: (new := plane.get(W1)) and new["metadata"]["uid"] != old and "schedulingGates" not in new["spec"])
     quota = add_a_worker_beyond_the_cap(pool)
     with Watcher(plane, "/api/v1/pods") as pods:
         pool.scheduler.start()
         until(lambda: pool.bindings("refused") >= 2)
-    assert not any(pod["status"].get("nominatedNodeName") for _, pod in pods.history)
+    # A recreated worker's node was nominated before there was a cap.
+    nominations = [pod["status"].get("nominatedNodeName") for _, pod in pods.history]
+    assert None in nominations and not any(nominations[nominations.index(None) * recreated :])
     binding = {
         "metadata": o.meta("w-1", "default") | {"uid": plane.get(W1)["metadata"]["uid"]},
         "target": {"name": "node-0"},
