@@ -118,7 +118,7 @@ def test_the_webhook_gets_all_that_is_ours_and_little_else(bare_site):
     assert not any(site.webhook_calls("apiserver_admission_match_condition_evaluation_errors_total").values())
 
 
-def test_the_agent_may_change_only_its_own_nodes_annotation(bare_site):
+def test_the_agent_may_change_only_its_own_nodes_annotation_and_usage(bare_site):
     site, plane = bare_site, bare_site.plane
     site.nodes(2)
     site.allow_privileged_pods()
@@ -144,7 +144,22 @@ def test_the_agent_may_change_only_its_own_nodes_annotation(bare_site):
     for change in [{"spec": {"unschedulable": True}}, *({"metadata": each} for each in changes)]:
         with pytest.raises(Failure, match="only the annotation"):
             plane.call("PATCH", address(o.node("node-0")), change, token)
+    leases, usage = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases", {"berth.dev/usage": "true"}
+    for name in ("berth-usage-node-1", "berth-node-node-0"):
+        plane.call("POST", leases, {"metadata": {"name": name}})
+        with pytest.raises(Failure, match="only its own node's usage"):
+            plane.call("PATCH", f"{leases}/{name}", {"metadata": {"labels": usage}}, token)
+    own = {"name": "berth-usage-node-0", "labels": usage}
+    for change in ({"labels": usage | {"berth.dev/claims": "true"}}, {"finalizers": ["example.com/x"]}, {"name": "x"}):
+        with pytest.raises(Failure, match="only its own node's usage"):
+            plane.call("POST", leases, {"metadata": own | change}, token)
+    plane.call("POST", leases, {"metadata": own}, token)
+    plane.call("PATCH", f"{leases}/{own['name']}", {"metadata": {"annotations": {"berth.dev/usage": "{}"}}}, token)
     kubeconfig = plane.write_kubeconfig("agent", {"token": token})
-    arguments = [argument for argument in pod["spec"]["containers"][0]["args"] if "netns" not in argument]
+    arguments = [
+        argument
+        for argument in pod["spec"]["containers"][0]["args"]
+        if not any(word in argument for word in ("netns", "config"))
+    ]
     site.run(*arguments, "--once", "--node=node-0", f"--kubeconfig={kubeconfig}")
     assert "berth.dev/nics" in plane.get(o.node("node-0"))["metadata"]["annotations"]

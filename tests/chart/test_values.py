@@ -85,7 +85,7 @@ def test_the_agent_has_more_rights_only_when_enforcing():
             [name for rule in rendered["ClusterRole", "berth-agent"]["rules"] for name in rule["resources"]],
         )
 
-    assert rights(enabled=True) == ({"drop": ["ALL"]}, [], ["nodes"])
+    assert rights(enabled=True) == ({"drop": ["ALL"]}, ["/sys/fs/cgroup"], ["nodes", "pods"])
     assert rights(enforce=True) == ({"drop": ["ALL"], "add": ["NET_ADMIN"]}, ["/sys/fs/cgroup"], ["nodes", "pods"])
     assert ("PodMonitor", "berth-agent") in render({"agent": {"enforce": True}, "monitoring": {"serviceMonitor": True}})
 

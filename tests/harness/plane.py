@@ -268,6 +268,16 @@ class ControlPlane:
         path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
         return self.call("POST", path, {"spec": spec})["status"]["token"]
 
+    def kubeconfig_of(self, account, rules, namespace="default"):
+        """For a new service account that has these rights in one namespace."""
+        rbac, metadata = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}", {"name": account}
+        self.open("POST", f"/api/v1/namespaces/{namespace}/serviceaccounts", {"metadata": metadata})
+        self.open("POST", f"{rbac}/roles", {"metadata": metadata, "rules": rules})
+        subjects = [{"kind": "ServiceAccount", "name": account, "namespace": namespace}]
+        binding = {"metadata": metadata, "roleRef": {"kind": "Role", "name": account}, "subjects": subjects}
+        self.open("POST", f"{rbac}/rolebindings", binding)
+        return self.write_kubeconfig(account, {"token": self.token_for(namespace, account)})
+
     def tool(self, name, *arguments, stdin=None, check=True):
         """Run kubectl or helm against this plane."""
         home = str(self.dir / "home")

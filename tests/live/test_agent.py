@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+from socket import if_nametoindex
 
 import pytest
 
@@ -12,6 +13,8 @@ from tests.harness.berth import BERTH, berth
 from tests.harness.checker import annotation
 from tests.harness.processes import Process, until
 from tests.harness.rig import EXTENDER_ONLY
+from tests.harness.wire import Place
+from webhook.agent import ethtool
 
 
 @pytest.fixture
@@ -61,6 +64,21 @@ def test_it_reports_real_nics_and_leaves_out_pod_and_bridge_interfaces(host):
     assert (bridge["name"], bridge["speed"]) == ("switch", 1234)
 
 
+def test_ifb_devices_are_left_out_and_a_bridge_stands_for_its_nic(host):
+    outer, _ = host
+    commands = [f"link add bwcali{n} up type ifb" for n in range(300)] + ["link set eth0 master switch"]
+    subprocess.run(["ip", "-n", outer, "-batch", "-"], input="\n".join(commands), text=True, check=True)
+    until(lambda: any(nic["enabled"] for nic in read(outer)))
+    assert [nic["name"] for nic in read(outer)] == ["eth0"]
+    subprocess.run(["ip", "-n", outer, "address", "flush", "eth0"], check=True)
+    until(lambda: [(nic["name"], nic["speed"]) for nic in read(outer)] == [("switch", 10000)])
+
+
+def test_a_drivers_name_and_statistics_are_read(host):
+    driver, statistics = Place(host[0]).call(lambda: (ethtool.driver_of("eth0"), ethtool.statistics_of("eth0")))
+    assert driver == "veth" and statistics["peer_ifindex"] == Place(host[0]).call(lambda: if_nametoindex("veth1234"))
+
+
 def test_macvlans_on_a_nic_are_not_listed_beside_it(host):
     outer, _ = host
     for number in (1, 2):
@@ -97,7 +115,7 @@ def test_a_bound_pod_carries_the_address_that_the_agent_found(rig, host):
     ]
 
     def count(method):
-        return [verb for verb, _ in proxy.calls].count(method)
+        return proxy.calls.count((method, "/api/v1/nodes/node-0"))
 
     until(lambda: count("GET") > 10)
     assert count("PATCH") == 1

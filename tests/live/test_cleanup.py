@@ -51,6 +51,7 @@ def test_it_removes_only_what_berth_wrote(rig):
     node["status"]["capacity"][o.BANDWIDTH] = node["status"]["allocatable"][o.BANDWIDTH] = "7000"  # Katalyst's.
     plane.create(node)
     plane.call("POST", LEASES, {"metadata": {"name": "berth-node-of-someone-else"}})
+    plane.call("POST", LEASES, {"metadata": {"name": "berth-usage-node-0", "labels": {"berth.dev/usage": "true"}}})
     theirs = {"name": "example.com/theirs"}
     gated = plane.create(o.worker("gated", schedulingGates=[{"name": "berth.dev/wait-for-node"}, theirs]))
     bare, bound = plane.create_all([o.routed(o.worker("bare")), o.routed(o.worker("bound", nodeName="node"))])

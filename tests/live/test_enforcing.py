@@ -1,4 +1,4 @@
-"""The enforcing agent, with the real API server, the real kernel and real packets. Rates are left to the benchmark."""
+"""The enforcing agent, with the real API server, the real kernel and real packets. Rates are in test_shapes.py."""
 
 import ctypes
 import json
@@ -14,33 +14,24 @@ from tests.harness import objects as o
 from tests.harness.berth import berth
 from tests.harness.checker import annotation
 from tests.harness.processes import until
+from tests.harness.shapes import REQUEST, Shape, build
 from tests.harness.wire import (
     LEVEL_CLASSES,
     NODE,
     NODE_CLASS,
     OVERLAY_PEER,
+    PEER,
     PEER6,
     SECOND_PEER,
     UNCLASSIFIED_CLASS,
-    Wire,
-    lacking,
 )
 
 QUICK = "--interval=0.3"
 SHARED = LEVEL_CLASSES["shared_cores"]
 
 
-@pytest.fixture
-def wire(plane, tmp_path):
-    if reason := lacking():
-        pytest.skip(reason)
-    with Wire(plane, tmp_path) as wire:
-        yield wire
-    assert "Traceback" not in "".join(log.read_text() for log in tmp_path.glob("agent-*.log"))
-
-
 def rate_for(mbps):
-    return f"{mbps * 1040}Kbit"
+    return f"{mbps * 1090}Kbit"
 
 
 def listed(wire):
@@ -52,10 +43,6 @@ def listed(wire):
 
 def cli(wire, *arguments):
     return berth(*arguments, f"--kubeconfig={wire.plane.kubeconfig}").stdout
-
-
-def once(wire, *flags, env=None, **how):
-    return berth("agent", *wire.agent_flags(), *flags, command=wire.agent_command(**how), env=env)
 
 
 def test_every_sort_of_pod_sends_in_its_own_class_and_the_node_in_its_reserved_one(wire):
@@ -87,7 +74,7 @@ def test_every_sort_of_pod_sends_in_its_own_class_and_the_node_in_its_reserved_o
 
     classes = wire.classes()
     assert [classes[minor]["prio"] for minor in LEVEL_CLASSES.values()] == ["0", "1", "2", "3"]
-    assert (classes["1"]["rate"], classes[NODE_CLASS]["rate"]) == ("97Mbit", "7Mbit")
+    assert classes["1"]["rate"] == "97Mbit" and int(classes[NODE_CLASS]["rate"].removesuffix("Kbit")) >= 7000
     assert {each["ceil"] for each in classes.values()} == {"97Mbit"}
     labels = "shared_cores", "default", "eth0", NODE, "routed"
     until(lambda: wire.metrics()["berth_pod_sent_bytes_total", *labels] >= 90_000)
@@ -136,9 +123,9 @@ def test_from_a_cgroup_namespace_of_its_own_it_still_matches_pods_on_the_hosts_n
 
 
 def test_a_reused_address_does_not_inherit_a_class_and_a_pod_that_has_gone_leaves_nothing(wire):
+    empty = wire.kernel_state()
     wire.start_agent(QUICK)
-    wire.until_reported(lambda report: report.get("nics"))
-    empty = set(wire.classes()), wire.node.sh("nft list ruleset")
+    assert wire.until_reported(lambda report: report.get("nics"))["idle"] and wire.kernel_state() == empty
     second = wire.create_pod("second", level="reclaimed_cores")  # It is the older pod, but gets the address later.
     first, on_host = wire.pod("first", 30), wire.host_pod("on-host", 20)
     wire.until_guaranteed(first, on_host)
@@ -147,7 +134,7 @@ def test_a_reused_address_does_not_inherit_a_class_and_a_pod_that_has_gone_leave
         first.obj, {"status": {"conditions": [{"type": "PodReadyToStartContainers", "status": "False"}]}}, "/status"
     )
     wire.until_reported(lambda report: first.uid not in report["pods"])
-    assert wire.class_taken(first.place) == SHARED
+    assert wire.class_taken(first.place) == UNCLASSIFIED_CLASS
     wire.plane.patch(first.obj, {"status": {"conditions": []}}, "/status")
     wire.until_guaranteed(first)
     wire.show_addresses(second, first.addresses)
@@ -156,7 +143,7 @@ def test_a_reused_address_does_not_inherit_a_class_and_a_pod_that_has_gone_leave
     wire.plane.delete(first.obj)
     wire.plane.delete(second)
     wire.plane.patch(on_host.obj, {"status": {"phase": "Succeeded"}}, "/status")
-    until(lambda: (set(wire.classes()), wire.node.sh("nft list ruleset")) == empty, wire.kernel_state)
+    until(lambda: wire.kernel_state(without="veth2") == empty, wire.kernel_state)
 
 
 def test_shaping_caps_a_pod_and_follows_the_config(wire):
@@ -174,10 +161,11 @@ def test_shaping_caps_a_pod_and_follows_the_config(wire):
 
 def test_only_the_default_routes_nic_is_sold_and_a_pod_on_the_wrong_nic_is_reported(wire):
     wire.add_nic(1)
-    assert [nic["name"] for nic in json.loads(once(wire, "--dry-run").stdout)] == ["eth0", "eth1"]
-    agent = wire.start_agent(QUICK)
-    wire.until_reported(lambda report: report.get("nics") == {"eth0": {"mbps": 97}})
-    assert listed(wire) == {"eth0": True} and not wire.classes("eth1")
+    assert [nic["name"] for nic in json.loads(wire.once("--dry-run").stdout)] == ["eth0", "eth1"]
+    wire.pod("cheap", level="reclaimed_cores")
+    agent = wire.start_agent(QUICK, "--default-speed=0")  # So each NIC has a speed of its own.
+    wire.until_reported(lambda report: report.get("nics") == {"eth0": {"mbps": 9700}})
+    assert listed(wire) == {"eth0": True} and wire.classes() and not wire.classes("eth1")
     agent.kill()
 
     pod = wire.host_pod("given-eth1", 40, nic="eth1")
@@ -212,18 +200,19 @@ def test_the_classes_outlive_the_agent_and_the_api_server_and_what_is_flushed_is
     assert wire.classes()[minor]["sent"] >= 90_000, "the class was not made again"
 
     wire.api.refuse, wire.api.silent = lambda *_: 503, True
-    rules, rate = wire.node.sh("nft list ruleset"), rate_for(30)
+    rules, rate = wire.rules(), rate_for(30)
     for damage in (
         "nft flush ruleset",
         "nft flush chain inet berth forwarded",
         f"nft delete element inet berth ipv4 {{ {pod.addresses[0]} }}",
         "tc qdisc delete dev eth0 root",
-        f"tc class delete dev eth0 classid be:{minor}",
+        f"tc filter delete dev eth0 parent be:; tc class delete dev eth0 classid be:{minor}",
+        "nft flush chain inet berth-in classify",
         f"tc class change dev eth0 parent be:1 classid be:{minor} htb rate 1mbit",
     ):
         wire.node.sh(damage)
         until(
-            lambda: wire.node.sh("nft list ruleset") == rules and wire.classes().get(minor, {}).get("rate") == rate,
+            lambda: wire.rules() == rules and wire.classes().get(minor, {}).get("rate") == rate,
             damage,
         )
     assert wire.class_taken(pod.place) == minor
@@ -248,7 +237,7 @@ def test_it_follows_a_nic_that_changes_speed_or_goes_down(wire):
 
     wire.callback(os.close, wire.node.call(open_tap))
     up = "ip link set eth7 up", "ip route replace default via 198.51.100.1"
-    wire.node.sh("ip address add 198.51.100.10/24 dev eth7", *up)
+    wire.node.sh("ip -6 route delete default", "ip address add 198.51.100.10/24 dev eth7", *up)
     set_speed(wire.node, "eth7", 1000)
     pod, stray = wire.pod("p", 200, nic="eth7"), wire.pod("stray", 800, nic=None)
     wire.start_agent(QUICK)
@@ -256,14 +245,14 @@ def test_it_follows_a_nic_that_changes_speed_or_goes_down(wire):
     assert report["nics"] == {"eth7": {"mbps": 970}} and "has no room for it" in report["pods"][stray.uid]["problem"]
     set_speed(wire.node, "eth7", 100)
     own = wire.until_reported(lambda report: report["nics"] == {"eth7": {"mbps": 97}})["pods"][pod.uid]
-    assert 90 < own["mbps"] < 97 and own["problem"].startswith("pods request 200 Mbps of eth7")
+    assert 90 < own["mbps"] < 93 and own["problem"].startswith("pods request 200 Mbps of eth7")
     wire.node.sh("ip link set eth7 down")
     wire.until_reported(lambda report: "it is down" in report["pods"][pod.uid].get("problem", ""))
     assert listed(wire) == {"eth7": False} and "eth7: it is down" in cli(wire, "status")
     set_speed(wire.node, "eth7", 2000)
     wire.node.sh(*up)
     wire.until_guaranteed(pod, stray)
-    assert {"208Mbit", "832Mbit"} <= {each["rate"] for each in wire.classes("eth7").values()}
+    assert {"218Mbit", "872Mbit"} <= {each["rate"] for each in wire.classes("eth7").values()}
 
 
 def failing(folder, program, when, message):
@@ -276,16 +265,18 @@ def failing(folder, program, when, message):
     return {"env": {"PATH": f"{folder}:{os.environ['PATH']}"}}
 
 
+NO_MODULE = "Error: Could not process rule: No such file or directory"
 OBSTACLES = {
-    "which someone else set up": lambda wire: wire.node.sh("tc qdisc add dev eth0 root handle 1: htb") or {},
+    "has an ingress qdisc": lambda wire: (
+        wire.node.sh("tc qdisc add dev eth0 root handle 1: htb", "tc qdisc add dev eth0 ingress") or {}
+    ),
     "sch_htb is needed": lambda wire: failing(wire.dir, "tc", " htb", "Error: Specified qdisc kind is unknown."),
     "tc said: Error: No queue": lambda wire: failing(wire.dir, "tc", "qdisc replace", "Error: No queue"),
-    "nft_socket are needed": lambda wire: failing(
-        wire.dir, "nft", "socket cgroupv2", "Error: Could not process rule: No such file or directory"
-    ),
+    "may lack an nftables module": lambda wire: failing(wire.dir, "nft", "chain forwarded", NO_MODULE),
     "the capability NET_ADMIN": lambda wire: {"before": ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]},
-    "Cilium can send": lambda wire: wire.node.sh("ip link add cilium_host type veth peer name cilium_net") or {},
-    "no NIC has the default route": lambda wire: wire.node.sh("ip route delete default") or {},
+    "no NIC has the default route": lambda wire: (
+        wire.node.sh("ip route delete default; ip -6 route delete default") or {}
+    ),
 }
 
 
@@ -293,55 +284,98 @@ OBSTACLES = {
 def test_what_cannot_be_enforced_is_reported_and_left_unchanged(wire, cause):
     wire.host_pod("p", 10)
     how, before = OBSTACLES[cause](wire), wire.kernel_state()
-    done = once(wire, "--enforce", "--once", **how)
+    done = wire.once("--enforce", "--once", **how)
     assert done.returncode == 1 and cause in done.stdout + done.stderr
     assert wire.kernel_state() == before
     (node,) = json.loads(cli(wire, "status", "-o", "json"))["nodes"]
     assert not node["enforcement"]["enforced"] and cause in node["enforcement"]["reason"]
 
 
-def test_on_cgroup_v1_a_pod_on_the_hosts_network_is_reported_and_the_others_are_served(wire):
+@pytest.mark.parametrize("cause", ["the node has cgroup v1", "the kernel lacks the module nft_socket"])
+def test_a_pod_on_the_hosts_network_that_cannot_be_matched_is_reported_and_the_others_are_served(wire, cause):
     routed, on_host = wire.pod("routed", 10), wire.host_pod("on-host", 20)
-    assert once(wire, "--enforce", "--once", cgroup_v2=False).returncode == 0
-    assert "0 of 20 Mbps are guaranteed: it uses the host's network, and the node has cgroup v1" in cli(
-        wire, "explain", "on-host"
-    )
+    how = {"cgroup_v2": False} if "v1" in cause else failing(wire.dir, "nft", "socket cgroupv2", NO_MODULE)
+    assert wire.once("--enforce", "--once", **how).returncode == 0
+    assert f"0 of 20 Mbps are guaranteed: it uses the host's network, and {cause}" in cli(wire, "explain", "on-host")
     assert (wire.rate_taken(routed.place), wire.class_taken(on_host.place)) == (rate_for(10), NODE_CLASS)
 
 
-def test_traffic_that_is_redirected_past_netfilter_is_noticed(wire):
+@pytest.mark.parametrize(("program", "when"), [("ip", "type ifb"), ("nft", "fwd to")])
+def test_where_receiving_cannot_be_shaped_that_is_reported_and_sending_still_is(wire, program, when):
+    pod = wire.pod("p", 10)
+    assert wire.once("--enforce", "--once", **failing(wire.dir, program, when, NO_MODULE)).returncode == 0
+    assert wire.rate_taken(pod.place) == rate_for(10) and "berth-in" not in str(wire.kernel_state())
+    assert "enforced for sending, but not for receiving: eth0: " in cli(wire, "status")
+    assert "For receiving, 0 of 10 Mbps are guaranteed" in cli(wire, "explain", "p")
+
+
+def test_a_static_pod_on_the_hosts_network_gets_its_class(wire):
+    own = "0123456789abcdef" * 2
+    obj = wire.create_pod("static", 10, hostNetwork=True, annotations={"kubernetes.io/config.mirror": own})
+    place = wire.node._replace(cgroup=wire.cgroup(own))
+    assert wire.once("--enforce", "--once").returncode == 0
+    assert wire.rate_taken(place) == rate_for(10) and wire.report()["pods"][obj["metadata"]["uid"]]["mbps"] == 10
+
+
+KARPENTERS = "karpenter.k8s.aws/instance-network-bandwidth"
+
+
+@pytest.mark.parametrize("flags", [["--enforce"], ["--enforce", "--include=eth*"], []], ids=" ".join)
+def test_a_shared_limit_is_sold_once_at_the_speed_that_ranks_first(wire, flags):
+    def sold():
+        assert wire.once("--once", "--default-speed=0", *flags).returncode == 0
+        (node,) = json.loads(cli(wire, "status", "-o", "json", f"--config={wire.config}"))["nodes"]
+        return [nic["allocatable"] for nic in node["nics"]], node["enforcement"]["links"]
+
+    def link(speed, source):
+        return [{"nic": "eth0", "speed": speed, "source": source, "devices": ["eth0", "eth1"]}] * bool(flags)
+
+    wire.add_nic(1)
+    wire.plane.patch(o.node(NODE), {"metadata": {"labels": {KARPENTERS: "750", "type": "large"}}})
+    assert sold() == ([675], link(750, f"the label {KARPENTERS}"))
+    links = [{"nodeLabels": {"type": "small"}, "mbps": 1}, {"nodeLabels": {"type": "large"}, "mbps": 500}, {"mbps": 2}]
+    wire.config.write_text(json.dumps({"network": {"links": links}}))
+    assert sold() == ([450], link(500, "network.links"))
+
+
+def test_a_nic_that_appears_later_joins_the_budget_and_one_that_goes_leaves_it(wire):
     pod = wire.pod("p", 10)
     wire.start_agent(QUICK)
     wire.until_guaranteed(pod)
-    wire.class_taken(pod.place)  # So that the pod knows its gateway.
-    wire.node.sh(
-        "tc qdisc add dev veth2 ingress",
-        "tc filter add dev veth2 ingress protocol ip u32 match u32 0 0 action mirred egress redirect dev eth0",
-    )
-    assert wire.class_taken(pod.place) == UNCLASSIFIED_CLASS
-    until(
-        lambda: pod.place.send(3000) or "without passing netfilter" in wire.report()["nics"]["eth0"].get("problem", "")
-    )
-    assert wire.report()["pods"][pod.uid]["mbps"] == 0
-    wire.node.sh("tc qdisc delete dev veth2 ingress")
-    until(lambda: pod.place.send(1100) or wire.report()["nics"] == {"eth0": {"mbps": 97}})
+    minor = wire.class_taken(pod.place)
+    wire.add_nic(1)
+    wire.until_reported(lambda report: report["links"]["eth0"]["devices"] == ["eth0", "eth1"])
+    assert not wire.classes() and listed(wire) == {"eth0": True}
+    assert {wire.class_taken(pod.place, "berth-out", target=each) for each in (PEER, SECOND_PEER)} == {minor}
+    wire.node.sh("ip link delete eth1")
+    until(lambda: "berth-out" not in str(wire.kernel_state()))
+    assert wire.class_taken(pod.place) == minor
+
+
+def test_separate_nics_under_one_default_route_each_get_the_pods_whole_request(wire):
+    pod, _ = build(wire, Shape(nics="two hops"))
+    assert wire.once("--enforce", "--once", "--default-speed=0").returncode == 0
+    assert listed(wire) == {"eth0": True} and wire.promise(pod)["mbps"] == REQUEST
+    for device in ("eth0", "eth1", "berth-in", "berth-in1"):
+        assert rate_for(REQUEST) in [each["rate"] for each in wire.classes(device).values()]
 
 
 def test_clear_restores_the_nic_and_leaves_other_peoples_work_alone(wire):
     wire.add_nic(1)
     wire.node.sh(
-        "tc qdisc add dev eth1 root handle 1: htb", "tc qdisc add dev eth0 ingress", "nft add table inet theirs"
+        "tc qdisc add dev eth1 root handle 1: htb", "tc qdisc add dev eth0 clsact", "nft add table inet theirs"
     )
     wire.host_pod("p", 10)
     before = wire.kernel_state()
-    assert once(wire, "--enforce", "--once").returncode == 0 and wire.kernel_state() != before
+    assert wire.once("--enforce", "--once").returncode == 0 and wire.kernel_state() != before
     for _ in range(2):
-        assert once(wire, "--clear").returncode == 0
+        assert wire.once("--clear").returncode == 0
         assert wire.kernel_state() == before and wire.report() == {}
 
 
 @pytest.mark.parametrize("change", ["an upgrade", "no answer", "turned off", "deleted", "no rights", "other nodes"])
 def test_a_stopping_agent_clears_only_if_enforcement_has_ended(wire, change):
+    wire.pod("p", 10)
     plane, before = wire.plane, wire.kernel_state()
     template = o.pod("agent", containers=[o.container() | {"args": ["agent", "--enforce"]}], schedulerName="none")
     daemonset = plane.create(o.workload("DaemonSet", template))

@@ -64,9 +64,10 @@ class Cleanup:
                         self._left[removal[:2]] = removal.what
         if not only_what_blocks:
             leases = kinds.LEASE.path(self._installation.namespace)
-            async for page in self._api.pages(leases, {"labelSelector": keys.CLAIMS}):
-                for lease in page["items"]:
-                    yield deletion(kinds.LEASE, lease)
+            for label in (keys.CLAIMS, keys.USAGE):
+                async for page in self._api.pages(leases, {"labelSelector": label}):
+                    for lease in page["items"]:
+                        yield deletion(kinds.LEASE, lease)
             for switch in self._installation.switches:
                 yield deletion(kinds.ROLE_BINDING, switch)
 

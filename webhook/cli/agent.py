@@ -1,13 +1,14 @@
-"""Report this node's NICs in its annotation berth.dev/nics. With --enforce, also deliver what pods request."""
+"""Report this node's NICs, and its pods' traffic. With --enforce, also deliver what pods request."""
 
 import asyncio
 from pathlib import Path
 from typing import Any
 
-from webhook.agent import enforcer
-from webhook.agent.enforcing import EnforcingAgent, Settings
-from webhook.agent.interfaces import Selection, read_for_enforcing, read_interfaces
-from webhook.agent.publish import publish, run_agent
+from webhook.agent import shaper
+from webhook.agent.interfaces import Selection, read_named_namespaces
+from webhook.agent.links import Listing, read_listing
+from webhook.agent.publish import publish
+from webhook.agent.run import Agent, Settings
 from webhook.apiserver.api import Api
 from webhook.cli.options import (
     Parser,
@@ -34,15 +35,17 @@ def add_arguments(parser: Parser) -> None:
     add_option(
         parser, "--netns-dir", "Also read the network namespaces here. Needs privilege.", type=Path, metavar="DIR"
     )
-    add_option(parser, "--interval", "Time between readings.", 60, type=in_range(float, 0.1), metavar="SECONDS")
+    add_option(
+        parser, "--interval", "Time between readings of the Node.", 60, type=in_range(float, 0.1), metavar="SECONDS"
+    )
     parser.add_argument("--once", action="store_true", help="Read once, and stop.")
     parser.add_argument("--dry-run", action="store_true", help="Print the annotation's value, and stop.")
     action = parser.add_mutually_exclusive_group()
     action.add_argument("--enforce", action="store_true", help="Keep traffic classes on the NICs. Needs NET_ADMIN.")
     action.add_argument("--clear", action="store_true", help="Remove all that --enforce has set up, and stop.")
+    help_text = "Berth's namespace, where usage is stored. Its pods and kube-system's count as the node itself."
+    add_option(parser, "--namespace", help_text, "berth-system")
     group = parser.add_argument_group("With --enforce")
-    help_text = "Berth's namespace. Its pods and kube-system's send as the node itself."
-    add_option(group, "--namespace", help_text, "berth-system")
     help_text = "The agent's DaemonSet. If that no longer enforces when the agent stops, the agent clears."
     add_option(group, "--daemonset", help_text, metavar="NAME")
     add_option(
@@ -85,24 +88,18 @@ def run(
     data = source.read()
     configured = source.load(data).network.default_speed
     selection = Selection(include, exclude, configured if default_speed is None else default_speed)
-
-    def read() -> str:
-        return format_interfaces(read_interfaces(selection, netns_dir))
-
     if dry_run:
-        write((format_interfaces(read_for_enforcing(selection).listed) if enforce and not include else read()) + "\n")
+        elsewhere = read_named_namespaces(selection, netns_dir)
+        write(format_interfaces(read_listing(selection, None, elsewhere, Listing(), enforcing=enforce).listed) + "\n")
         return 0
     if not node:
         raise BadInput("--node is needed, unless with --dry-run")
     configure_logs("info")
-    api = Api(kubeconfig, context)
-    if not enforce:
-        asyncio.run(run_agent(api, node, read, None if once else interval))
-        return 0
-    agent = EnforcingAgent(api, Settings(node, selection, netns_dir, interval, namespace, daemonset), source, data)
+    settings = Settings(node, selection, netns_dir, interval, namespace, daemonset, enforce)
+    agent = Agent(Api(kubeconfig, context), settings, source, data)
     if once:
         return int(bool(asyncio.run(agent.run_once())))
-    if metrics_port:
+    if enforce and metrics_port:
         agent.serve_metrics(address, metrics_port)
     asyncio.run(agent.run())
     return 0
@@ -115,7 +112,7 @@ def _clear(node: str | None, kubeconfig: str | None, context: str | None) -> int
         async with Api(kubeconfig, context) as api:
             await publish(api, node, {keys.ENFORCEMENT: None})
 
-    enforcer.clear()
+    shaper.clear()
     if node:
         configure_logs("warning")
         try:

@@ -15,6 +15,7 @@ _COMMANDS = {
     "serve": "Run the webhook and the scheduler extender.",
     "explain": "Say what Berth changes in a pod and why, and why it waits.",
     "status": "Show Berth's state, and the nodes, NICs and pending pods.",
+    "top": "Show what pods and nodes request, send and receive.",
     "audit": "Look for shared nodes, oversold NICs and pods that bypassed Berth.",
     "plan": "Say whether workloads would fit, or nodes could be drained.",
     "repair": "Find, or make, the fewest moves that leave no node shared or oversold.",

@@ -1,6 +1,7 @@
 """The few fields of a node that the cache keeps, and the NICs that follow from them."""
 
 import sys
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from webhook.domain import keys
 from webhook.domain.claims import read_mbps
 from webhook.domain.errors import BadInput
 from webhook.domain.inventories import malformed, parse_interfaces, with_addresses
-from webhook.domain.nics import Interface, Inventory, build_inventory
+from webhook.domain.nics import Interface, Inventory, build_inventory, main_interface
 from webhook.domain.node_selection import Taint, read_taints
 from webhook.domain.objects import Json, annotations_of, dig, includes, labels_of
 from webhook.domain.quantity import parse_quantity
@@ -78,16 +79,20 @@ def _status_mbps(node: Json, field: str) -> int | None:
 
 
 def inventory_of(node: Node | None, report: Inventory | None, network: Network) -> Inventory:
-    """From Katalyst's report, or else the node's annotation, or else the config."""
+    """From Katalyst's report, or else the node's annotation, or else the config. A shared limit is sold once."""
     if report:
         return with_addresses(report, node.interfaces) if node and node.interfaces else report
     if node is None:
         return _NO_INVENTORY
     if node.fault:
         return node.fault
-    if node.interfaces is not None:
-        return build_inventory(node.interfaces, network.rates, keys.NICS)
-    for default in network.inventories:
-        if includes(node.labels, default.node_labels):
-            return build_inventory(default.interfaces, network.rates, "config")
-    return _NO_INVENTORY
+    interfaces: Sequence[Interface] | None = node.interfaces
+    source = keys.NICS
+    if interfaces is None:
+        matching = (each.interfaces for each in network.inventories if includes(node.labels, each.node_labels))
+        if (interfaces := next(matching, None)) is None:
+            return _NO_INVENTORY
+        source = "config"
+    if interfaces and (limit := network.shared_limit(node.labels)):
+        interfaces = [main_interface(interfaces)._replace(speed=limit.mbps)]
+    return build_inventory(interfaces, network.rates, source)

@@ -1,5 +1,7 @@
 """The `network` section. Its first 17 keys are Katalyst's flags."""
 
+import re
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
@@ -9,9 +11,11 @@ from webhook.config.base import NUMBER, Key, Labels, Section, Uint32, form
 from webhook.domain import keys
 from webhook.domain.errors import BadInput
 from webhook.domain.inventories import MAX_SPEED, check_distinct
-from webhook.domain.nics import Interface, Rates, nic_id
+from webhook.domain.nics import Interface, Rates, SharedLimit, nic_id
+from webhook.domain.objects import includes
 
 _QRM = "qrm.katalyst.kubewharf.io/"
+_LABELLED_SPEED = re.compile(r"[1-9][0-9]{0,8}")
 _Rate = Annotated[float, Field(gt=0, le=1), NUMBER]
 _Speed = Annotated[int, Field(ge=0, le=MAX_SPEED), NUMBER]
 
@@ -38,6 +42,13 @@ class DefaultInventory(Section):
     @cached_property
     def interfaces(self) -> list[Interface]:
         return [Interface(nic.name, nic.speed, netns=nic.netns, netns_path=nic.netns_path) for nic in self.nics]
+
+
+class LinkSpeed(Section):
+    node_labels: Labels = Field({}, description="The node has all of these labels.")
+    mbps: Annotated[int, Field(gt=0, le=MAX_SPEED), NUMBER] = Field(
+        description="What such a node carries each way, over all of its NICs."
+    )
 
 
 class KatalystFlags(Section):
@@ -68,6 +79,9 @@ def flag_name(field: str) -> str:
 
 
 class Network(KatalystFlags):
+    links: list[LinkSpeed] = Field(
+        [], description="Speeds that replace what a node's NICs report. The first match applies."
+    )
     default_speed: _Speed = Field(0, description="Mbps to assume for a NIC that reports no speed.")
     inventories: list[DefaultInventory] = Field(
         [], description="NICs of nodes that report none. The first match applies."
@@ -114,6 +128,16 @@ class Network(KatalystFlags):
     @cached_property
     def rates(self) -> Rates:
         return Rates(self.egress_capacity_rate, self.ingress_capacity_rate, self.reserved_bandwidth, self.default_speed)
+
+    def shared_limit(self, labels: Mapping[str, str]) -> SharedLimit | None:
+        """That of a node with these labels, if the config or its provider states one."""
+        for link in self.links:
+            if includes(labels, link.node_labels):
+                return SharedLimit(link.mbps, "network.links")
+        for key in keys.PROVIDER_BANDWIDTH:
+            if key in labels and _LABELLED_SPEED.fullmatch(labels[key]):
+                return SharedLimit(int(labels[key]), f"the label {key}")
+        return None
 
     def class_id(self, level: str) -> int:
         return int(getattr(self, f"class_id_{level}"))

@@ -1,5 +1,6 @@
 """The agent's report of the bandwidth that its node's kernel guarantees, as stored in berth.dev/enforcement."""
 
+from enum import StrEnum
 from typing import Literal, Required
 
 import orjson
@@ -10,8 +11,13 @@ from webhook.domain.errors import BadInput
 from webhook.domain.objects import Json, annotations_of, dig
 
 
+class Direction(StrEnum):
+    SENDING = "sending"
+    RECEIVING = "receiving"
+
+
 class NicReport(TypedDict, total=False):
-    mbps: float  # What its classes share. Absent if it has none.
+    mbps: float  # What its classes share. Absent if there is a problem.
     problem: str
 
 
@@ -22,12 +28,32 @@ class PodReport(TypedDict, total=False):
     problem: str
 
 
-class Report(TypedDict, total=False):
-    v: Required[Literal[1]]
-    boot: str  # Classes do not survive a reboot, so a report holds only for this boot.
+class DirectionReport(TypedDict, total=False):
     problem: str  # Why nothing is enforced.
     nics: dict[str, NicReport]
     pods: dict[str, PodReport]  # Bandwidth pods by UID.
+
+
+class LinkReport(TypedDict):
+    speed: int
+    source: str  # Of the speed.
+    devices: list[str]
+
+
+class Report(DirectionReport, total=False):
+    """Its own `problem`, `nics` and `pods` are about sending."""
+
+    v: Required[Literal[1]]
+    boot: str  # Classes do not survive a reboot, so a report holds only for this boot.
+    idle: bool  # No pod asks for anything, so nothing is shaped.
+    links: dict[str, LinkReport]
+    receiving: DirectionReport
+
+
+def part_for(direction: Direction, report: Report) -> DirectionReport:
+    if direction is Direction.SENDING or "problem" in report:
+        return report
+    return report.get("receiving") or {"problem": "its agent is older than 0.4.0, and shapes only sending"}
 
 
 def write_report(report: Report) -> str:
@@ -47,7 +73,7 @@ def read_report(node: Json) -> Report | None:
     return report
 
 
-def problems_of(report: Report) -> list[str]:
+def problems_of(report: DirectionReport) -> list[str]:
     """Why the node, or one of its NICs, is not enforced. Empty only if all are."""
     if problem := report.get("problem"):
         return [problem]

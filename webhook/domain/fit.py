@@ -65,7 +65,7 @@ OCCUPIED = Unschedulable("occupied", "Exclusive, but node has workers")
 NO_ROOM = Unschedulable("no_nic_fits", "no NIC has room (no_nic_fits)")
 TOO_SMALL = Unschedulable("no_nic_fits", "no NIC could ever fit this request (no_nic_fits)", True)
 NO_INVENTORY = Unschedulable("no_inventory", "no NIC inventory; set agent.enforce or network.inventories", True)
-NO_SPEED = Unschedulable("unknown_speed", "NIC speed is unknown; set network.defaultSpeed", True)
+NO_SPEED = Unschedulable("unknown_speed", "NIC speed is unknown; set network.links", True)
 UNREADABLE = Unschedulable("unreadable_claim", "node's claim cannot be read; see berth status", True)
 ABOVE_ADVERTISED = Unschedulable("above_figure", "the request exceeds the bandwidth that the node advertises now")
 CROWDED = Unschedulable("crowded", "node's claim is full")
@@ -73,7 +73,7 @@ ANNOTATIONS_FULL = Unschedulable("too_large", "the pod's annotations leave no ro
 FORBIDDEN = Unschedulable("exclusive_forbidden", "placement.namespaces keeps this namespace from holding nodes", True)
 NO_BANDWIDTH = (
     "no node has bandwidth to allocate; turn on the chart value agent.enforce, and on virtual machines also set "
-    "agent.defaultSpeed"
+    "network.links"
 )
 KEPT = "kept"  # The code of the reason that a hold gives.
 _INVENTORY_FAULTS = {

@@ -4,6 +4,7 @@ INJECT = "berth.dev/inject"
 APPLIED = "berth.dev/applied"
 ALLOCATION = "berth.dev/allocation"
 CLAIMS = "berth.dev/claims"
+USAGE = "berth.dev/usage"  # A label and an annotation on the Lease in which a node's agent reports traffic.
 NICS = "berth.dev/nics"
 ENFORCEMENT = "berth.dev/enforcement"  # On a node: what its agent has read back from the kernel.
 TOUCHED = "berth.dev/touched"
@@ -35,6 +36,8 @@ STARTUP_TAINT = "startup-taint.cluster-autoscaler.kubernetes.io/berth"
 NO_SCALE_DOWN = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt")
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 KARPENTER_POOL = "karpenter.sh/nodepool"
+# Node labels with an EC2 instance type's baseline Mbps.
+PROVIDER_BANDWIDTH = ("karpenter.k8s.aws/instance-network-bandwidth", "eks.amazonaws.com/instance-network-bandwidth")
 
 DATASET = "fluid.io/dataset"
 PLACEMENT = "fluid.io/dataset-placement"

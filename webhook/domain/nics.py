@@ -105,6 +105,18 @@ def build_inventory(interfaces: Iterable[Interface], rates: Rates, source: str) 
     return Inventory(tuple(nics), source=source)
 
 
+class SharedLimit(NamedTuple):
+    """What a node carries each way, over all of its NICs."""
+
+    mbps: int
+    source: str
+
+
+def main_interface(interfaces: Iterable[Interface]) -> Interface:
+    """The one under whose name a shared limit is sold. A NIC that is added later has a higher number."""
+    return min(interfaces, key=lambda each: (not each.usable, bool(each.netns), len(each.name), each.name))
+
+
 def candidates(nics: Iterable[Nic], free: Mapping[str, int], mbps: int, namespace_type: str) -> list[Nic]:
     """The NICs that can take a request, best first: the preferred namespace, then most free, then name."""
     return sorted(

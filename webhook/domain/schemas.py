@@ -154,8 +154,13 @@ class Workload(Object, total=False):
 
 
 @cache
+def _adapter(schema: type) -> TypeAdapter[object]:
+    return TypeAdapter(schema)
+
+
+@cache
 def _validator(schema: type) -> Callable[..., object]:
-    return TypeAdapter(schema).validator.validate_python
+    return _adapter(schema).validator.validate_python
 
 
 def field_name(location: tuple[str | int, ...]) -> str:
@@ -170,6 +175,14 @@ def parse(schema: type[T], value: object, where: str = "") -> T:
     except ValidationError as error:
         raise BadInput(_describe(error, where)) from None
     return cast("T", value)
+
+
+def parse_json(schema: type[T], text: str) -> T:
+    """Like `parse`, but from JSON text, in which a list stands for a tuple."""
+    try:
+        return cast("T", _adapter(cast("type", schema)).validate_json(text, strict=True))
+    except ValidationError as error:
+        raise BadInput(_describe(error, "")) from None
 
 
 def _describe(error: ValidationError, where: str) -> str:

@@ -13,7 +13,8 @@ from webhook.cluster.reader import ClusterReader
 from webhook.cluster.snapshot import Snapshot
 from webhook.domain import keys
 from webhook.domain.errors import BadInput
-from webhook.domain.objects import Json, dig, group_of
+from webhook.domain.objects import Json, dig, group_of, labels_of
+from webhook.domain.selectors import parse_selector
 from webhook.files.documents import Document, display_name
 from webhook.inspection.cluster_report import ClusterReport
 from webhook.inspection.installation import Installation, fetch_installation, find_installation
@@ -88,6 +89,14 @@ class Cluster:
         path = ("source", "component") if field == "source" else (field,)
         return [each for each in self.items(kinds.EVENT, namespace) if dig(each, *path) == value]
 
+    def labelled(self, kind: Kind, namespace: str, selector: str, purpose: str) -> list[Json]:
+        """Like `items`, for those that match a label selector."""
+        wanted = parse_selector(selector)
+        return [each for each in self.items(kind, namespace) if wanted.matches(labels_of(each))]
+
+    def find(self, kind: Kind, namespace: str, name: str, purpose: str) -> Json | None:
+        return next((each for each in self.items(kind, namespace) if each["metadata"]["name"] == name), None)
+
     def forget_listings(self) -> None:
         self._listings.clear()
 
@@ -159,6 +168,18 @@ class LiveCluster(Cluster):
 
     def events(self, namespace: str, field: str, value: str, purpose: str) -> list[Json]:
         return self._list(kinds.EVENT, namespace, purpose, {"fieldSelector": f"{field}={value}"})
+
+    def labelled(self, kind: Kind, namespace: str, selector: str, purpose: str) -> list[Json]:
+        return self._list(kind, namespace, purpose, {"labelSelector": selector})
+
+    def find(self, kind: Kind, namespace: str, name: str, purpose: str) -> Json | None:
+        try:
+            return self.wait(self.api.find(kind.path(namespace, name)))
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            self.note_not_read(f"{purpose}; that needs the right to get {kind.plural} in {namespace}")
+            return None
 
     def _list(self, kind: Kind, namespace: str, purpose: str, query: dict[str, str]) -> list[Json]:
         self.check_it_is_up()

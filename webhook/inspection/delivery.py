@@ -3,16 +3,18 @@
 from collections.abc import Mapping
 
 from webhook.cluster.pods import Pod
-from webhook.domain.delivery import Report, problems_of, read_report
+from webhook.domain.delivery import Direction, DirectionReport, Report, part_for, problems_of, read_report
 from webhook.domain.objects import Json, dig, includes, is_ready, labels_of
 from webhook.inspection.installation import SERVER_LABELS
 
 _AGENT_LABELS = SERVER_LABELS | {"app.kubernetes.io/component": "agent"}
 OFF = "no agent enforces on this node; see the chart value agent.enforce"
-_STALE = "the node has no ready agent, so this is its last reading"
+_NO_AGENT = "the node has no ready agent, so nothing checks or repairs its classes"
 
 
 class Delivery:
+    """Its results are about sending, and have the same fields for receiving under `receiving`."""
+
     def __init__(self) -> None:
         self._reports: dict[str, Report] = {}
         self._ready_agents: set[str] = set()
@@ -28,38 +30,47 @@ class Delivery:
         if is_agent and is_ready(pod):
             self._ready_agents.add(dig(pod, "spec", "nodeName"))
 
-    def _caveat(self, node: str) -> Json:
-        return {"caveat": _STALE} if self._has_chart and node not in self._ready_agents else {}
+    def _report(self, node: str) -> Report:
+        if node not in self._reports:
+            return {"v": 1, "problem": OFF}
+        is_unwatched = self._has_chart and node not in self._ready_agents
+        return {"v": 1, "problem": _NO_AGENT} if is_unwatched else self._reports[node]
 
     def of_node(self, name: str, pods: Mapping[str, Pod]) -> Json:
         """`pods` are the node's, by UID. Those that the agent has a problem with are listed."""
-        if (report := self._reports.get(name)) is None:
-            return {"enforced": False, "reason": OFF, "pods": []}
-        problems = problems_of(report)
-        troubled = [
-            {"pod": pods[uid].title, "reason": each["problem"]}
-            for uid, each in report.get("pods", {}).items()
-            if uid in pods and "problem" in each and not any(each["problem"] in text for text in problems)
-        ]
-        troubled.sort(key=lambda each: each["pod"])
-        return {"enforced": not problems, "reason": "; ".join(problems), "pods": troubled} | self._caveat(name)
+        report = self._report(name)
+        sending, receiving = (_of_node(part_for(each, report), pods) for each in Direction)
+        links = [{"nic": nic, **link} for nic, link in report.get("links", {}).items()]
+        return {**sending, "receiving": receiving, "idle": report.get("idle", False), "links": links}
 
     def of_pod(self, pod: Pod, level: str) -> Json:
         """What a bound pod is guaranteed."""
-        report = self._reports.get(pod.node)
-        result: Json = {"enforced": False, "level": level, "requestedMbps": pod.demand.mbps, "guaranteedMbps": 0}
-        if report is None:
-            return result | {"reason": OFF}
-        result |= self._caveat(pod.node)
-        problems = "; ".join(problems_of(report))
-        if not pod.demand.mbps:
-            return result | {"enforced": not problems, "reason": problems}
-        if (own := report.get("pods", {}).get(pod.uid)) is None:
-            return result | {"reason": problems or "the agent has no class for the pod yet; it may have no address"}
-        return result | {
-            "enforced": "problem" not in own,
-            "guaranteedMbps": own.get("mbps", 0),
-            "nic": own.get("nic"),
-            "capped": own.get("capped", False),
-            "reason": own.get("problem", ""),
-        }
+        sending, receiving = (_of_pod(part_for(each, self._report(pod.node)), pod) for each in Direction)
+        return {**sending, "level": level, "requestedMbps": pod.demand.mbps, "receiving": receiving}
+
+
+def _of_node(report: DirectionReport, pods: Mapping[str, Pod]) -> Json:
+    problems = problems_of(report)
+    troubled = [
+        {"pod": pods[uid].title, "reason": each["problem"]}
+        for uid, each in report.get("pods", {}).items()
+        if uid in pods and "problem" in each and not any(each["problem"] in text for text in problems)
+    ]
+    troubled.sort(key=lambda each: each["pod"])
+    return {"enforced": not problems, "reason": "; ".join(problems), "pods": troubled}
+
+
+def _of_pod(report: DirectionReport, pod: Pod) -> Json:
+    problems = "; ".join(problems_of(report))
+    if not pod.demand.mbps:
+        return {"enforced": not problems, "guaranteedMbps": 0, "reason": problems}
+    if (own := report.get("pods", {}).get(pod.uid)) is None:
+        reason = problems or "the agent has no class for the pod yet; it may have no address"
+        return {"enforced": False, "guaranteedMbps": 0, "reason": reason}
+    return {
+        "enforced": "problem" not in own,
+        "guaranteedMbps": own.get("mbps", 0),
+        "nic": own.get("nic"),
+        "capped": own.get("capped", False),
+        "reason": own.get("problem", ""),
+    }

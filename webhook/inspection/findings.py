@@ -28,7 +28,7 @@ ADVICE = {
     "stale_claim": "A running Berth frees it within 15 s. If Berth was removed, delete the Lease.",
     "unreadable_claim": "Upgrade Berth if the format is newer. Else delete the Lease, and it is rebuilt from the pods.",
     "broken_inventory": "Correct the node's inventory or the reservation. Until then it takes no bandwidth pods.",
-    "unknown_speed": "Set network.defaultSpeed, or correct the NIC's speed. Until then no pod is moved for that NIC.",
+    "unknown_speed": "Give the node's speed in network.links. Until then no pod is moved for that NIC.",
     "repair_taint": "If no `berth repair --apply` is running, one was killed. Run it again, which removes the taint.",
     PINNED: "Make room on that node. Or delete the PVC and then the pod, which gives up the data in that volume.",
     OVERCOMMITTED: "Delete a pod there, or its kubelet will fail one. Two schedulers on one node can cause this.",
@@ -76,7 +76,9 @@ def node_findings(cache: ClusterCache, node: str, unrelated: Mapping[str, str]) 
         if (used := sum(usage[nic.id].values())) > nic.allocatable and not nic.has_unknown_speed:
             yield Finding("oversold_nic", node, f"{nic.id} has {nic.allocatable} Mbps, and {used} are allocated")
     unknown = [nic.id for nic in inventory.nics if nic.has_unknown_speed]
-    if in_use := [name for name in unknown if any(running.usage()[name].values())]:
+    if unknown and len(unknown) == len(inventory.nics):
+        yield Finding("unknown_speed", node, f"speed unknown for {', '.join(unknown)}, so the node offers no bandwidth")
+    elif in_use := [name for name in unknown if any(running.usage()[name].values())]:
         yield Finding("unknown_speed", node, f"speed unknown for {', '.join(in_use)}, on which pods may have bandwidth")
     if node in cache.nodes and any(taint.key == keys.REPAIR for taint in cache.nodes[node].taints):
         yield Finding("repair_taint", node, f"the taint {keys.REPAIR} keeps new pods off it")

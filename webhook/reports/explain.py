@@ -25,6 +25,7 @@ from webhook.planning.workloads import Workload, replica
 from webhook.reports.changes import change_json, describe_change, edits_no_longer_made
 from webhook.reports.pinned import pinned_volume
 from webhook.reports.plan import plan_workloads
+from webhook.reports.reading import show_reading
 from webhook.reports.status import why_not_scheduled
 
 
@@ -222,6 +223,8 @@ def show_explanations(page: Page, results: list[Json]) -> None:
                 page.line(f"  {key}: {'unknown until bind' if value is None else value or '-'}")
         if "bandwidth" in result:
             _show_bandwidth(page, result["bandwidth"])
+        if "reading" in result:
+            show_reading(page, result["reading"])
         _show_nodes(page, result)
         page.not_checked(result["notChecked"], "  ")
         page.heading(result["conclusion"])
@@ -258,5 +261,9 @@ def _show_bandwidth(page: Page, found: Json) -> None:
         page.line(f"  {found['requestedMbps']} Mbps are guaranteed on {found['nic']}, {more}", "green")
     else:
         page.line(f"  It requests none, and shares what is unsold or idle as {found['level']}")
-    if "caveat" in found:
-        page.line(f"  Note: {found['caveat']}", "yellow")
+    requested, receiving = found["requestedMbps"], found["receiving"]
+    if requested and receiving["enforced"]:
+        page.line(f"  It can {'also ' * found['enforced']}receive {requested} Mbps", "green")
+    elif requested and receiving["reason"] != found["reason"]:
+        guaranteed = f"{receiving['guaranteedMbps']:g} of {requested} Mbps are guaranteed"
+        page.line(f"  For receiving, {guaranteed}: {receiving['reason']}", "yellow")

@@ -17,6 +17,7 @@ from webhook.inspection.cluster_report import NotAllowedToList
 from webhook.inspection.session import Session
 from webhook.reports.changes import change_json, recorded_edits
 from webhook.reports.explain import allocation, explain
+from webhook.reports.reading import explain_reading
 from webhook.returning.ordinals import wants_ordinal
 
 _NEEDS = {
@@ -40,7 +41,7 @@ def explain_existing(session: Session, namespace: str, name: str) -> Json:
         assert isinstance(cluster, LiveCluster)
         if own := cluster.wait(cluster.api.find(kinds.POD.path(namespace, name))):
             session.config_title = "none; the changes are those in the pod's own record"
-            return explain_from_the_pod_alone(own, session.config)
+            return _with_reading(explain_from_the_pod_alone(own, session.config), session, own)
     if not found:
         return _explain_missing(session, namespace, name)
     session.read_health()
@@ -54,6 +55,14 @@ def explain_existing(session: Session, namespace: str, name: str) -> Json:
     if pod.node:
         level = session.config.qos.levels.effective(annotations_of(admitted.final))
         result["bandwidth"] = report.delivery.of_pod(pod, level)
+    return _with_reading(result, session, found[-1])
+
+
+def _with_reading(result: Json, session: Session, pod: Json) -> Json:
+    before = len(session.cluster.not_read)
+    if reading := explain_reading(session, pod):
+        result["reading"] = reading
+    result["notChecked"] += session.cluster.not_read[before:]
     return result
 
 

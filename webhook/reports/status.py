@@ -260,22 +260,39 @@ def _asks(row: Json) -> str:
     return ", ".join(filter(None, [row["mode"], row["mbps"] and f"{row['mbps']} Mbps"]))
 
 
+def _verdict(found: Json) -> str:
+    if not found["enforced"]:
+        return f"not enforced: {found['reason']}"
+    if not found["receiving"]["enforced"]:
+        return f"enforced for sending, but not for receiving: {found['receiving']['reason']}"
+    sources = ", ".join(sorted({link["source"] for link in found["links"]}))
+    return (
+        "enforced"
+        + f", at the speed from {sources}" * bool(sources)
+        + "; no pod asks for anything yet" * bool(found["idle"])
+    )
+
+
 def _show_enforcement(page: Page, nodes: Sequence[Json]) -> None:
-    groups: dict[str, list[str]] = {}
+    groups: dict[tuple[str, bool], list[str]] = {}
     relevant = [node for node in nodes if node["nics"] or node["enforcement"]["reason"] != OFF]
+    lines = []
     for node in relevant:
         found = node["enforcement"]
-        verdict = "enforced" if found["enforced"] else f"not enforced: {found['reason']}"
-        groups.setdefault(verdict + (f" ({found['caveat']})" if "caveat" in found else ""), []).append(node["name"])
+        groups.setdefault((_verdict(found), found["enforced"] and found["receiving"]["enforced"]), []).append(
+            node["name"]
+        )
+        lines += [f"pod {each['pod']}: {each['reason']}" for each in found["pods"]]
+        receiving = (each for each in found["receiving"]["pods"] if each not in found["pods"])
+        lines += [f"pod {each['pod']}, for receiving: {each['reason']}" for each in receiving]
     if not groups:
         return
     page.heading(
         f"Bandwidth: enforced on {sum(node['enforcement']['enforced'] for node in relevant)} of {len(relevant)} nodes"
     )
-    for verdict, names in page.few(list(groups.items())):
-        page.line(f"  {page.joined(names, 5)}: {verdict}", "green" if verdict == "enforced" else "yellow")
+    for (verdict, is_whole), names in page.few(list(groups.items())):
+        page.line(f"  {page.joined(names, 5)}: {verdict}", "green" if is_whole else "yellow")
     page.rest(list(groups))
-    pods = [each for node in relevant for each in node["enforcement"]["pods"]]
-    for each in page.few(pods):
-        page.line(f"  pod {each['pod']}: {each['reason']}", "yellow")
-    page.rest(pods)
+    for line in page.few(lines):
+        page.line(f"  {line}", "yellow")
+    page.rest(lines)

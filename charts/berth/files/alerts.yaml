@@ -103,6 +103,7 @@ groups:
     expr: >-
       min by (node) (berth_agent_enforced) == 0
       or count by (node) (berth_pod_guaranteed_mbps < berth_pod_requested_mbps) > 0
+      or count by (node) (berth_pod_receive_guaranteed_mbps < berth_pod_requested_mbps) > 0
     for: 10m
     labels: {severity: warning}
     annotations:

@@ -42,10 +42,10 @@ spec:
         {{- if $agent.namedNamespaces }}
         - --netns-dir=/var/run/netns
         {{- end }}
-        {{- if $agent.enforce }}
-        - --enforce
         - --config=/etc/berth/config/config.yaml
         - --namespace={{ .Release.Namespace }}
+        {{- if $agent.enforce }}
+        - --enforce
         - --daemonset={{ $name }}
         - --metrics-port={{ $metricsPort }}
         {{- if $metricsPort }}
@@ -73,23 +73,19 @@ spec:
           capabilities:
             drop: [ALL]
             add: {{ compact (list (ternary "NET_ADMIN" "" $agent.enforce) (ternary "SYS_ADMIN" "" $agent.namedNamespaces)) | toJson }}
+        {{- end }}
         volumeMounts:
         {{- if $agent.namedNamespaces }}
         - {name: netns, mountPath: /var/run/netns, readOnly: true, mountPropagation: HostToContainer}
         {{- end }}
-        {{- if $agent.enforce }}
         - {name: config, mountPath: /etc/berth/config, readOnly: true}
         - {name: cgroup, mountPath: /sys/fs/cgroup, readOnly: true}
-        {{- end }}
       volumes:
       {{- if $agent.namedNamespaces }}
       - {name: netns, hostPath: {path: /var/run/netns, type: DirectoryOrCreate}}
       {{- end }}
-      {{- if $agent.enforce }}
       - {name: config, configMap: {name: {{ include "berth.name" . | quote }}}}
       - {name: cgroup, hostPath: {path: /sys/fs/cgroup, type: Directory}}
-      {{- end }}
-        {{- end }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -102,22 +98,21 @@ metadata:
   labels: {{- include "berth.labels" (list . "agent") | nindent 4 }}
 rules:
 - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
-{{- if $agent.enforce }}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
-{{- end }}
 ---
-# Also when not enforcing: the agent that is stopping reads here whether enforcement has just been turned off.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- include "berth.metadata" (list . "agent" $name) | nindent 2 }}
 rules:
+# Also when not enforcing: the agent that is stopping reads here whether enforcement has just been turned off.
 - {apiGroups: [apps], resources: [daemonsets], resourceNames: [{{ $name | quote }}], verbs: [get]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, patch]}
 ---
 {{ include "berth.binding" (list . "Role" $name $name $name) }}
 ---
 {{ include "berth.binding" (list . "ClusterRole" $name $name $name) }}
 ---
-# RBAC cannot limit the agent to its own node, or to its annotations. This policy does.
+# RBAC cannot limit the agent to its own node's annotations and usage. This policy does.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -128,17 +123,25 @@ spec:
   matchConstraints:
     resourceRules:
     - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [nodes]}
+    - {operations: [CREATE, UPDATE], apiGroups: [coordination.k8s.io], apiVersions: [v1], resources: [leases]}
   matchConditions:
   - name: is-the-agent
     expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}"
   variables:
+  - {name: isNode, expression: request.resource.resource == "nodes"}
+  - {name: own, expression: 'request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([])'}
   - {name: now, expression: "object.metadata.?annotations.orValue({})"}
   - {name: before, expression: "oldObject.metadata.?annotations.orValue({})"}
   validations:
-  - expression: object.metadata.name in request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([])
+  - expression: '!variables.isNode || object.metadata.name in variables.own'
     message: Berth's agent may change only its own node
   - expression: >-
-      object.?spec == oldObject.?spec
+      variables.isNode || variables.own.exists(node, object.metadata.name == "berth-usage-" + node)
+      && object.metadata.?labels.orValue({}) == { {{- toJson $keys.USAGE }}: "true"}
+      && object.metadata.?finalizers.orValue([]).size() == 0
+    message: Berth's agent may write only its own node's usage
+  - expression: >-
+      !variables.isNode || object.?spec == oldObject.?spec
       && object.metadata.?labels == oldObject.metadata.?labels
       && object.metadata.?finalizers == oldObject.metadata.?finalizers
       && dyn(object.metadata).?ownerReferences == dyn(oldObject.metadata).?ownerReferences

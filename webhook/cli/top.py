@@ -1,0 +1,42 @@
+"""Show what pods and nodes request, send and receive, the busiest first. It needs Berth's agent on the nodes."""
+
+from webhook.cli import options
+from webhook.cli.cluster import open_cluster
+from webhook.cli.session import add_output_options
+from webhook.domain.selectors import parse_selector
+from webhook.files.documents import to_json
+from webhook.inspection.page import Page
+from webhook.inspection.traffic import berth_namespace_of
+from webhook.reports.top import read_for_top, show_top, top
+from webhook.terminal import write
+
+
+def add_arguments(parser: options.Parser) -> None:
+    parser.add_argument("-n", "--namespace", help="Show only this namespace's pods, and their nodes.")
+    parser.add_argument("-l", "--selector", default="", help="Show only pods with these labels, and their nodes.")
+    add_output_options(parser)
+    help_text = "Where Berth is installed. Default: wherever it is found."
+    options.add_option(parser, "--berth-namespace", help_text, dest="berth_namespace", metavar="NAMESPACE")
+    options.add_cluster_options(parser)
+
+
+def run(
+    namespace: str | None,
+    selector: str,
+    output: str,
+    show_all: bool,
+    berth_namespace: str | None,
+    kubeconfig: str | None,
+    context: str | None,
+    objects: list[str],
+) -> int:
+    parse_selector(selector)  # For the same error as in other commands.
+    with open_cluster(kubeconfig, context, objects) as cluster:
+        by_node, titles = read_for_top(cluster, berth_namespace or berth_namespace_of(cluster), namespace, selector)
+    result = top(by_node, namespace, titles)
+    if output == "json":
+        write(to_json(result | cluster.identity))
+    else:
+        (page := Page(show_all)).line(f"Cluster: {cluster.title}", "dim")
+        show_top(page, result)
+    return 0
