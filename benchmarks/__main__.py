@@ -16,6 +16,7 @@ from benchmarks import (
     scheduling,
     snapshot,
     tenants,
+    top,
     unrelated,
 )
 from benchmarks.publish import publish, table
@@ -23,6 +24,7 @@ from tests.harness.berth import generate_certs
 
 PARTS = {
     "bandwidth": bandwidth.measure,
+    "top": top.measure,
     "reviews": reviews.measure,
     "filter": filtering.measure,
     "scheduling": scheduling.measure,

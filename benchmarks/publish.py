@@ -13,8 +13,10 @@ _DOCS = HERE.parent / "docs"
 _BETWEEN = re.compile(r"(<!-- Written by `make bench`. -->\n).*(<!-- End. -->\n)", re.DOTALL)
 # The manual has the rows that start so. benchmarks/README.md has the rest.
 _FOR_USERS = (
-    "Routed pod's rate",
-    "Rate with 110 pods",
+    "Sending ÷ a request of 60 Mbps, beside 16 streams: routed",
+    "Receiving ÷ a request of 60 Mbps, beside 16 or 100 streams, at 0 or 20 ms: routed",
+    "Sending with 110 pods",
+    "Receiving with 110 pods",
     "The agent's peak memory",
     "Reviews: Berth |",
     "600 Exclusive workers",
@@ -44,12 +46,12 @@ def table(rows: Sequence[Row]) -> str:
 def _chart(title: str, bars: Mapping[str, float], is_ours: Callable[[str], bool]) -> str:
     parts = [f'<text x="12" y="24" font-weight="bold">{title}</text>']
     for index, (name, rate) in enumerate(bars.items()):
-        y, width = 40 + 28 * index, 380 * rate / max(bars.values())
+        y, width = 40 + 28 * index, 370 * rate / max(bars.values())
         colour = "#1f6feb" if is_ours(name) else "#9aa4af"
         parts += [
-            f'<text x="220" y="{y + 15}" text-anchor="end">{name}</text>',
-            f'<rect x="228" y="{y}" width="{width:.0f}" height="20" fill="{colour}"/>',
-            f'<text x="{234 + width:.0f}" y="{y + 15}">{rate:,.0f}</text>',
+            f'<text x="250" y="{y + 15}" text-anchor="end">{name}</text>',
+            f'<rect x="258" y="{y}" width="{width:.0f}" height="20" fill="{colour}"/>',
+            f'<text x="{264 + width:.0f}" y="{y + 15}">{rate:,.0f}</text>',
         ]
     size = f'width="680" height="{48 + 28 * len(bars)}"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
@@ -102,7 +104,7 @@ def publish(
         bars = {
             f"{sort}, {how}": mbps
             for sort, pair in delivered.items()
-            for how, mbps in zip(("before", "enforced"), pair, strict=True)
+            for how, mbps in zip(("without", "enforced"), pair, strict=True)
         }
         title = f"Mbps of a pod that requests {REQUEST} of {LINK}, beside 16 streams from a pod that requests nothing"
         (_DOCS / "bandwidth.svg").write_text(_chart(title, bars, lambda name: name.endswith("enforced")))

@@ -94,7 +94,7 @@ certificates:
   # For certManager: an issuer that fills in ca.crt. Empty makes the chart create a CA and an issuer.
   issuerRef: {}
 
-# A DaemonSet that reports each node's NICs. It uses the host's network, which the restricted profile forbids.
+# A DaemonSet that reports each node's NICs and traffic. It uses the host's network, which the restricted profile forbids.
 agent:
   enabled: false
   # Also deliver the bandwidth that pods request (docs/enforcing.md). This runs the agent, as root and with NET_ADMIN.
@@ -106,14 +106,14 @@ agent:
   enforcingResources: {cpu: 200m, memory: 160Mi}
   # Also read named network namespaces. This runs the agent as root, with CAP_SYS_ADMIN.
   namedNamespaces: false
-  # Mbps of a NIC that reports no speed.
+  # Mbps of a NIC that reports no speed. For instance types of different sizes, use config.network.links.
   defaultSpeed: 0
   include: []
   exclude: []
   nodeSelector: {}
   tolerations: [{operator: Exists}]
   resources:
-    requests: {cpu: 5m, memory: 64Mi}
+    requests: {cpu: 10m, memory: 80Mi}
     limits: {memory: 160Mi}
 
 networkPolicy:

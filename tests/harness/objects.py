@@ -1,6 +1,7 @@
 """Made-up Kubernetes objects. Keys are spelled out, so that a typo in Berth's own cannot hide."""
 
 import json
+import time
 
 DATASET = "fluid.io/dataset"
 PLACEMENT = "fluid.io/dataset-placement"
@@ -246,3 +247,13 @@ def stored_nic_affinity(mbps, key="berth.dev/largest-nic"):
 
 
 TWO_NICS = [nic("eth0"), nic("eth1", address="198.51.100.1")]  # 9,000 Mbps each, at the default rates.
+
+
+def usage(node, pods, sent=0, received=0, age=5, namespace="berth-system"):
+    """What an agent stores for `berth top`. Each pod is its title, its request, and the Mbps each way."""
+    rows = [[name, requested, out, into, out, into, 0] for name, requested, out, into in pods]
+    traffic = {"v": 1, "time": int(time.time()) - age, "idle": False, "shaped": True, "pods": rows}
+    text = json.dumps(traffic | {"links": [["eth0", 1000, sent, received, 7]]})
+    notes = {"labels": {"berth.dev/usage": "true"}, "annotations": {"berth.dev/usage": text}}
+    metadata = meta(f"berth-usage-{node}", namespace) | notes
+    return {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}

@@ -12,7 +12,7 @@ import pytest
 from tests.harness.processes import ROOT
 from tests.harness.programs import CACHE
 
-LAST = "df1e4a1"
+LAST, LAST_VERSION = "df1e4a1", "0.3.0"
 
 
 class Release(NamedTuple):

@@ -71,7 +71,8 @@ def test_it_removes_only_what_berth_wrote(rig):
     result = cleanup(rig, "--apply")
     now = plane.get(node)
     assert sorted(now["metadata"]["annotations"]) == ["berth.dev/nics", OTHER_MARK] and rig.figure("node") == 7000
-    assert plane.get(gated)["spec"]["schedulingGates"] == [theirs] and plane.items(LEASES)
+    assert plane.get(gated)["spec"]["schedulingGates"] == [theirs]
+    assert [lease["metadata"]["name"] for lease in plane.items(LEASES)] == ["berth-node-of-someone-else"]
     assert [row["name"][:11] for row in result["left"]] == ["default/bar", "default/job"]
     assert plane.get(bare) == bare and node_of(plane.get(bound))
     until(lambda: (pod := plane.get(replaced)) and pod["metadata"]["uid"] != replaced["metadata"]["uid"])

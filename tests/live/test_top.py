@@ -1,7 +1,6 @@
 """`berth top`, and what `berth explain` makes of the same figures."""
 
 import json
-import time
 
 import pytest
 
@@ -54,23 +53,14 @@ def test_its_figures_are_those_of_the_traffic(wire, shaped):
     assert (wire.kernel_state() != before) == shaped and node["ageSeconds"] < 60
 
 
-def lease(node, pods, sent=0, received=0, age=5, namespace="berth-system"):
-    rows = [[name, requested, out, into, out, into, 0] for name, requested, out, into in pods]
-    traffic = {"v": 1, "time": int(time.time()) - age, "idle": False, "shaped": True, "pods": rows}
-    text = json.dumps(traffic | {"links": [["eth0", 1000, sent, received, 7]]})
-    notes = {"labels": {"berth.dev/usage": "true"}, "annotations": {"berth.dev/usage": text}}
-    metadata = o.meta(f"berth-usage-{node}", namespace) | notes
-    return {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}
-
-
 def test_it_narrows_by_namespace_and_labels_and_says_what_is_old_or_unreadable(plane):
     plane.namespace("berth-system")
     assert "No agent has reported" in run(plane, "top").stdout
     plane.create(o.pod("a", labels={"app": "x"}))
-    plane.create(lease("n1", [("default/a", 0, 5, 0), ("other/[bold]b\x1b", 0, 9, 0)]))
-    plane.create(lease("n2", [("default/c", 10, None, None)], age=600))
-    plane.create(lease("forged", [("other/b", 0, 999, 0)], namespace="default"))
-    (broken := lease("n3", []))["metadata"]["annotations"]["berth.dev/usage"] = '{"v": 2}'
+    plane.create(o.usage("n1", [("default/a", 0, 5, 0), ("other/[bold]b\x1b", 0, 9, 0)]))
+    plane.create(o.usage("n2", [("default/c", 10, None, None)], age=600))
+    plane.create(o.usage("forged", [("other/b", 0, 999, 0)], namespace="default"))
+    (broken := o.usage("n3", []))["metadata"]["annotations"]["berth.dev/usage"] = '{"v": 2}'
     plane.create(broken)
 
     def names(*flags):
@@ -97,8 +87,8 @@ def test_explain_says_whether_a_reader_is_beside_a_cache_and_who_fills_the_links
     volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
     plane.create(o.pod("far", nodeName="near", volumes=volumes))
     plane.create(o.pod("beside", nodeName="calm", volumes=volumes))
-    plane.create(lease("near", [("default/far", 0, 1, 20)], received=20))
-    plane.create(lease("busy", [("default/w-busy", 0, 20, 1), ("other/backup", 0, 900, 1)], sent=950))
+    plane.create(o.usage("near", [("default/far", 0, 1, 20)], received=20))
+    plane.create(o.usage("busy", [("default/w-busy", 0, 20, 1), ("other/backup", 0, 900, 1)], sent=950))
 
     text = run(plane, "explain", "far").stdout
     assert "none of its 2 worker(s) is on this node" in text and "Its own node near is not full" in text

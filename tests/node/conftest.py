@@ -40,11 +40,11 @@ class RealSite(Site):
     def logs(self, pod):
         return self.plane.open("GET", f"{address(pod)}/log").data.decode()
 
-    def upgrade(self, config=None, **agent):
+    def upgrade(self, config=None, version=__version__, **agent):
         """The released chart with an enforcing agent, and what one slow node needs besides."""
         values = {"replicas": 1, "drainSeconds": 0, "webhook": {"timeoutSeconds": 30}, "config": config or {}}
         values["agent"] = {"enforce": True, "metricsPort": 9717} | agent
-        chart = [f"oci://{REGISTRY}/charts/berth", f"--version={__version__}", "--plain-http"]
+        chart = [f"oci://{REGISTRY}/charts/berth", f"--version={version}", "--plain-http"]
         self.helm("upgrade", "--install", "berth", *chart, values=values)
         for workload in ("deployment/berth", "daemonset/berth-agent"):
             self.plane.tool("kubectl", "-n", NAMESPACE, "rollout", "status", workload, f"--timeout={SLOW}s")

@@ -22,7 +22,7 @@ NAME, PODS, SERVICES = "machine", "198.51.100.0/24", "203.0.113.0/24"
 class Link(NamedTuple):
     address: str
     peer: str
-    mbps: int  # What the machine sends is really held to this.
+    mbps: int  # What the machine sends and receives is really held to this.
 
 
 LINKS = [Link("192.0.2.10", "192.0.2.1", 20), Link("192.0.2.140", "192.0.2.129", 40)]
@@ -81,6 +81,7 @@ def lay_the_links():
             f"tc qdisc add dev wire{n} root tbf rate {link.mbps}mbit burst 128k latency 20ms",
             f"tc qdisc add dev tap{n} ingress",
             f"tc filter add dev tap{n} ingress u32 match u32 0 0 action mirred egress redirect dev wire{n}",
+            f"tc qdisc add dev tap{n} root tbf rate {link.mbps}mbit burst 32k latency 20ms",
         ):
             _host(command)
     _host(f"ip route add {PODS} via {LINKS[0].address}")

@@ -7,11 +7,12 @@ from contextlib import contextmanager, suppress
 
 import urllib3
 
-from tests.harness.checkout import committed_copy, make_release
-from tests.harness.processes import Process, free_port
+from tests.harness.checkout import committed_copy, git, make_release
+from tests.harness.processes import ROOT, Process, free_port
+from tests.harness.release import LAST
 from tests.node.build import BUILDAH, FOLDER, buildah
 
-STORE, CHECKOUT = FOLDER / "registry", FOLDER / "checkout"
+STORE, CHECKOUT, _LAST = FOLDER / "registry", FOLDER / "checkout", FOLDER / "last-release"
 BASE = "localhost/berth-base"
 # The same in the process that pushes and in the tests, which it starts in a new network namespace.
 PORT = int(os.environ.setdefault("TEST_REGISTRY_PORT", str(free_port())))
@@ -41,19 +42,21 @@ def serving(address):
         registry.kill()
 
 
-def release(registry=REGISTRY):
-    return make_release(CHECKOUT, f"REGISTRY={registry}", f"BASE={BASE}", **BUILDAH)
+def release(registry=REGISTRY, folder=CHECKOUT):
+    return make_release(folder, f"REGISTRY={registry}", f"BASE={BASE}", **BUILDAH)
 
 
 def publish():
-    """`make release` of the checkout."""
-    for folder in (STORE, CHECKOUT):
+    """`make release` of the last release, and of the checkout."""
+    for folder in (STORE, CHECKOUT, _LAST):
         shutil.rmtree(folder, ignore_errors=True)
     with serving("127.0.0.1"):
-        committed_copy(CHECKOUT)
-        done = release()
-        assert done.returncode == 0, done.stderr
-        print(done.stdout, end="", flush=True)
+        git(ROOT, "clone", "--quiet", "--no-checkout", ".", _LAST)
+        git(_LAST, "checkout", "--quiet", LAST)
+        for folder in (_LAST, committed_copy(CHECKOUT)):
+            done = release(folder=folder)
+            assert done.returncode == 0, done.stderr
+            print(done.stdout, end="", flush=True)
     for name in buildah("images", "--format={{.Name}}:{{.Tag}}").split():
         if name.startswith("127.0.0.1:") and not name.startswith(HOST):
             buildah("rmi", name)  # An earlier run's.

@@ -46,6 +46,7 @@ def test_the_recorded_runtime_is_planned_and_its_level_is_refused(offline):
     del alluxio["spec"]["worker"]["podMetadata"]
     workers, _ = offline.json("plan", cluster=NODES, given=[dataset, alluxio, web], status=1)["workloads"]
     assert (workers["name"], workers["placeable"], workers["moreNodes"]) == ("ads/clicks-worker", 4, 46)
+    assert "Fluid up to 1.0.8 gives this runtime's workers only cpu and memory" in str(workers["warnings"])
     assert "Of 50 replicas, 4 would fit" in offline.text("explain", cluster=NODES, given=[dataset, alluxio])
 
 

@@ -68,7 +68,14 @@ def workers_of(runtime: Json, namespace: str, find: Find) -> list[PodSet]:
             made_by=kind,
             allocates_ports=worker.allocates_ports,
             refusals=refusals,
-            warnings=[f"Fluid gives this runtime's workers only cpu and memory, not {each}" for each in worker.dropped],
+            warnings=[
+                *(f"Fluid gives this runtime's workers only cpu and memory, not {each}" for each in worker.dropped),
+                *(
+                    f"Fluid up to 1.0.8 gives this runtime's workers only cpu and memory. {each} is counted here, but "
+                    "they get it only if you also set it on their StatefulSet, with `kubectl set resources`"
+                    for each in worker.dropped_by_release
+                ),
+            ],
             not_checked=not_checked if worker.replicas else [],
         )
     ]

@@ -24,6 +24,7 @@ class Worker(NamedTuple):
     allocates_ports: bool = False
     claim_templates: tuple[Json, ...] = ()
     dropped: tuple[str, ...] = ()  # Resources that the runtime states, and Fluid does not pass on.
+    dropped_by_release: tuple[str, ...] = ()  # Those that only versions after 1.0.8 pass on.
 
 
 def _resources(obj: Json, *component: str) -> Json:
@@ -90,7 +91,7 @@ def alluxio(sources: Sources) -> Worker:
     spec["containers"][0]["ports"] = _alluxio_ports(runtime, "worker", "alluxio.worker", "rpc", "web")
     spec["containers"][1]["ports"] = _alluxio_ports(runtime, "jobWorker", "alluxio.job.worker", "rpc", "web", "data")
     spec["volumes"] = _mounted(runtime, "volumes")
-    return worker
+    return worker._replace(dropped_by_release=_cpu_and_memory(_resources(runtime, *_WORKER))[1])
 
 
 def jindo(sources: Sources) -> Worker:
@@ -104,7 +105,8 @@ def jindo(sources: Sources) -> Worker:
             raise FluidRefuses("it has both labels and podMetadata.labels")
         template["metadata"]["labels"] = older
     replicas = 0 if flag(runtime, *_WORKER, "disabled") else worker.replicas
-    return worker._replace(replicas=replicas, allocates_ports=on_host)
+    _, others = _cpu_and_memory(_resources(runtime, *_WORKER))
+    return worker._replace(replicas=replicas, allocates_ports=on_host, dropped_by_release=others)
 
 
 def juicefs(sources: Sources) -> Worker:
