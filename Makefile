@@ -36,7 +36,9 @@ sandbox: setup
 fuzz: setup
 	SIMULATION_SEEDS=50000 $(BIN)/pytest --hypothesis-profile=fuzz tests/unit/test_fuzz.py \
 		tests/unit/test_properties.py tests/simulation
-	CLUSTER_SEEDS=100 $(PYTEST) --dist=worksteal tests/live/test_plans.py tests/live/test_repair_generated.py
+	CLUSTER_SEEDS=200 $(PYTEST) --dist=worksteal tests/live/test_plans.py
+	CLUSTER_SEEDS=100 $(PYTEST) --dist=worksteal tests/live/test_repair_generated.py
+	TENANT_SEEDS=30 $(BIN)/pytest tests/chart/test_tenants.py -k random_writes
 
 bench: .venv/bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -9,6 +9,7 @@ from benchmarks import (
     bindings,
     command,
     filtering,
+    growth,
     planning,
     release,
     reviews,
@@ -34,6 +35,7 @@ PARTS = {
     "unrelated": unrelated.measure,
     "scale": scale.measure,
     "planning": planning.measure,
+    "growth": growth.measure,
     "snapshot": snapshot.measure,
     "command": command.measure,
 }

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from benchmarks.bandwidth import LINK, REQUEST
 from benchmarks.common import HERE, Row
+from tests.harness.shapes import LINK, REQUEST
 
 _DOCS = HERE.parent / "docs"
 _BETWEEN = re.compile(r"(<!-- Written by `make bench`. -->\n).*(<!-- End. -->\n)", re.DOTALL)

@@ -34,7 +34,7 @@ def write_snapshot(path: Path, nodes: int) -> None:
         file.write("kind: List\n")
 
 
-def _cost(*command: object) -> tuple[float, float]:
+def cost(*command: object) -> tuple[float, float]:
     """Seconds of CPU, and peak MiB."""
     output = subprocess.check_output([sys.executable, "-c", _LAUNCHER, *map(str, command)], env=environment())
     seconds, kib = map(float, output.split())
@@ -46,9 +46,9 @@ def measure(folder: Path, certs: Path) -> list[Row]:
     write_snapshot(small, 1)
     write_snapshot(large, 5000)
     kubectl = program("kubectl"), "label", "--local", "-f", large, "a=b", "-o", "name"
-    (seconds, peak), (theirs, _) = _cost(*BERTH, "audit", "--objects", large), _cost(*kubectl)
+    (seconds, peak), (theirs, _) = cost(*BERTH, "audit", "--objects", large), cost(*kubectl)
     size = large.stat().st_size / 2**20
-    growth = (peak - _cost(*BERTH, "audit", "--objects", small)[1]) / size
+    growth = (peak - cost(*BERTH, "audit", "--objects", small)[1]) / size
     work = f"`berth audit` on a YAML snapshot of 5,000 nodes ({size:.0f} MiB)"
     return [
         Row(

@@ -424,6 +424,15 @@ def test_berth_may_remove_only_its_own_scheduling_gate(site):
             plane.call("PATCH", address(pod) + "?dryRun=All", change, token)
 
 
+def test_berth_may_delete_only_a_worker_that_has_no_node(site):
+    plane, token = site.plane, site.plane.token_for(NAMESPACE, "berth")
+    add_nodes(site, "node-0")
+    for pod in (site.placed(plane.create(o.worker())), plane.create(o.pod(schedulerName="by-hand"))):
+        with pytest.raises(Failure, match="may delete only"):
+            plane.call("DELETE", address(pod), token=token)
+    plane.call("DELETE", address(plane.create(o.worker("waits", schedulerName="by-hand"))), token=token)
+
+
 def test_volumes_are_bound_for_berths_pods_and_with_berth_down_for_others(site):
     plane = site.plane
     add_nodes(site, "node-0")

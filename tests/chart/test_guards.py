@@ -18,7 +18,7 @@ from webhook.cluster.reader import ClusterReader
 
 POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies"
 BINDINGS = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"
-CODES = r"(level|oom_priority|class_id|placement|exclusive)_forbidden|unknown_policy|policy_required"
+CODES = r"(level|oom_priority|class_id|placement|exclusive)_forbidden|unknown_policy|policy_required|not_a_worker"
 LEVELS = ["reclaimed_cores", "shared_cores", "dedicated_cores", "system_cores"]
 LABELLED = {"plain": None, "listed": None, "first": "one", "second": "Two_2", "misspelt": "three"}
 NAMESPACES = [
@@ -33,7 +33,8 @@ ANNOTATIONS = [
 ]  # fmt: skip
 LABELS = [
     {o.DATASET: "data"}, {o.DATASET: "data", o.PLACEMENT: "Shared"}, {o.DATASET: "data", o.PLACEMENT: "sHARED"},
-    {o.DATASET: "data", o.PLACEMENT: "Exclusive"}, {"berth.dev/inject": "false"}, {"berth.dev/inject": "true"},
+    {o.DATASET: "data", o.PLACEMENT: "Exclusive"}, {o.PLACEMENT: "Exclusive"},
+    {"berth.dev/inject": "false"}, {"berth.dev/inject": "true"},
 ]  # fmt: skip
 
 
@@ -153,7 +154,7 @@ def test_they_agree_on_generated_configs_pods_and_updates(cluster):
         found, agreed = disagreements(cluster, seed)
         assert not found, f"seed {seed}: {found[0]}"
         seen |= agreed
-    assert len(seen) == 7, seen
+    assert len(seen) == 8, seen
 
 
 def test_it_notices_a_chart_that_differs(cluster):

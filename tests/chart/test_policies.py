@@ -1,5 +1,7 @@
 """What the chart's CEL lets through, on the real API server. Berth itself is not running."""
 
+import json
+
 import pytest
 
 from tests.harness import objects as o
@@ -39,7 +41,6 @@ CREATIONS = [
     ),
     (None, o.statefulset(o.pod())),
     (None, {**o.statefulset(o.pod()), "metadata": o.meta("app", "default", {"berth.dev/inject": "false"})}),
-    (None, o.worker(annotations={"kubernetes.io/config.mirror": "hash"}, nodeName="n")),
     (None, WITH_NULLS),
     ("required", o.worker()),
     ("required", o.statefulset(o.worker())),
@@ -96,6 +97,11 @@ def test_the_webhook_gets_all_that_is_ours_and_little_else(bare_site):
     for hook, obj in CREATIONS:
         assert called(lambda obj=obj: plane.create(obj, dry_run=True)) == hook, obj
         assert (admit(obj, NAMESPACES, CONFIG).outcome != "unchanged") == (hook is not None), obj
+    mirror = o.worker(annotations={"kubernetes.io/config.mirror": "hash"}, nodeName="n")
+    assert called(lambda: plane.create(mirror, dry_run=True)) == "required"
+    as_a_node = "--as=system:node:n", "--as-group=system:nodes", "--as-group=system:masters"
+    creation = "kubectl", "create", "--dry-run=server", "-f", "-", *as_a_node
+    assert called(lambda: plane.tool(*creation, stdin=json.dumps(mirror))) is None
     for namespace in (NAMESPACE, "kube-system"):
         assert called(lambda n=namespace: plane.create(o.statefulset(o.worker(namespace=n)), dry_run=True)) is None
     for hook, obj, change in [

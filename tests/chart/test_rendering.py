@@ -183,6 +183,11 @@ ALERTS = {
             'berth_agent_enforced{node="n"}': "1x90",
         },
     ),
+    "BerthNodeWithoutInventory": (
+        {},
+        {'berth_audit_findings{kind="no_inventory"}': "1x90"},
+        {'berth_audit_findings{kind="no_inventory"}': "0x84 1x6"},
+    ),
     "BerthSwitchedOff": ({}, {"berth_switched_off": "1x90"}, {"berth_switched_off": "0x90"}),
     "BerthObserving": ({}, {"berth_observing": "1x90"}, {"berth_observing": "0x90"}),
 }

@@ -1,6 +1,8 @@
 """Two teams, set up as docs/tenants.md says. Each acts as a user who has only `edit` in its own namespace."""
 
 import json
+import os
+import random
 import signal
 from contextlib import ExitStack, contextmanager
 
@@ -9,7 +11,7 @@ import urllib3
 
 from tests.chart.test_binding import add_nodes, schedulers_paused, stop_berth
 from tests.harness import objects as o
-from tests.harness.berth import read_metrics
+from tests.harness.berth import berth, read_metrics
 from tests.harness.checker import Checker, annotation, node_of, reason_of
 from tests.harness.plane import Failure, address, collection
 from tests.harness.processes import until
@@ -330,14 +332,131 @@ def test_a_changed_label_evicts_nothing_and_the_reports_show_it(site):
         search.patch(pod, {"metadata": {"annotations": {o.K + "cpu_enhancement": "{}"}}})
         details = [each["detail"].partition(":")[0] for each in report(site, "audit", status=1)["findings"]]
         assert details == ["level_forbidden", "placement_forbidden"]
+    shared = site.placed(search.create(search.worker("shared", "Shared")))
     with labelled(site, search, "cach"):
         until(lambda: "names no policy" in refusal(search.attempt, o.pod("new")))
         assert report(site, "audit", status=1)["findings"][0]["kind"] == "unknown_policy"
         assert "level_forbidden" in refusal(
             search.patch, pod, {"metadata": {"annotations": {o.LEVEL: "dedicated_cores"}}}
         )
+        assert "placement_forbidden" in refusal(
+            search.patch, shared, {"metadata": {"labels": {o.PLACEMENT: "Exclusive"}}}
+        )
         search.patch(pod, {"metadata": {"labels": {"note": "unrelated"}}})
     assert "deletionTimestamp" not in site.plane.get(pod)["metadata"]
+
+
+def on(node):
+    return {"nodeSelector": {"kubernetes.io/hostname": node}}
+
+
+MIRROR = {"kubernetes.io/config.mirror": "hash"}
+
+
+def test_a_tenant_cannot_hold_a_node_by_a_label_or_as_a_mirror_pod(site):
+    pod = site.placed(site.etl.create(site.etl.worker(mode="Shared")))
+    assert "placement_fixed" in refusal(site.etl.patch, pod, {"metadata": {"labels": {o.PLACEMENT: None}}})
+    for team in (site.search, site.etl, site.plain):
+        said = refusal(team.attempt, team.worker(mode="Shared", nodeName="node-1", annotations=MIRROR))
+        assert ("policy_required" if team is site.plain else "not_a_node") in said
+        assert "not_a_worker" in refusal(team.attempt, o.pod(labels={o.PLACEMENT: "Exclusive"}, nodeName="node-1"))
+    ordinary = site.plain.create(o.pod())
+    assert "not_a_worker" in refusal(site.plain.patch, ordinary, {"metadata": {"labels": {o.PLACEMENT: "Exclusive"}}})
+
+
+def test_only_someone_who_may_bind_a_pod_keeps_a_node_by_selecting_it_for_a_volume(site):
+    search, volumes = site.search, [{"name": "v", "persistentVolumeClaim": {"claimName": "disk"}}]
+    pvc = search.create(o.pvc("disk"))
+    search.create(search.worker(volumes=volumes, schedulerName="by-hand"))
+
+    def select(patch, node):
+        patch(pvc, {"metadata": {"annotations": {"volume.kubernetes.io/selected-node": node}}})
+        return site.plane.find(f"/apis/coordination.k8s.io/v1/namespaces/berth-system/leases/berth-node-{node}") or {}
+
+    assert "worker" not in json.dumps(select(search.patch, "node-0").get("metadata", {}).get("annotations"))
+    assert "worker" in json.dumps(select(site.plane.patch, "node-1")["metadata"]["annotations"])
+    site.plane.patch(pvc, {"metadata": {"finalizers": None}})
+    site.plane.delete(pvc)
+
+
+NODES = [f"node-{n}" for n in range(6)]
+BERTHS = {"app.kubernetes.io/name": "berth", "app.kubernetes.io/component": "server", "berth.dev/claims": "true"}
+LABELS = [
+    (o.DATASET, "etl-data"), (o.DATASET, None), (o.PLACEMENT, "Exclusive"), (o.PLACEMENT, "exclusive"),
+    (o.PLACEMENT, "Shared"), (o.PLACEMENT, None), ("berth.dev/inject", "false"), ("berth.dev/claim", "granted"),
+    ("berth.dev/claim", None), ("app.kubernetes.io/component", "agent"), *BERTHS.items(),
+]  # fmt: skip
+NOTES = [
+    *MIRROR.items(), (o.APPLIED, None), (o.APPLIED, '{"v":1,"edits":[]}'), (o.APPLIED, "{"), (o.Q + "nic_name", "eth1"),
+    ("berth.dev/allocation", "{}"), ("berth.dev/wait", "false"), (o.LEVEL, "dedicated_cores"), (o.MAIN, "other"),
+]  # fmt: skip
+
+
+def write_at_random(dice, team, name):
+    def some(pairs, most):
+        return dict(dice.sample(pairs, dice.randint(0, most)))
+
+    def new_pod():
+        labels, notes = ({k: v for k, v in some(each, 2).items() if v} for each in (LABELS, NOTES))
+        where = dice.choice([{}, on(dice.choice(NODES)), {"nodeName": dice.choice(NODES)}])
+        avoiding = {"affinity": {"podAntiAffinity": {o.REQUIRED: [o.WIDE_TERM]}}} if dice.random() < 0.15 else {}
+        labels = dice.choice([{}, {o.DATASET: "search-data"}]) | labels
+        return o.pod(name, team.name, labels, notes, **AT_ONCE, **where, **avoiding)
+
+    def forgery():
+        node = dice.choice(NODES)
+        garbage = {"labels": BERTHS | {"berth.dev/usage": "true"}, "annotations": {"berth.dev/claims": "{"}}
+        return dice.choice(
+            [
+                {
+                    "apiVersion": "coordination.k8s.io/v1",
+                    "kind": "Lease",
+                    "metadata": o.meta(f"berth-node-{node}", **garbage),
+                },
+                o.usage(node, [("etl/logs-0", 0, 999, 999)]),
+                {
+                    "apiVersion": "v1",
+                    "kind": "ConfigMap",
+                    "metadata": o.meta("berth", **garbage),
+                    "data": {"config.yaml": "["},
+                },
+            ]
+        )
+
+    pods, action = team.pods(), dice.choice(["pod"] * 3 + ["patch"] * 4 + ["delete", "delete", "set", "forge"])
+    if action == "patch" and pods:
+        return team.patch(dice.choice(pods), {"metadata": {"labels": some(LABELS, 2), "annotations": some(NOTES, 1)}})
+    if action == "delete" and pods:
+        return team.delete(dice.choice(pods))
+    return team.create(forgery() if action == "forge" else o.statefulset(new_pod()) if action == "set" else new_pod())
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TENANT_SEEDS", "2"))))
+def test_random_writes_in_one_namespace_cost_another_no_more_than_the_writers_cap(site, seed):
+    search, etl, dice = site.search, site.etl, random.Random(seed)
+    for node in NODES[:2]:
+        etl.create(o.statefulset(etl.worker(f"on-{node}", "Shared", **on(node))))
+    until(lambda: len(etl.pods()) == 2 and all(map(node_of, etl.pods())))
+
+    def seen_by_the_other_team():
+        status, explained = report(site, "status", "-n", "etl"), report(site, "explain", "etl/on-node-0-0")
+        pods = [(pod["metadata"]["uid"], pod["metadata"].get("deletionTimestamp")) for pod in etl.pods()]
+        parts = [status[key] for key in ("state", "conditions", "namespaces", "waiting", "notCreated", "versions")]
+        return pods, parts, explained["conclusion"], report(site, "top", "-n", "etl")["pods"]
+
+    before, accepted = seen_by_the_other_team(), 0
+    for step in range(80):
+        accepted += not refusal(write_at_random, dice, search, f"p{step}")
+        if step % 20 == 19:
+            assert seen_by_the_other_team() == before, situation(site)
+            moves = json.loads(berth("repair", "--kubeconfig", site.plane.kubeconfig, "-o", "json").stdout)["moves"]
+            assert not [move for move in moves if move["pod"].startswith("etl/")]
+    assert 20 < accepted < 80
+    for node in NODES:
+        etl.create(etl.worker(f"late-{node}", "Shared", **on(node)))
+    until(lambda: sum(bool(node_of(pod)) for pod in etl.pods()) >= 2 + len(NODES) - 2, lambda: situation(site))
+    for path in ("/apis/coordination.k8s.io/v1/namespaces/search/leases", "/api/v1/namespaces/search/configmaps"):
+        site.plane.call("DELETE", f"{path}?labelSelector=berth.dev/usage")
 
 
 @pytest.mark.slow

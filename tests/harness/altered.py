@@ -28,7 +28,7 @@ async def _reserve_nothing(self, pod, node, demand):
     return pod.occupant()._replace(nic=answer[0].id if answer else "")
 
 
-def _pending_requests(self, info, labels):
+def _pending_requests(self, info, labels, restriction=""):
     return Counter(pod.demand.mbps for pod in self._cache.pending.values() if pod.demand.mbps)
 
 

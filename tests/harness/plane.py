@@ -314,4 +314,5 @@ class ControlPlane:
         until(clear, "the last test's objects to go")
         self.call("DELETE", "/api/v1/nodes")
         self.call("DELETE", "/apis/storage.k8s.io/v1/storageclasses")
-        self.call("DELETE", "/apis/coordination.k8s.io/v1/namespaces/default/leases")
+        for name in ("berth-system", "default"):
+            self.call("DELETE", f"/apis/coordination.k8s.io/v1/namespaces/{name}/leases")

@@ -12,7 +12,7 @@ from tests.harness.plane import Failure, address
 from tests.harness.processes import until
 from tests.harness.release import release_at
 
-LEASES = "/apis/coordination.k8s.io/v1/namespaces/default/leases"
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/berth-system/leases"
 # Nothing is advertised, so the scheduler leaves all of bandwidth to the extender.
 EXTENDER_ONLY = {"placement": {"route": "resource", "bindingWebhook": False}}
 
@@ -27,9 +27,9 @@ class Rig(ExitStack):
         settings.setdefault("certs", self.certs)
         if commit := os.environ.get("TEST_RELEASE"):  # To see a test fail on the last release.
             settings.setdefault("command", release_at(commit).command)
-        server = Server(
-            self.dir, settings.pop("certs"), f"--kubeconfig={kubeconfig or self.plane.kubeconfig}", *flags, **settings
-        )
+        self.plane.namespace("berth-system")
+        where = f"--kubeconfig={kubeconfig or self.plane.kubeconfig}", "--namespace=berth-system"
+        server = Server(self.dir, settings.pop("certs"), *where, *flags, **settings)
         self.callback(server.kill)
         self.servers.append(server)
         return server

@@ -57,7 +57,6 @@ def main():
         plane.create(objects.dataset("imagenet", "ml"))
         fill(plane)
         server = rig.berth(config=CONFIG)
-        plane.namespace(NAMESPACE)
         plane.tool(
             "kubectl",
             "create",

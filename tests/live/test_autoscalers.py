@@ -21,15 +21,17 @@ def fixed(request):
     return request.param == "as it is"
 
 
-def start(rig, fixed, model, nics, nodes=1, requests=(), lag=0):
+def start(rig, fixed, model, nics, nodes=1, lag=0):
     """A pool, and an autoscaler that has what `berth autoscaler-config` prints."""
     names = rig.nodes(nodes, nics=nics, labels=POOL)
-    described = {"inventories": [{"nodeLabels": POOL, "nics": [{"name": "eth0", "speed": 10000}]}]}
+    described = {
+        "inventories": [{"nodeLabels": POOL, "nics": [{"name": each["name"], "speed": each["speed"]} for each in nics]}]
+    }
     config = BINDING | ({} if nodes else {"network": described})
     server = rig.berth(config=config, command=BERTH if fixed else altered("unaware-of-autoscalers"))
     rig.enforce(server, "binding")
     until(lambda: all(map(rig.figure, names)))
-    flags = f"--kubeconfig={rig.plane.kubeconfig}", f"--config={server.config}", *(f"--request={n}" for n in requests)
+    flags = f"--kubeconfig={rig.plane.kubeconfig}", f"--config={server.config}"
     settings = json.loads(rig.run("autoscaler-config", "-l", "pool=cache", "-o", "json", *flags).stdout)
     return model(rig.plane, nics, settings, use_taint=fixed, lag=lag)
 
@@ -47,7 +49,7 @@ def nodes_in_use(rig):
 
 @pytest.mark.parametrize("model", [ClusterAutoscaler, Karpenter])
 def test_three_pods_on_nodes_with_two_nics_take_two_nodes_and_none_is_evicted(rig, fixed, model):
-    autoscaler = start(rig, fixed, model, o.TWO_NICS, requests=[5000])
+    autoscaler = start(rig, fixed, model, o.TWO_NICS)
     deploy(rig, o.pod(mbps=5000), 3)
     settled = autoscaler.settle(most_actions=3)
     if fixed:
@@ -120,3 +122,10 @@ def test_both_workers_of_an_ordered_set_return_beside_karpenter(rig, fixed):
     autoscaler.settle(most_actions=1)
     assert autoscaler.removed == (not fixed)
     assert not fixed or pool.settled(2, old) == home
+
+
+@pytest.mark.parametrize("model", [ClusterAutoscaler, Karpenter])
+def test_no_node_is_added_for_a_pod_that_fits_the_sum_of_the_nics_and_neither_of_them(rig, model):
+    autoscaler = start(rig, True, model, o.TWO_NICS, nodes=0)
+    deploy(rig, o.pod(mbps=12000), 1)
+    assert autoscaler.settle() and autoscaler.added == 0

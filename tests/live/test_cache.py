@@ -195,5 +195,5 @@ def test_a_node_with_the_longest_name_has_a_claim(rig):
     name = ".".join(["n" * 62] * 4)
     rig.plane.create({**o.node("x"), "metadata": {"name": name}})
     assert rig.berth().bind(rig.plane.create(o.worker()), name) == ""
-    assert rig.plane.find(f"/apis/coordination.k8s.io/v1/namespaces/default/leases/{lease_name(name)}")
+    assert rig.plane.find(f"/apis/coordination.k8s.io/v1/namespaces/berth-system/leases/{lease_name(name)}")
     assert rig.berth().metrics()["berth_claim_entries",] == 1

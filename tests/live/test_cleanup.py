@@ -12,7 +12,7 @@ MARK, OTHER_MARK = "karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes
 
 
 def flags(rig):
-    return "cleanup", f"--kubeconfig={rig.plane.kubeconfig}", "--berth-namespace=default"
+    return "cleanup", f"--kubeconfig={rig.plane.kubeconfig}"
 
 
 def cleanup(rig, *more, status=0):

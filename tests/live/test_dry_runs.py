@@ -7,6 +7,7 @@ from tests.harness import objects as o
 from tests.harness.berth import berth
 from tests.harness.checker import annotation
 from tests.harness.plane import Failure
+from tests.harness.programs import KUBERNETES
 from webhook.domain.defaults import with_defaults
 
 GPU = "example.com/gpu"
@@ -65,6 +66,10 @@ def generate(dice, name):
         ]
         return dice.choice(bad if dice.random() < 0.12 else good)
 
+    def pod_resources():
+        sizes = [{}, {"cpu": "250m"}, {"cpu": "700m"}, {"cpu": "3"}, {"memory": "8Gi"}]
+        return {side: pick(sizes, [{o.BANDWIDTH: "1"}]) for side in ("requests", "limits")}
+
     def container(called):
         port = {"containerPort": pick([80, 81, 82], [0, 70000]), "protocol": pick(["TCP", "UDP", ""], ["tcp"])}
         ports = maybe(0.3, lambda: {"ports": [port | maybe(0.4, lambda: {"hostPort": 80})]})
@@ -112,6 +117,7 @@ def generate(dice, name):
         affinity=affinity,
         **maybe(0.2, lambda: {"initContainers": [container("init")]}),
         **maybe(0.2, lambda: {"hostNetwork": True}),
+        **maybe(0.15 * (KUBERNETES >= "1.34"), lambda: {"resources": pod_resources()}),
         **maybe(0.2, lambda: {"nodeSelector": {key(): value()}}),
         **maybe(0.3, lambda: {"tolerations": [toleration()]}),
         **maybe(0.2, lambda: {"topologySpreadConstraints": [spread(), spread()][: dice.choice([1, 1, 2])]}),

@@ -130,6 +130,9 @@ def test_the_startup_taint_goes_once_the_node_advertises_or_turns_out_to_have_no
     assert taints("booting") == [ours, not_ready]
     plane.patch(o.node("booting"), {"spec": {"taints": [ours]}})
     until(lambda: not taints("booting"))
+    until(lambda: server.metrics()["berth_audit_findings", "no_inventory"] == 2)
+    set_nics(plane, json.dumps([o.nic()]), "none")
+    until(lambda: "berth.dev/no-inventory" not in plane.get(o.node("none"))["metadata"]["labels"])
 
 
 def test_only_berths_own_marks_go_when_a_hold_ends_even_after_a_crash(rig):

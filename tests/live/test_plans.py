@@ -13,9 +13,11 @@ from tests.harness.berth import berth
 from tests.harness.checker import Starter, node_of, reason_of
 from tests.harness.plane import address
 from tests.harness.processes import until
+from tests.harness.programs import KUBERNETES
 from tests.harness.site import admitted_as_by_the_chart
 
 SEEDS = int(os.environ.get("CLUSTER_SEEDS", "3"))
+HAS_RESIZING = KUBERNETES >= "1.34"  # And pod-level resources.
 CONFIG = {"placement": {"route": "binding", "holdSeconds": 0}}
 
 
@@ -26,6 +28,11 @@ def new_workload(dice, name, namespace):
         spec["topologySpreadConstraints"] = [o.spread(name, maxSkew=dice.choice([1, 1, 2]))]
     pod = o.worker(name, namespace, placement, name, **spec) if placement else o.pod(name, namespace, **spec)
     pod, replicas = o.with_cpu(pod, dice.choice(["500m", "2", "3"])), dice.choice([1, 2, 3, 5, 7, 9])
+    if dice.random() < 0.25:
+        init = o.container("init") | {"resources": {"requests": {"cpu": dice.choice(["1", "3"])}}}
+        pod["spec"]["initContainers"] = [init | dice.choice([{}, {"restartPolicy": "Always"}])]
+    elif HAS_RESIZING and dice.random() < 0.2:
+        pod["spec"]["resources"] = dice.choice([{"requests": {"cpu": "4"}}, {"limits": {"cpu": "4"}}])
     if dice.random() < 0.5:
         return o.workload("Deployment", pod, replicas)
     return o.with_local_volume(o.statefulset(pod, replicas)) if dice.random() < 0.6 else o.statefulset(pod, replicas)
@@ -77,10 +84,57 @@ class Trial:
             and claimed <= {(pod["metadata"]["name"], node_of(pod)) for pod in pods}
         )
 
-    def plan(self, workloads):
+    def resize(self, dice, pod, state):
+        """In place, with the status that a kubelet gives it in that state."""
+        before = pod["spec"]["containers"][0]["resources"]
+        after = before | {"requests": before["requests"] | {"cpu": "100m" if state == "done" else dice.choice("14")}}
+        patch = json.dumps({"spec": {"containers": [{"name": "main", "resources": after}]}})
+        where = "-n", self.namespace, "pod", pod["metadata"]["name"], "--subresource=resize"
+        self.plane.tool("kubectl", "patch", *where, "-p", patch, check=False)  # A quota may refuse it.
+        after = self.plane.get(pod)["spec"]["containers"][0]["resources"]
+        status = {
+            "name": "main",
+            "allocatedResources": (after if state in ("done", "allocated") else before)["requests"],
+            "resources": after if state == "done" else before,
+            "state": {"running": {}},
+        }
+        pending = [{"type": "PodResizePending", "status": "True", "reason": state}] * state[0].isupper()
+        conditions = [{"type": "Ready", "status": "True"}, *pending]
+        self.plane.patch(pod, {"status": {"containerStatuses": [status], "conditions": conditions}}, "/status")
+
+    def drain(self, dice):
+        """Returns what the plan said, or None if it had a caveat."""
+        before = self.pods()
+        leaving = [pod for pod in before if node_of(pod) == node_of(before[0])]
+        if HAS_RESIZING and "resources" not in leaving[0]["spec"]:
+            self.resize(dice, leaving[0], "done")
+        result = self.plan([], "--without", node := node_of(leaving[0]))
+        print("drain", json.dumps(result))
+        if not result["complete"]:
+            return None
+        self.plane.patch(o.node(node), {"spec": {"unschedulable": True}})
+        # Once the scheduler has seen this label, it has seen the cordon.
+        self.plane.patch(o.node(node), {"metadata": {"labels": {"drained": "yes"}}})
+        probe = self.plane.create(o.pod("probe", nodeSelector={"drained": "yes"}, tolerations=[{"operator": "Exists"}]))
+        self.plane.delete(self.rig.placed(probe))
+        for pod in leaving:
+            self.plane.delete(pod)
+        gone = {pod["metadata"]["uid"] for pod in leaving}
+
+        def has_settled():
+            pods = [pod for pod in self.pods() if pod["metadata"]["uid"] not in gone]
+            is_whole = sum(map(bool, map(node_of, pods))) == len(before)
+            assert result["fits"] or not is_whole, "it placed what does not fit"
+            workloads = ({"metadata": {"name": pod["metadata"]["labels"]["app"]}} for pod in leaving)
+            return is_whole if result["fits"] else any(map(self.has_stopped, workloads))
+
+        until(has_settled, self.describe)
+        return result["fits"]
+
+    def plan(self, workloads, *more):
         until(self.is_quiet, self.describe)
         flags = "--kubeconfig", self.plane.kubeconfig, "--config", self.server.config, "-o", "json"
-        done = berth("plan", "-f", "-", *flags, stdin=json.dumps(workloads).encode())
+        done = berth("plan", *(more or ("-f", "-")), *flags, stdin=json.dumps(workloads).encode())
         assert done.returncode < 2, done.stderr
         return json.loads(done.stdout)
 
@@ -124,6 +178,9 @@ def test_what_plan_says_without_a_caveat_is_what_happens(rig, seed):
             given, fills_its_room = [next_version(dice, fills_its_room)], None
         elif running and dice.random() < 0.4:
             given[0] = next_version(dice, running[dice.choice(sorted(running))])
+        if HAS_RESIZING and (plain := [pod for pod in trial.pods() if "resources" not in pod["spec"]]) and step % 2:
+            until(trial.is_quiet, trial.describe)
+            trial.resize(dice, dice.choice(plain), dice.choice(["done", "allocated", "Deferred", "Infeasible"]))
         result = trial.plan(given)
         print(step, json.dumps(given), json.dumps(result))
         if not result["complete"]:
@@ -149,5 +206,8 @@ def test_what_plan_says_without_a_caveat_is_what_happens(rig, seed):
                 trial.apply(fills_its_room := workload)
             elif not result["fits"] or (len(running) > 2 and dice.random() < 0.5):
                 trial.remove(running.pop(name))
+    until(trial.is_quiet, trial.describe)
+    if trial.pods():
+        seen["drain", trial.drain(dice)] += 1
     print(seen)
     assert seen["caveat"] < 8, "a plan with a caveat shows nothing"

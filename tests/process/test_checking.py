@@ -77,7 +77,7 @@ def test_check_finds_templates_at_any_depth_and_reports_every_fault_with_its_lin
         in run("check", tmp_path, status=1).stdout
     )
 
-    (tmp_path / "x.yaml").write_text("a: b\n\tc: d\n")
+    (tmp_path / "x.yaml").write_text("kind: Pod\n\tc: d\n")
     (tmp_path / "y.yaml").write_text(f"{json.dumps(o.dataset(terms=['x']))}\n{json.dumps(o.pod(labels={'a': 1}))}")
     more = [("x.yaml", 2, "error"), ("y.yaml", 1, "error"), ("y.yaml", 2, "error")]
     assert faults(tmp_path, status=2) == found + more
@@ -196,3 +196,12 @@ def test_check_applies_the_policy_of_a_namespace_among_the_files(offline):
     }
     assert "placement_forbidden" in offline.text("check", given=[o.runtime(), namespace], config=config, status=1)
     assert "not found, so no policy was applied" in offline.text("check", given=[o.worker()], config=config)
+
+
+def test_another_tools_file_in_a_folder_is_skipped_unless_it_is_named(tmp_path):
+    (tmp_path / "pod.json").write_text(json.dumps(o.pod()))
+    (tmp_path / "mkdocs.yml").write_text(
+        "site_name: Ours\nemoji_index: !!python/name:material.extensions.emoji.twemoji\n"
+    )
+    assert faults(tmp_path, status=0) == [("mkdocs.yml", 2, "warning")]
+    assert faults(tmp_path / "mkdocs.yml", status=2) == [("mkdocs.yml", 2, "error")]

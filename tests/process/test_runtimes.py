@@ -44,9 +44,10 @@ def test_the_recorded_runtime_is_planned_and_its_level_is_refused(offline):
     )
     assert offline.counts(NODES, dataset, alluxio, web, status=1) == [(50, 0), (1, 1)]
     del alluxio["spec"]["worker"]["podMetadata"]
-    workers, _ = offline.json("plan", cluster=NODES, given=[dataset, alluxio, web], status=1)["workloads"]
+    result = offline.json("plan", cluster=NODES, given=[dataset, alluxio, web], status=1)
+    workers, _ = result["workloads"]
     assert (workers["name"], workers["placeable"], workers["moreNodes"]) == ("ads/clicks-worker", 4, 46)
-    assert "Fluid up to 1.0.8 gives this runtime's workers only cpu and memory" in str(workers["warnings"])
+    assert "Fluid up to 1.0.8 gives this runtime's workers only cpu and memory" in result["warnings"][0]
     assert "Of 50 replicas, 4 would fit" in offline.text("explain", cluster=NODES, given=[dataset, alluxio])
 
 

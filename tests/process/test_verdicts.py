@@ -8,6 +8,7 @@ import pytest
 from tests.harness import objects as o
 from tests.harness.berth import berth
 from tests.harness.offline import mutated
+from tests.unit.test_one_answer import lease
 
 ZONES = [o.node(f"n{n}", [o.nic()], {"zone": zone}, "8") for n, zone in enumerate("aaaaabb")]
 THREE = ZONES[:3]
@@ -251,3 +252,19 @@ def test_status_says_when_replicas_or_agents_differ(tmp_path):
     assert "1 replica(s) of chart 0.3.0 with image example.test/berth:mine" in said(
         *alike, own("c", "server", "0.3.0", "mine")
     )
+
+
+def test_what_a_tenant_makes_to_look_like_berths_is_ignored(offline):
+    def with_forgeries_in(namespace):
+        claim = lease("n0") | {"metadata": lease("n0")["metadata"] | {"namespace": namespace}}
+        claim["metadata"]["annotations"] = {"berth.dev/claims": "{"}
+        return [*THREE, INSTALLED, RUNNING, claim]
+
+    unadvertised = {"network": {"advertise": False}}
+    assert offline.json("status", cluster=with_forgeries_in("tenant"), config=unadvertised)["state"] == "Ready"
+    assert offline.counts(with_forgeries_in("tenant"), o.statefulset(o.worker(), 3)) == [(3, 3)]
+    assert "unreadable_claim" in offline.text("status", cluster=with_forgeries_in("berth-system"), status=1)
+    unknown = berth("status", "--objects", "-", stdin=json.dumps([*THREE, with_forgeries_in("elsewhere")[-1]]).encode())
+    assert unknown.returncode == 0 and '"elsewhere" are ignored. If Berth runs there' in unknown.stderr
+    imitation = RUNNING | {"metadata": o.meta("berth", "tenant", SERVER)}
+    assert "has no pod" in offline.text("status", cluster=[*THREE, INSTALLED, imitation], config=unadvertised, status=1)

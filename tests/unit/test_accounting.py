@@ -1,15 +1,19 @@
 """Each requested Mbps counts, whichever container asks and whatever the NIC is now called."""
 
+import socket
+from types import SimpleNamespace
+
+import psutil
 import pytest
 
 from tests.harness import objects as o
 from tests.harness.offline import admit, annotations, cache_of, mutated
 from tests.harness.shared import fault
-from webhook.agent.interfaces import one_for_each_link
-from webhook.agent.links import Link
+from webhook.agent import interfaces
+from webhook.agent.devices import Device
 from webhook.domain.fit import NO_ROOM, check_demand
 from webhook.domain.inventories import REPORT
-from webhook.domain.nics import Interface, cannot_pack
+from webhook.domain.nics import cannot_pack
 from webhook.inspection.findings import audit
 
 DECLARED = {o.Q + "quantity-from-qrm-declaration": "true"}
@@ -75,24 +79,27 @@ def test_a_request_that_cannot_work_gets_a_warning(pod, warning):
     assert not admit(o.pod(mbps="1k"), config={"network": {"shape": True}}).warnings
 
 
+def device(name, *kind_and_lower, **more):
+    return Device(0, name, *kind_and_lower, **more)
+
+
+BOND = [device("bond0", "bond"), device("eth0", master=1), device("eth1", master=1)]
+
+
 @pytest.mark.parametrize(
-    ("links", "with_address", "is_host", "listed"),
+    ("devices", "with_address", "netns", "listed"),
     [
-        ([Link("eth0"), Link("mv0", "macvlan", 1), Link("mv1", "macvlan", 1)], "eth0 mv0 mv1", True, "eth0"),
-        ([Link("eth0"), Link("eth0.7", "vlan", 1), Link("eth1")], "eth0.7 eth1", True, "eth0.7 eth1"),
-        (
-            [Link("bond0", "bond"), Link("eth0", master=1), Link("eth1", master=1), Link("v", "vlan", 1)],
-            "bond0 v",
-            True,
-            "bond0",
-        ),
-        ([Link("eth1"), Link("mv0", "macvlan", 1, lower_is_elsewhere=True)], "eth1 mv0", False, "eth1"),
+        ([device("eth0"), device("mv0", "macvlan", 1), device("mv1", "macvlan", 1)], "eth0 mv0 mv1", "", "eth0"),
+        ([device("eth0"), device("eth0.7", "vlan", 1), device("eth1")], "eth0.7 eth1", "", "eth0.7 eth1"),
+        ([*BOND, device("v", "vlan", 1)], "bond0 v", "", "bond0"),
+        ([device("eth1"), device("mv0", "macvlan", 1, lower_is_elsewhere=True)], "eth1 mv0", "fast", "eth1"),
     ],
 )
-def test_the_agent_lists_each_link_once(links, with_address, is_host, listed):
-    interfaces = [
-        Interface(name=link.name, speed=10000, ipv4=("192.0.2.1",) * (link.name in with_address.split()))
-        for link in links
-    ]
-    chosen = one_for_each_link(interfaces, dict(enumerate(links, 1)), is_host)
-    assert [interface.name for interface in chosen] == listed.split()
+def test_the_agent_lists_each_link_once(monkeypatch, devices, with_address, netns, listed):
+    by_name = {each.name: each._replace(index_number=number) for number, each in enumerate(devices, 1)}
+    address = SimpleNamespace(family=socket.AF_INET, address="192.0.2.1")
+    monkeypatch.setattr(psutil, "net_if_addrs", lambda: {name: [address] for name in with_address.split()})
+    monkeypatch.setattr(psutil, "net_if_stats", lambda: dict.fromkeys(by_name, SimpleNamespace(speed=1000, isup=True)))
+    monkeypatch.setattr(interfaces.ethtool, "driver_of", lambda _: "")
+    found = interfaces.read_here(interfaces.Selection(), by_name, netns)
+    assert [each.interface.name for each in found] == listed.split()

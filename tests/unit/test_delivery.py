@@ -89,7 +89,12 @@ async def test_a_reused_address_belongs_to_the_pod_that_got_it_last(created, las
 
 
 FORMAT_1 = '{"boot":"b","nics":{"eth0":{"mbps":97.0}},"pods":{"u":{"capped":true,"mbps":60,"nic":"eth0"}},"v":1}'
-AGENT = o.pod("agent", labels={"app.kubernetes.io/name": "berth", "app.kubernetes.io/component": "agent"}, nodeName="n")
+AGENT = o.pod(
+    "agent",
+    "berth-system",
+    labels={"app.kubernetes.io/name": "berth", "app.kubernetes.io/component": "agent"},
+    nodeName="n",
+)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Files as people and their tools save them."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -11,7 +12,7 @@ from tests.unit.strategies import json_values
 from webhook.cluster import snapshot
 from webhook.cluster.snapshot import Snapshot
 from webhook.domain.errors import BadInput
-from webhook.files import large
+from webhook.files import documents, json_stream, large
 from webhook.files.documents import parse, to_yaml
 from webhook.files.objects import read_objects
 
@@ -118,3 +119,41 @@ def test_a_large_snapshot_is_streamed_with_the_same_objects_and_the_same_errors(
     assert list(map(read, texts)) == whole
     monkeypatch.setattr(snapshot, "read_objects", None)
     assert read(text) == whole[0]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("chunk", [1, 7, 2**20])
+def test_so_is_one_in_json(tmp_path, monkeypatch, encoding, chunk):
+    pods = [o.pod(f"p{n}", annotations={"note": 'é "]}'}, priority=10**n) for n in range(3)]
+    parts = (
+        {"apiVersion": "v1", "items": pods, "kind": "List"},
+        [o.node("n")],
+        o.dataset(),
+        {"kind": "List", "items": []},
+    )
+    text, path = "\n".join(json.dumps(each, indent=2, ensure_ascii=False) for each in parts), tmp_path / "snapshot"
+
+    def read(text):
+        path.write_text(text, encoding, newline="\r\n")
+        try:
+            return [document[:2] for document in Snapshot([str(path)], print)]
+        except BadInput as error:
+            return str(error)
+
+    texts = [text, text[:-9], text.replace('"Pod"', '"pod"'), text.replace('"kind"', '"kind": 1, "kind"')]
+    whole = list(map(read, texts))
+    assert len(whole[0]) == 5 and "not valid JSON" in whole[1] and "item 1: kind is" in whole[2]
+    monkeypatch.setattr(large, "LARGE_BYTES", 0)
+    monkeypatch.setattr(json_stream, "_CHUNK", chunk)
+    assert list(map(read, texts)) == whole
+    monkeypatch.setattr(snapshot, "read_objects", None)
+    assert read(text) == whole[0]
+
+
+def test_logs_that_never_end_are_refused_after_one_search_for_their_end(monkeypatch):
+    searches, pattern = [], documents._LOGS_START
+    counting = SimpleNamespace(search=lambda *where: searches.append(where[1]) or pattern.search(*where))
+    monkeypatch.setattr(documents, "_LOGS_START", counting)
+    with pytest.raises(BadInput, match="not valid JSON"):
+        values('{"a": 1}\n' + "==== START logs for container c of pod p ====\n" * 7000)
+    assert searches == [0]

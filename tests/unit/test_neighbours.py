@@ -15,9 +15,11 @@ from tests.harness.checker import passes_affinity, required_terms
 from tests.harness.offline import admit, affinity, cache_of, mutated
 from tests.unit.test_one_answer import hold, lease
 from webhook.advertising.bandwidth import safe_room
+from webhook.advertising.desired import DesiredStatuses
 from webhook.domain.errors import BadInput
 from webhook.domain.selectors import parse_selector
-from webhook.reports.autoscaler_config import autoscaler_config
+from webhook.inspection.findings import audit
+from webhook.reports.autoscaler_config import as_yaml, autoscaler_config
 
 BINDING = {"placement": {"route": "binding"}}
 LABEL = "berth.dev/largest-nic"
@@ -140,20 +142,51 @@ def test_a_pool_of_mixed_machines_gets_an_overlay_for_each_type_and_tags_for_the
     assert "different NICs" in yaml.dump(found["notes"], width=999)
 
 
-@pytest.mark.parametrize(
-    ("pods", "requests", "karpenter", "tags"),
-    [([], [], "9000", "18000"), ([], [3000], "18000", "18000"), ([o.pod(mbps=5000)], [], "14999", "14999")],
-)
-def test_the_figure_of_a_machine_with_two_nics_follows_the_sizes_of_requests(pods, requests, karpenter, tags):
-    found = settings([in_pool("n", o.TWO_NICS), *pods], requests=requests)
-    assert found["karpenter"]["nodeOverlays"][0]["spec"]["capacity"] == {o.BANDWIDTH: karpenter}
-    assert found["clusterAutoscaler"]["resources"] == {o.BANDWIDTH: tags}
+def test_a_machine_with_two_nics_is_given_as_its_largest_so_that_no_node_is_added_in_vain():
+    found = settings([in_pool("n", o.TWO_NICS), o.pod(mbps=3000)], requests=[3000, 12000])
+    assert found["karpenter"]["nodeOverlays"][0]["spec"]["capacity"] == {o.BANDWIDTH: "9000"}
+    assert found["clusterAutoscaler"]["resources"] == {o.BANDWIDTH: "9000"}
+    assert [note for note in found["notes"] if "fits no NIC" in note] == [
+        "A request of 12000 Mbps fits no NIC of this pool, so no node is added for it."
+    ]
+
+
+def test_nothing_is_printed_for_the_node_pool_of_running_nodes():
+    printed = as_yaml(settings([in_pool("n", [o.nic()], **{"karpenter.sh/nodepool": "cache"})]), "aws")
+    assert "leave the NodePool as it is" in printed and "startupTaints" not in printed and "NodeOverlay" in printed
+    empty = settings([], config={"network": {"links": [{"nodeLabels": {"pool": "cache"}, "mbps": 10000}]}})
+    assert "startupTaints" in as_yaml(empty, "aws") and "only while the NodePool has no nodes" in as_yaml(empty, "aws")
+
+
+def test_instance_types_that_do_not_run_yet_get_an_overlay_and_gce_keeps_the_pools_labels():
+    kind = "node.kubernetes.io/instance-type"
+    config = {"network": {"links": [{"nodeLabels": {kind: "m.large"}, "mbps": 25000}]}}
+    found = settings([in_pool("n", [o.nic()], **{kind: "m.small"})], config=config)
+    assert [each["spec"]["capacity"][o.BANDWIDTH] for each in found["karpenter"]["nodeOverlays"]] == ["22500", "9000"]
+    assert "only these instance types: m.large, m.small" in " ".join(found["notes"])
+    assert "node_labels=pool=cache" in found["clusterAutoscaler"]["gce"]["AUTOSCALER_ENV_VARS"]
+
+
+@pytest.mark.parametrize(("wish", "elsewhere"), [("host_ns", 4000), ("host_ns_preferred", 13000)])
+def test_an_autoscaler_sees_no_room_for_a_pod_on_a_nic_that_it_may_not_use(wish, elsewhere):
+    notes = {o.K + "network_enhancement": json.dumps({"namespace_type": wish}), o.Q + "nic_name": "eth0"}
+    nodes = [o.node(name, [o.nic(), o.nic("eth1", netns="fast")]) for name in "ab"]
+    pods = [o.pod(f"on-{name}", mbps=5000, annotations=notes, nodeName=name) for name in "ab"]
+    cache = cache_of(nodes + pods)
+    free = DesiredStatuses(cache).of("a", cache.nodes["a"], cache.node_info("a")).mbps - 5000
+    assert (free < 5000, free >= elsewhere) == (wish == "host_ns", True)
+
+
+def test_a_node_that_karpenter_waits_for_in_vain_is_a_finding():
+    node = o.node("new", labels={"karpenter.sh/nodepool": "cache"})
+    assert audit(cache_of([node]), {}) == []
+    assert "no_inventory" in [each.kind for each in audit(cache_of([node, o.pod(mbps=5)]), {})]
 
 
 @pytest.mark.parametrize(
     ("cluster", "more", "message"),
     [
-        ([], {}, "no node has these labels.*network.inventories"),
+        ([], {}, "no node has these labels.*network.links"),
         ([in_pool("n", None)], {}, "has a usable NIC"),
         ([in_pool("n", [o.nic()])], {"selector": "pool"}, "KEY=VALUE"),
         ([in_pool("n", [o.nic()])], {"config": {"network": {"advertise": False}}}, "network.advertise is off"),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.harness import objects as o
-from tests.harness.offline import report_of
+from tests.harness.offline import mutated, report_of
 from tests.harness.shared import fault
 from webhook.domain import nics
 from webhook.repair import search
@@ -223,3 +223,14 @@ def test_packing_is_judged_as_by_trying_every_assignment():
             for choice in itertools.product(range(len(rooms)), repeat=len(sizes))
         )
         assert nics.cannot_pack(sizes, rooms) != fits, (sizes, rooms)
+
+
+def test_it_moves_the_pod_at_fault_and_not_another_teams_workers():
+    """The tenant's worker counts as Exclusive only since its label and its Dataset are gone."""
+    theirs = [mutated(worker(name, "n0", "Shared", namespace="other")) for name in "ab"]
+    own = mutated(worker("own", "n0", "Shared"))
+    del own["metadata"]["labels"][o.PLACEMENT]
+    assert [move["pod"] for move in repaired([*NODES, *theirs, own])["moves"]] == ["default/own"]
+    del own["metadata"]["ownerReferences"]
+    result = repaired([*NODES, *theirs, own])
+    assert not result["moves"] and result["stuck"]

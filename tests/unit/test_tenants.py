@@ -6,6 +6,7 @@ from tests.harness import objects as o
 from tests.harness.offline import admit, annotations, cache_of, codes, mutated
 from tests.unit.test_one_answer import hold, lease
 from webhook.apiserver import kinds
+from webhook.returning import holds as holds_module
 from webhook.returning.holds import Holds
 
 OPT_OUT = {"berth.dev/inject": "false"}
@@ -100,3 +101,23 @@ def test_a_quota_of_no_pods_is_a_cap_only_with_the_scope(scope, holds):
     cache = cache_of([lease("n", holds=[hold("default", "w-0")])])
     cache.update(kinds.QUOTA, o.quota({"pods": 0}, **scope))
     assert len(cache.index(Holds).by_node) == holds
+
+
+def test_holds_are_ranked_against_the_cap_once_for_a_whole_listing(monkeypatch):
+    ranked, replacement_of = [], holds_module.replacement_of
+    monkeypatch.setattr(holds_module, "replacement_of", lambda *given: ranked.append(1) or replacement_of(*given))
+    claims = [lease(f"n{n}", holds=[hold("default", f"w{n}-0")]) for n in range(20)]
+    workers = [o.worker(f"p{n}", nodeName=f"m{n}") for n in range(100)]
+    cache = cache_of([*claims, o.quota({"pods": 15}, **SCOPED), *workers[:10]])
+    assert len(cache.index(Holds).by_node) == 5
+    few = len(ranked)
+    cache_of([*claims, o.quota({"pods": 15}, **SCOPED), *workers])
+    assert 0 < len(ranked) - few <= few
+
+
+def test_a_worker_that_its_claim_has_as_shared_stays_so_without_its_label_and_dataset():
+    pod = o.worker(mode=None, nodeName="n")
+    pod["metadata"]["uid"] = "worker"
+    granted = o.worker(mode="Shared") | {"metadata": o.worker(mode="Shared")["metadata"] | {"uid": "worker"}}
+    for claims, placement in (([], "Exclusive"), ([lease("n", [granted])], "Shared")):
+        assert cache_of([*claims, pod]).pods["worker"].demand.placement == placement

@@ -100,7 +100,7 @@ def mutate_workload(
     template, before = template_of(workload), template_of(stored or {})
     if template is None:
         return Verdict.allowed(workload)
-    if before is not None and (template == before or _as_written(template) == _as_written(before)):
+    if before is not None and is_written_alike(template, before):
         # Keep the stored template exactly, since any difference would restart the pods.
         return Verdict.patched(workload, _with_template(workload, before))
     mutation = run_chain(chain, reader, template, namespace, workload)
@@ -146,6 +146,11 @@ def template_of(workload: schemas.Workload) -> schemas.Pod | None:
 
 def _with_template(workload: schemas.Workload, template: schemas.Pod) -> schemas.Workload:
     return {**workload, "spec": {**(workload.get("spec") or {}), "template": template}}
+
+
+def is_written_alike(one: schemas.Pod, other: schemas.Pod) -> bool:
+    """Whether two templates differ only in Berth's edits."""
+    return one == other or bool(_as_written(one) == _as_written(other))
 
 
 def _as_written(template: schemas.Pod) -> Any:

@@ -14,13 +14,14 @@ from webhook.admission.updates import check_update
 from webhook.admission.verdict import Verdict
 from webhook.cluster.reader import ClusterReader
 from webhook.domain import keys, schemas
-from webhook.domain.errors import printable
+from webhook.domain.errors import Refusal, printable
 from webhook.domain.json_edits import Path
 from webhook.domain.objects import Json, annotations_of, dig
 
 _MAX_WARNINGS = 16
 _MAX_WARNING_LENGTH = 256
 _POD = "", "Pod"
+_NODES = "system:nodes"
 _WORKLOADS = {("apps", "StatefulSet"), ("apps.kruise.io", "StatefulSet"), ("workload.fluid.io", "AdvancedStatefulSet")}
 
 
@@ -37,6 +38,7 @@ class AdmissionRequest(TypedDict, total=False):
     resource: Any
     subResource: str | None
     dryRun: bool | None
+    userInfo: Any
     object: Any
     oldObject: Any
 
@@ -50,6 +52,7 @@ class PodRequest(NamedTuple):
     namespace: str
     stored: schemas.Pod | None = None  # Set for an UPDATE.
     from_manifest: bool = False
+    may_be_a_node: bool = True  # Whoever sent it. Only a kubelet makes mirror pods.
 
 
 class WorkloadRequest(NamedTuple):
@@ -87,7 +90,10 @@ def read_review(review: object) -> tuple[str, Request]:
     if kind == _POD:
         pod = schemas.parse(schemas.Pod, obj, "request.object")
         stored_pod = schemas.parse(schemas.Pod, old, "request.oldObject") if is_update else None
-        return uid, PodRequest(pod, namespace, stored_pod)
+        groups = dig(request, "userInfo", "groups")
+        return uid, PodRequest(
+            pod, namespace, stored_pod, may_be_a_node=not isinstance(groups, list) or _NODES in groups
+        )
     if kind in _WORKLOADS:
         workload = schemas.parse(schemas.Workload, obj, "request.object")
         workload.setdefault("kind", kind[1])
@@ -111,6 +117,10 @@ def read_manifest(obj: Json, default_namespace: str) -> Request:
     return OtherRequest(obj)
 
 
+def _is_a_mirror(pod: schemas.Pod) -> bool:
+    return keys.MIRROR in annotations_of(pod) and bool(dig(pod, "spec", "nodeName"))
+
+
 def decide(chain: Chain, request: Request, reader: ClusterReader) -> Verdict:
     if isinstance(request, OtherRequest):
         return Verdict.allowed(request.obj)
@@ -122,8 +132,11 @@ def decide(chain: Chain, request: Request, reader: ClusterReader) -> Verdict:
         verdict = mutate_workload(chain, reader, request.obj, request.namespace, request.stored)
         if request.stored and dig(verdict.result, "spec", "template") is template_of(request.stored):
             return verdict  # Even in observe mode: dropping Berth's earlier edits would start a rollout.
-    elif keys.MIRROR in annotations_of(request.obj) and dig(request.obj, "spec", "nodeName"):
+    elif _is_a_mirror(request.obj) and request.may_be_a_node:
         return Verdict.allowed(request.obj)  # Its static pod runs whatever is done to this copy of it.
+    elif _is_a_mirror(request.obj) and request.stored is None:
+        refusal = Refusal("not_a_node", f"annotation {keys.MIRROR} is for mirror pods, which only a node creates")
+        verdict = Verdict.denied(request.obj, [refusal])
     elif request.stored is None:
         verdict = mutate_pod(chain, reader, request.obj, request.namespace, from_manifest=request.from_manifest)
     else:

@@ -19,7 +19,7 @@ from webhook.domain.datasets import stated_placement, worker_placement
 from webhook.domain.errors import Refusal, quoted
 from webhook.domain.objects import annotations_of, dig, labels_of
 from webhook.domain.qos import stated_class_id
-from webhook.expanders.guards import Guards
+from webhook.expanders.guards import Guards, stray_placement
 from webhook.expanders.policy import guards_of
 
 
@@ -74,6 +74,10 @@ def check_update(chain: Chain, reader: ClusterReader, stored: schemas.Pod, obj: 
     by_labels = worker_placement(labels)
     if by_labels not in (worker_placement(labels_of(stored)), after.demand.placement):
         refusals += guards.placement(by_labels)
+    if not any(stray_placement(labels_of(stored))):
+        refusals += stray_placement(labels)
+    if before.node and after.unlabelled and before.demand.placement and not before.unlabelled:
+        refusals.append(Refusal("placement_fixed", f"label {keys.PLACEMENT} may not be removed from a bound worker"))
     if after.demand.placement not in (None, before.demand.placement):
         refusals += guards.placement(after.demand.placement)
         if before.demand.placement is None:

@@ -3,15 +3,15 @@
 from collections import Counter
 from typing import NamedTuple
 
-from webhook.advertising.bandwidth import advertised_bandwidth
-from webhook.advertising.requests import Requests
+from webhook.advertising.bandwidth import advertised_bandwidth, safe_room
+from webhook.advertising.requests import Request, Requests
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.nodes import Node
 from webhook.cluster.shapes import NodeShapes
 from webhook.domain import nic_labels
 from webhook.domain.claims import ReservationLimit
 from webhook.domain.fit import NodeInfo
-from webhook.domain.nics import RESTRICTIONS, restriction_of
+from webhook.domain.nics import ANYWHERE, RESTRICTIONS, restriction_of
 from webhook.domain.node_selection import NodeSelection
 
 
@@ -62,7 +62,9 @@ class DesiredStatuses:
         }
         # Once a size could fill any node twice, more pods of it change no status.
         enough = 2 * cache.index(NodeShapes).most_mbps
-        requests = {key: min(count, enough // key[0] + 1) for key, count in cache.index(Requests).counts.items()}
+        index = cache.index(Requests)
+        counts = {each: min(count, enough // each.mbps + 1) for each, count in index.counts.items()}
+        requests = counts, set(index.pending) if any(each.restriction for each in counts) else None
         changed = (preemptors, requests) != (self._preemptors, self._requests)
         self._preemptors, self._requests = preemptors, requests
         return list(self._dependent) if changed else []
@@ -77,6 +79,9 @@ class DesiredStatuses:
         mbps = bandwidth.full
         if bandwidth.can_mislead and not info.unreadable:
             mbps = bandwidth.safe_for(self._requests_elsewhere(info, labels))
+        if all(largest) and not info.unreadable:  # It has NICs both in the host's network namespace and outside.
+            mbps = min(mbps, bandwidth.requested + self._room_for_restricted_pods(info, labels))
+            self._dependent.add(name)
         # A scheduler would evict pods for a request that no NIC can hold, if its affinity does not rule the node out.
         seen_as = node.labels | {key: value for key, value in labels.items() if value is not None}
         for request, restriction, selection in self._preemptors:
@@ -104,13 +109,25 @@ class DesiredStatuses:
             for key, mbps in zip(nic_labels.KEYS, largest, strict=True)
         }
 
-    def _requests_elsewhere(self, info: NodeInfo, labels: dict[str, str | None]) -> Counter[int]:
+    def _room_for_restricted_pods(self, info: NodeInfo, labels: dict[str, str | None]) -> int:
+        """Such a pod can use only some NICs. But no room is hidden that a waiting pod could have."""
+        free, nics = info.free(), info.inventory.nics
+        suitable = {each: [free[nic.id] for nic in nics if nic.suits(each)] for each in RESTRICTIONS}
+        room = sum(free.values())
+        for restriction in (each for each in RESTRICTIONS if each):
+            room = safe_room(suitable[restriction], room, self._requests_elsewhere(info, labels, restriction))
+        waiting = (each for each in self._cache.index(Requests).pending if each.mbps <= max(suitable[each.restriction]))
+        return max([room, *(each.mbps for each in waiting)])
+
+    def _requests_elsewhere(
+        self, info: NodeInfo, labels: dict[str, str | None], restriction: str = ANYWHERE
+    ) -> Counter[int]:
         """Counts by size. Running pods count as well as pending ones, since autoscalers simulate moving them."""
         pods, requests = self._cache.pods, Counter(self._cache.index(Requests).counts)
         for uid in {each.uid for each in info.occupants if each.uid in pods}:
-            requests[pods[uid].demand.mbps, pods[uid].nic_rule] -= 1
+            requests[Request.of(pods[uid])] -= 1
         sizes: Counter[int] = Counter()
-        for (mbps, rule), count in requests.items():
-            if count > 0 and not (rule and rule.rules_out(labels, mbps)):
+        for (mbps, rule, own), count in requests.items():
+            if count > 0 and restriction in (ANYWHERE, own) and not (rule and rule.rules_out(labels, mbps)):
                 sizes[mbps] += count
         return sizes

@@ -55,6 +55,9 @@ class ClusterClient(Protocol):
 
     async def read_statefulset(self, api_version: str, namespace: str, name: str) -> Json | None: ...
 
+    async def delete_if_unchanged(self, pod: Occupant) -> None:
+        """So that a pod which has got a node meanwhile stays."""
+
     async def read_node(self, name: str) -> Json | None: ...
 
     async def patch_node(self, name: str, patch: Json) -> None: ...
@@ -150,6 +153,10 @@ class LiveClient:
         if not version.isalnum():  # It comes from a pod's owner reference, and becomes part of the path.
             return None
         return await self._api.find(Kind(kind, api_version, plural).path(namespace, name))
+
+    async def delete_if_unchanged(self, pod: Occupant) -> None:
+        options = {"preconditions": {"uid": pod.uid, "resourceVersion": pod.version}}
+        await self._api.call("DELETE", POD.path(pod.namespace, pod.name), options)
 
     async def read_node(self, name: str) -> Json | None:
         return await self._api.find(NODE.path(name=name))

@@ -56,6 +56,7 @@ NIC_REPORT = Kind("CustomNodeResource", "node.katalyst.kubewharf.io/v1alpha1", "
 RUNTIMES = {name: Kind(name, DATASET.api_version, f"{name.lower()}s", custom=True) for name in RUNTIME_KINDS.values()}
 CACHE_CLASS = Kind("CacheRuntimeClass", DATASET.api_version, "cacheruntimeclasses", custom=True)
 THIN_PROFILE = Kind("ThinRuntimeProfile", DATASET.api_version, "thinruntimeprofiles", custom=True)
+REVISION = Kind("ControllerRevision", "apps/v1", "controllerrevisions")
 DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments")
 STATEFULSETS = (
     Kind("StatefulSet", "apps/v1", "statefulsets"),

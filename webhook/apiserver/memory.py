@@ -108,6 +108,10 @@ class InMemoryClient:
     async def read_statefulset(self, api_version: str, namespace: str, name: str) -> Json | None:
         return self.statefulsets.get((namespace, name))
 
+    async def delete_if_unchanged(self, pod: Occupant) -> None:
+        _expect(self.pods.get((pod.namespace, pod.name)), pod.uid, pod.version)
+        self.delete_pod(pod.namespace, pod.name)
+
     async def read_node(self, name: str) -> Json | None:
         return self.nodes.get(name)
 

@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from webhook.advertising.bandwidth import safe_room
 from webhook.domain import keys, nic_labels
 from webhook.domain.nics import Inventory
 from webhook.domain.objects import Json
@@ -21,10 +20,10 @@ class Machine(NamedTuple):
     nics: tuple[int, ...]  # Allocatable Mbps.
     largest: tuple[int, ...]
 
-    def mbps(self, sizes: Collection[int]) -> int:
-        """What an empty node holds of any number of requests of these sizes. With no size known, of any request."""
-        total = sum(self.nics)
-        return safe_room(self.nics, total, dict.fromkeys(sizes, total)) if sizes else max(self.nics)
+    @property
+    def mbps(self) -> int:
+        """Not the sum of its NICs. With that, a request that fits none of them would buy nodes without end."""
+        return max(self.nics)
 
 
 def machine_of(labels: Mapping[str, str], inventory: Inventory) -> Machine:
@@ -42,11 +41,11 @@ def _name(parts: Iterable[str]) -> str:
     return re.sub("[^a-z0-9]+", "-", "-".join(["berth", *parts]).lower())[:200].strip("-")
 
 
-def for_karpenter(pool: Mapping[str, str], machines: Collection[Machine], sizes: Collection[int]) -> Json:
-    """`pool` has the labels that the NodePool gives its nodes."""
+def for_karpenter(pool: Mapping[str, str], machines: Collection[Machine], has_nodes: bool) -> Json:
+    """`pool` has the labels that the NodePool gives its nodes. Any change to its template would drift those it has."""
     by_type: dict[str, list[int]] = {}
     for machine in sorted(machines):
-        by_type.setdefault(machine.instance_type, []).append(machine.mbps(sizes))
+        by_type.setdefault(machine.instance_type, []).append(machine.mbps)
     overlays = []
     for instance_type, figures in by_type.items():
         matched = {**pool, **({INSTANCE_TYPE: instance_type} if instance_type else {})}
@@ -64,20 +63,21 @@ def for_karpenter(pool: Mapping[str, str], machines: Collection[Machine], sizes:
                 },
             }
         )
+    taint = {"key": keys.STARTUP_TAINT, "value": _TAINT_VALUE, "effect": _EFFECT}
     template = {
-        "metadata": {"labels": _labels(machines)},
-        "spec": {"startupTaints": [{"key": keys.STARTUP_TAINT, "value": _TAINT_VALUE, "effect": _EFFECT}]},
+        "metadata": {"labels": {} if has_nodes else _labels(machines)},
+        "spec": {} if has_nodes else {"startupTaints": [taint]},
     }
     return {"nodePool": {"spec": {"template": template}}, "nodeOverlays": overlays}
 
 
-def for_cluster_autoscaler(machines: Collection[Machine], sizes: Collection[int]) -> Json:
-    """It uses these only while a group has no node. Too large a figure is therefore corrected after one scale-up."""
-    mbps = str(min(machine.mbps(sizes) if sizes else sum(machine.nics) for machine in machines))
+def for_cluster_autoscaler(pool: Mapping[str, str], machines: Collection[Machine]) -> Json:
+    """It uses these only while a group has no node."""
+    mbps = str(min(machine.mbps for machine in machines))
     labels = _labels(machines)
     tags = {f"resources/{keys.BANDWIDTH}": mbps} | {f"label/{key}": value for key, value in labels.items()}
     aws = {f"k8s.io/cluster-autoscaler/node-template/{key}": value for key, value in tags.items()}
-    node_labels = ",".join(f"{key}={value}" for key, value in labels.items())
+    node_labels = ",".join(f"{key}={value}" for key, value in {**pool, **labels}.items())
     return {
         "resources": {keys.BANDWIDTH: mbps},
         "labels": labels,

@@ -8,7 +8,7 @@ from webhook.cluster.cache import ClusterCache
 from webhook.cluster.coverage import Coverage
 from webhook.cluster.nodes import Node
 from webhook.domain import keys
-from webhook.domain.objects import dig
+from webhook.domain.objects import Json, dig
 
 log = structlog.get_logger()
 
@@ -29,19 +29,28 @@ class StartupTaints:
         cache.on_node_change(self._on_change)
 
     def _on_change(self, name: str) -> None:
-        if _has_taint(self._cache.nodes.get(name), keys.STARTUP_TAINT):
+        node = self._cache.nodes.get(name)
+        if _has_taint(node, keys.STARTUP_TAINT) or self._has_reported_late(name, node):
             self.queue.add(name)
         else:
             self._ready_since.pop(name, None)
 
     async def reconcile(self, name: str) -> None:
         node = self._cache.nodes.get(name)
+        if self._has_reported_late(name, node):
+            await self._client.patch_node(name, {"metadata": {"labels": {keys.NO_INVENTORY: None}}})
         if node is None or not _has_taint(node, keys.STARTUP_TAINT) or self._should_stay(name, node):
             return
         if live := await self._client.read_node(name):
             taints = [each for each in dig(live, "spec", "taints") or () if each["key"] != keys.STARTUP_TAINT]
             version = live["metadata"]["resourceVersion"]
-            await self._client.patch_node(name, {"metadata": {"resourceVersion": version}, "spec": {"taints": taints}})
+            metadata: Json = {"resourceVersion": version}
+            if not self._cache.inventory(name).source and not self._cache.index(Coverage).switched_off:
+                metadata["labels"] = {keys.NO_INVENTORY: "true"}  # The taint was the sign that one is expected.
+            await self._client.patch_node(name, {"metadata": metadata, "spec": {"taints": taints}})
+
+    def _has_reported_late(self, name: str, node: Node | None) -> bool:
+        return node is not None and keys.NO_INVENTORY in node.labels and bool(self._cache.inventory(name).source)
 
     def _should_stay(self, name: str, node: Node) -> bool:
         cache, config = self._cache, self._cache.config

@@ -16,7 +16,7 @@ from webhook.domain.departures import statefulset_version
 from webhook.domain.objects import Json, annotations_of, controller_of, dig, labels_of
 from webhook.returning.marks import marks_to_remove
 
-_OWN_LABELS = (*keys.LARGEST_NIC.values(), keys.KEPT, keys.REPAIR)
+_OWN_LABELS = (*keys.LARGEST_NIC.values(), keys.KEPT, keys.NO_INVENTORY, keys.REPAIR)
 _OWN_ANNOTATIONS = (keys.ADVERTISED, keys.ENFORCEMENT, keys.REPAIR_LOCK)
 
 

@@ -19,7 +19,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("-l", "--selector", required=True, help="The pool's labels, such as pool=cache.")
     parser.add_argument("--autoscaler", help="Print for this one only.", **one_of(_KARPENTER, _CLUSTER_AUTOSCALER))
     parser.add_argument("--provider", help="For Cluster Autoscaler: print for this one only.", **one_of(*PROVIDERS))
-    help_text = "A size of request to allow for, besides those of today's pods. Repeatable."
+    help_text = "Say so if a request of this size fits no NIC of the pool. Repeatable."
     size = in_range(int, 1, MAX_SPEED)
     parser.add_argument("--request", help=help_text, action="append", default=[], type=size, metavar="MBPS")
     add_report_options(parser)

@@ -16,7 +16,7 @@ def add_output_options(parser: options.Parser) -> None:
 
 def add_report_options(parser: options.Parser) -> None:
     add_output_options(parser)
-    help_text = "Where Berth's config and node claims are. Default: wherever they are found."
+    help_text = "Where Berth's config and node claims are. Default: as its webhook configuration says, or berth-system."
     options.add_option(parser, "--berth-namespace", help_text, dest="berth_namespace", metavar="NAMESPACE")
     options.add_cluster_options(parser)
     options.add_config_options(parser, "The config file. Default: the one that is installed in the cluster.")

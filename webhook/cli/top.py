@@ -6,7 +6,6 @@ from webhook.cli.session import add_output_options
 from webhook.domain.selectors import parse_selector
 from webhook.files.documents import to_json
 from webhook.inspection.page import Page
-from webhook.inspection.traffic import berth_namespace_of
 from webhook.reports.top import read_for_top, show_top, top
 from webhook.terminal import write
 
@@ -15,7 +14,7 @@ def add_arguments(parser: options.Parser) -> None:
     parser.add_argument("-n", "--namespace", help="Show only this namespace's pods, and their nodes.")
     parser.add_argument("-l", "--selector", default="", help="Show only pods with these labels, and their nodes.")
     add_output_options(parser)
-    help_text = "Where Berth is installed. Default: wherever it is found."
+    help_text = "Where Berth is installed. Default: as its webhook configuration says, or berth-system."
     options.add_option(parser, "--berth-namespace", help_text, dest="berth_namespace", metavar="NAMESPACE")
     options.add_cluster_options(parser)
 
@@ -32,7 +31,7 @@ def run(
 ) -> int:
     parse_selector(selector)  # For the same error as in other commands.
     with open_cluster(kubeconfig, context, objects) as cluster:
-        by_node, titles = read_for_top(cluster, berth_namespace or berth_namespace_of(cluster), namespace, selector)
+        by_node, titles = read_for_top(cluster, cluster.berth_namespace(berth_namespace), namespace, selector)
     result = top(by_node, namespace, titles)
     if output == "json":
         write(to_json(result | cluster.identity))

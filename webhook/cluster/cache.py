@@ -94,6 +94,7 @@ class ClusterCache:
         self._update_listeners: list[Callable[[Pod], None]] = []
         self._removal_listeners: list[Callable[[Pod], None]] = []
         self._left_listeners: list[Callable[[str], None]] = []
+        self._sync_listeners: list[Callable[[], None]] = []
         self._node_listeners: list[Callable[[str], None]] = []
 
         self.pods: Mapping[str, Pod] = self._tables[kinds.POD]  # By UID. Only those that Berth tracks.
@@ -169,9 +170,15 @@ class ClusterCache:
         return self._with_datasets_placement(read_pod(obj, self._config))
 
     def _with_datasets_placement(self, pod: Pod) -> Pod:
-        """A worker with no placement label has its Dataset's placement, or is Exclusive if there is no Dataset."""
+        """A worker with no placement label has its Dataset's placement, or is Exclusive if there is no Dataset.
+
+        One that its node's claim has as Shared stays so, since other workers may have joined it.
+        """
         if not pod.unlabelled:
             return pod
+        entries = claim.entries if (claim := self.claims.get(pod.node)) else ()
+        if any(each.uid == pod.uid and each.placement is Placement.SHARED for each in entries):
+            return pod._replace(demand=pod.demand._replace(placement=Placement.SHARED))
         dataset = self.datasets_by_id.get((pod.namespace, pod.dataset))
         return pod._replace(demand=pod.demand._replace(placement=dataset.placement if dataset else Placement.EXCLUSIVE))
 
@@ -210,6 +217,10 @@ class ClusterCache:
     def on_node_change(self, listener: Callable[[str], None]) -> None:
         """Call `listener` with a node's name whenever its `node_info` may have changed."""
         self._node_listeners.append(listener)
+
+    def on_sync(self, listener: Callable[[], None]) -> None:
+        """Call `listener` once all watched kinds have been listed."""
+        self._sync_listeners.append(listener)
 
     def on_pod_updated(self, listener: Callable[[Pod], None]) -> None:
         self._update_listeners.append(listener)
@@ -278,8 +289,11 @@ class ClusterCache:
             self._set(kinds.LEASE, node, claim)
 
     def mark_synced(self, *listed: Kind) -> None:
+        was_synced = self.synced
         for kind in self._synced.keys() & listed:
             self._synced[kind].set()
+        for listener in self._sync_listeners if self.synced and not was_synced else ():
+            listener()
 
     def reconfigure(self, config: Config) -> None:
         self._config = config

@@ -12,9 +12,9 @@ import orjson
 
 from webhook.cluster.enforcement import is_routed, scheduler_of, was_given_to_removed_scheduler
 from webhook.config.model import Config
-from webhook.domain import enhancements, keys, qos, schemas
+from webhook.domain import affinity, enhancements, keys, qos, schemas
 from webhook.domain.containers import bandwidth, main_container, pod_bandwidth, requests_bandwidth
-from webhook.domain.datasets import worker_placement
+from webhook.domain.datasets import Placement, worker_placement
 from webhook.domain.departures import statefulset_version
 from webhook.domain.errors import Refusal
 from webhook.domain.fit import REASON_PREFIX, SENT_BACK_CODE, Demand, Occupant
@@ -25,6 +25,7 @@ from webhook.domain.objects import (
     annotation_bytes,
     annotations_of,
     binding_has_failed,
+    dig,
     has_failed_before,
     is_finished,
     labels_of,
@@ -50,6 +51,7 @@ class Pod(NamedTuple):
     priority: int = 0
     claim_pending: bool = False  # It has the label berth.dev/claim=pending.
     unlabelled: bool = False  # It is a worker with no placement label.
+    has_odd_placement_label: bool = False  # It is a worker that Fluid's anti-affinity would not select.
     owner: str = ""  # For a worker: the apiVersion of its StatefulSet.
     requests: Requests = ()  # For a StatefulSet's worker: what it needs of a node, besides bandwidth.
     safe_to_evict: bool = False  # It has told autoscalers so.
@@ -64,6 +66,8 @@ class Pod(NamedTuple):
     created: float = 0
     gates: tuple[str, ...] = ()
     never_preempts: bool = False
+    waits_for_anti_affinity: bool = False  # The scheduler has found no node, in part for that reason.
+    has_own_anti_affinity: bool = False  # A required term, beside those that keep workers apart.
     let_go: bool = False  # It has the annotation berth.dev/wait=false.
     pvcs: tuple[str, ...] = ()
     lacks_scheduler: bool = False  # See `was_given_to_removed_scheduler`.
@@ -142,6 +146,7 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
         terminating=bool(meta.get("deletionTimestamp")),
         admitted=_was_admitted(obj),
         unlabelled=keys.DATASET in labels and keys.PLACEMENT not in labels,
+        has_odd_placement_label=keys.DATASET in labels and labels.get(keys.PLACEMENT) not in list(Placement),
         owner=owner,
         requests=requests_besides_bandwidth({"spec": spec}) if owner else (),
         safe_to_evict=annotations.get(keys.SAFE_TO_EVICT) == "true",
@@ -162,11 +167,17 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
             binding_failed=binding_has_failed(obj),
             created=_created(meta),
             never_preempts=spec.get("preemptionPolicy") == "Never",
+            waits_for_anti_affinity="anti-affinity" in message,
+            has_own_anti_affinity=not all(map(affinity.separates_workers, _anti_affinity_terms(obj))),
             let_go=annotations.get(keys.WAIT) == "false",
             pvcs=pvc_names(obj),
-            lacks_scheduler=was_given_to_removed_scheduler(obj),
+            lacks_scheduler=was_given_to_removed_scheduler(obj) and scheduler_of(obj) != keys.DEFAULT_SCHEDULER,
         )
     return pod
+
+
+def _anti_affinity_terms(obj: schemas.Pod) -> list[ReadOnlyJson]:
+    return dig(obj, "spec", "affinity", "podAntiAffinity", affinity.REQUIRED) or []
 
 
 def _created(meta: ReadOnlyJson) -> float:

@@ -10,7 +10,7 @@ from webhook.domain import schemas
 from webhook.domain.errors import BadInput, quoted
 from webhook.domain.objects import Json, dig
 from webhook.files.documents import Document, Warn
-from webhook.files.large import is_large_yaml, pack, stream_yaml, unpack
+from webhook.files.large import is_large, pack, stream_objects, unpack
 from webhook.files.objects import files_in, read_objects
 
 # Pods come last, so that the claims and Datasets are known when they are read.
@@ -25,9 +25,16 @@ class Snapshot:
         self._nodes: set[str] = set()
         self._nodes_of_pods: set[str] = set()
         for path in (file for given in paths for file in files_in(given)):
-            if not (is_large_yaml(path) and stream_yaml(path, warn, self._add)):
+            if not (is_large(path) and self._stream(path, warn)):
                 for document in read_objects([path], warn):
                     self._add(document)
+
+    def _stream(self, path: str, warn: Warn) -> bool:
+        """If that fails, the file must be read whole, and nothing of it is kept."""
+        before = {kind: len(found) for kind, found in self._by_kind.items()}
+        if not (was_read := stream_objects(path, warn, self._add)):
+            self._by_kind = {kind: self._by_kind[kind][:count] for kind, count in before.items()}
+        return was_read
 
     def _add(self, document: Document) -> None:
         where, obj = document.where, document.value

@@ -24,7 +24,8 @@ def _apart_from(expression: Json) -> Json:
     return {"labelSelector": {"matchExpressions": [expression]}, "topologyKey": keys.HOSTNAME}
 
 
-AVOID_WORKERS = _apart_from({"key": keys.DATASET, "operator": "Exists"})
+_IS_A_WORKER = {"key": keys.DATASET, "operator": "Exists"}
+AVOID_WORKERS = _apart_from(_IS_A_WORKER)
 AVOID_EXCLUSIVE = _apart_from(is_in(keys.PLACEMENT, "Exclusive"))
 SPREAD_WORKERS = {"weight": 50, "podAffinityTerm": AVOID_WORKERS}
 
@@ -37,6 +38,17 @@ def avoid_all_but_shared(own_label: str) -> Json:
         {"key": keys.PLACEMENT, "operator": "NotIn", "values": shared},
     ]
     return widened({"labelSelector": {"matchExpressions": expressions}, "topologyKey": keys.HOSTNAME})
+
+
+def separates_workers(term: ReadOnlyJson) -> bool:
+    """Whether a required anti-affinity term selects only by the labels of a worker's placement."""
+    expressions = dig(term, "labelSelector", "matchExpressions")
+    is_plain = term.get("topologyKey") == keys.HOSTNAME and not dig(term, "labelSelector", "matchLabels")
+    return (
+        is_plain
+        and isinstance(expressions, list)
+        and all(dig(each, "key") == keys.PLACEMENT or each == _IS_A_WORKER for each in expressions)
+    )
 
 
 def widened(term: Json) -> Json:

@@ -22,6 +22,7 @@ PROTECTED = "berth.dev/protected"  # On a node: which of NO_SCALE_DOWN Berth has
 WAIT_GATE = "berth.dev/wait-for-node"  # A scheduling gate on a recreated worker.
 WAIT = "berth.dev/wait"  # "false" on that pod ends its wait.
 KEPT = "berth.dev/kept"  # A label on a node whose room is kept for a returning worker.
+NO_INVENTORY = "berth.dev/no-inventory"  # A label on a node that lost the startup taint before it reported NICs.
 REPAIR = "berth.dev/repair"  # A taint and a label on the nodes that `berth repair --apply` keeps during a move.
 REPAIR_LOCK = "berth.dev/repair-lock"  # An annotation on one node, while that command runs.
 # Node labels with the allocatable Mbps of the largest NIC, by the `namespace_type` that restricts the choice.
@@ -35,6 +36,7 @@ LARGEST_NIC = {
 STARTUP_TAINT = "startup-taint.cluster-autoscaler.kubernetes.io/berth"
 NO_SCALE_DOWN = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt")
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+KARPENTER_INITIALIZED = "karpenter.sh/initialized"
 KARPENTER_POOL = "karpenter.sh/nodepool"
 # Node labels with an EC2 instance type's baseline Mbps.
 PROVIDER_BANDWIDTH = ("karpenter.k8s.aws/instance-network-bandwidth", "eks.amazonaws.com/instance-network-bandwidth")

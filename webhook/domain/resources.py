@@ -1,21 +1,25 @@
 """What a pod requests and a node offers, as the scheduler counts them: CPU in thousandths, the rest in whole units."""
 
+import re
 from collections import Counter
 from functools import lru_cache
 
 from webhook.domain import keys
 from webhook.domain.errors import BadInput, printable
 from webhook.domain.objects import ReadOnlyJson, dig
-from webhook.domain.quantity import parse_quantity
+from webhook.domain.quantity import LARGEST, parse_quantity
 
 CPU, MEMORY, PODS = "cpu", "memory", "pods"
+
+_HUGE = re.compile(r"[1-9][0-9]{0,2}e\+?([3-9][0-9]|[1-9][0-9]{2,})|[1-9][0-9]{30,}[a-zA-Z]{0,2}")
 
 Requests = tuple[tuple[str, int], ...]
 
 
 @lru_cache(maxsize=4096)
 def _thousandths(text: str) -> int:
-    return parse_quantity(text, per_unit=1000)
+    """The API server stores any exponent, and one pod must not make a whole cluster unreadable."""
+    return LARGEST * 1000 if _HUGE.fullmatch(text) else parse_quantity(text, per_unit=1000)
 
 
 def _amounts(quantities: ReadOnlyJson | None, where: str) -> Counter[str]:
@@ -45,38 +49,53 @@ def read_allocatable(quantities: ReadOnlyJson) -> dict[str, int]:
     return read_amounts(quantities, "status.allocatable")
 
 
-def _container_requests(container: ReadOnlyJson, where: str) -> Counter[str]:
-    """The API server copies a limit that has no request."""
-    resources = container.get("resources") or {}
-    return _amounts({**(resources.get("limits") or {}), **(resources.get("requests") or {})}, f"{where}.resources")
+def _containers(pod: ReadOnlyJson, side: str) -> Counter[str]:
+    """Their requests or their limits together, at the time when those are highest."""
+    spec, status = pod.get("spec") or {}, pod.get("status") or {}
+    reported = (*(status.get("containerStatuses") or ()), *(status.get("initContainerStatuses") or ()))
+    running = {each.get("name"): each for each in reported if each.get("resources") is not None}
+    total: Counter[str] = Counter()
+    peak: Counter[str] = Counter()
+    for field in ("initContainers", "containers"):
+        for index, container in enumerate(spec.get(field) or ()):
+            resources = container.get("resources") or {}
+            # The API server copies a limit that has no request.
+            stated = {**(resources.get("limits") or {}), **(resources.get(side) or {})}
+            amounts = _amounts(stated, f"spec.{field}[{index}].resources")
+            if field == "initContainers" and container.get("restartPolicy") != "Always":
+                peak |= total + amounts  # Sidecars keep running beside everything that starts after them.
+            else:
+                total += _while_resized(amounts, running.get(container.get("name")), side, status)
+    return total | peak
+
+
+def _while_resized(wanted: Counter[str], state: ReadOnlyJson | None, side: str, status: ReadOnlyJson) -> Counter[str]:
+    """The largest of what is wanted, allocated and in force. What the kubelet can never grant does not count."""
+    if state is None:
+        return wanted
+    actual = _amounts(dig(state, "resources", side), "status")
+    if side == "requests":
+        actual |= _amounts(state.get("allocatedResources"), "status")
+    reasons = ((dig(each, "type"), dig(each, "reason")) for each in status.get("conditions") or ())
+    return actual if ("PodResizePending", "Infeasible") in reasons else actual | wanted
 
 
 def pod_requests(pod: ReadOnlyJson) -> dict[str, int]:
     """The pod's effective requests, with the pod itself as one of the resource `pods`."""
-    spec = pod.get("spec") or {}
-    total: Counter[str] = Counter()
-    peak: Counter[str] = Counter()
-    for index, container in enumerate(spec.get("initContainers") or ()):
-        requests = _container_requests(container, f"spec.initContainers[{index}]")
-        if container.get("restartPolicy") == "Always":  # It keeps running beside everything that starts after it.
-            total += requests
-        else:
-            peak |= total + requests
-    # While a container is being resized, the larger of its old and new requests counts.
-    actual = {
-        each.get("name"): dig(each, "resources", "requests") for each in dig(pod, "status", "containerStatuses") or ()
-    }
-    for index, container in enumerate(spec.get("containers") or ()):
-        total += _container_requests(container, f"spec.containers[{index}]")
-        if running := actual.get(container.get("name")):
-            total += _amounts(running, "status.containerStatuses") - _container_requests(container, "")
-    total |= peak
-    # Pod-level requests replace the containers'. A pod-level limit stands in where nothing is requested.
-    limits = _amounts(dig(spec, "resources", "limits"), "spec.resources.limits")
-    total = Counter({**limits, **total, **_amounts(dig(spec, "resources", "requests"), "spec.resources.requests")})
+    spec, status = pod.get("spec") or {}, pod.get("status") or {}
+    total = _containers(pod, "requests")
+    if own := spec.get("resources"):
+        # Pod-level requests replace the containers'. A pod-level limit stands in where nothing is requested.
+        limits, requests = (_amounts(own.get(side), f"spec.resources.{side}") for side in ("limits", "requests"))
+        resized = _while_resized(requests, status if status.get("resources") else None, "requests", status)
+        total = Counter({**limits, **total, **{name: resized[name] for name in requests}})
     total += _amounts(spec.get("overhead"), "spec.overhead")
     del total[keys.ROUTE_RESOURCE]  # The scheduler is told to ignore it.
     return _rounded(total) | {PODS: 1}
+
+
+def container_requests(pod: ReadOnlyJson) -> dict[str, int]:
+    return _rounded(_containers(pod, "requests"))
 
 
 def requests_besides_bandwidth(pod: ReadOnlyJson) -> Requests:
@@ -98,18 +117,7 @@ def _shared(requests: Requests) -> Requests:
 def pod_limits(pod: ReadOnlyJson) -> dict[str, int]:
     """The pod's effective limits, as a ResourceQuota counts them."""
     spec = pod.get("spec") or {}
-    total: Counter[str] = Counter()
-    peak: Counter[str] = Counter()
-    for field in ("initContainers", "containers"):
-        for index, container in enumerate(spec.get(field) or ()):
-            if not (stated := dig(container, "resources", "limits")):
-                continue
-            limits = _amounts(stated, f"spec.{field}[{index}].resources")
-            if field == "containers" or container.get("restartPolicy") == "Always":
-                total += limits
-            else:
-                peak |= total + limits
-    amounts = {**(total | peak), **_amounts(dig(spec, "resources", "limits"), "spec.resources.limits")}
+    amounts = {**_containers(pod, "limits"), **_amounts(dig(spec, "resources", "limits"), "spec.resources.limits")}
     overhead = _amounts(spec.get("overhead"), "spec.overhead")
     return _rounded(Counter({name: amount + overhead[name] for name, amount in amounts.items()}))
 

@@ -21,6 +21,13 @@ def _only(names: Iterable[str]) -> str:
     return ", ".join(names) or "none"
 
 
+def stray_placement(labels: Mapping[str, str]) -> Iterator[Refusal]:
+    """Shared workers avoid every pod with this label, but only a worker is counted or capped."""
+    if labels.get(keys.PLACEMENT) == Placement.EXCLUSIVE and keys.DATASET not in labels:
+        rule = f"only a pod with the label {keys.DATASET} may have {keys.PLACEMENT}=Exclusive"
+        yield Refusal("not_a_worker", f"{rule}, which keeps workers off its node")
+
+
 class Guards:
     def __init__(self, config: Config, namespace: str, namespace_labels: Mapping[str, str] | None) -> None:
         """`namespace_labels` is None if the namespace is not known. It then has no policy, and needs none."""

@@ -4,7 +4,7 @@ from webhook.cluster.reader import ClusterReader
 from webhook.config.model import Config
 from webhook.domain.containers import requests_bandwidth
 from webhook.domain.errors import quoted
-from webhook.expanders.guards import Guards
+from webhook.expanders.guards import Guards, stray_placement
 from webhook.expanders.mutation import PodMutation
 from webhook.expanders.scope import is_worker
 
@@ -19,6 +19,7 @@ def apply_policy(config: Config, mutation: PodMutation, reader: ClusterReader) -
     mutation.guards = guards = guards_of(config, reader, mutation.namespace)
     if mutation.is_template:
         return not guards.lacks_policy
+    mutation.refusals += stray_placement(mutation.subject.labels)
     if guards.policy_name is not None:
         mutation.refusals += guards.unknown_policy()
     elif guards.lacks_policy:  # In a cluster the chart's admission policy says this.

@@ -5,6 +5,7 @@ import math
 import re
 import sys
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ Warn = Callable[[str], None]
 _SEPARATOR = re.compile(r"^---[ \t]*(?:#.*)?\n", re.MULTILINE)
 _MARKER = re.compile(r"^(---|\.\.\.|%|\ufeff)", re.MULTILINE)
 # `kubectl cluster-info dump` prints these between its JSON documents.
-_DUMPED_LOGS = re.compile(r"^==== START logs for (.+ ====)\r?\n(?s:.*?)==== END logs for \1", re.MULTILINE)
+_LOGS_START = re.compile(r"^==== START logs for (.+ ====)\r?$", re.MULTILINE)
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
@@ -50,7 +51,7 @@ def parse(data: bytes, name: str, warn: Warn | None = None) -> list[Document]:
     try:
         # kubectl reads by lines, so a last line with no line break gets one. That shows in a block scalar.
         text = _decode(data).removesuffix("\n") + "\n"
-        text = _DUMPED_LOGS.sub(lambda logs: "\n" * logs[0].count("\n"), text)
+        text = _without_logs(text)
         found = _parse_text(text, warn and (lambda text: warn(f"{name}: {text}")))
     except SyntaxFault as fault:
         raise BadInput(f"{name}: {fault}") from None
@@ -58,6 +59,17 @@ def parse(data: bytes, name: str, warn: Warn | None = None) -> list[Document]:
     return [
         Document(f"{name}: line {line}", value, sources.get(line), line) for line, value in found if value is not None
     ]
+
+
+def _without_logs(text: str) -> str:
+    """Their line breaks stay. It stops at the first log that has no end, and so reads the text once."""
+    parts, position = [], 0
+    while (start := _LOGS_START.search(text, position)) and (
+        found := text.find(end := f"==== END logs for {start[1]}", start.end())
+    ) >= 0:
+        parts += [text[position : start.start()], "\n" * text.count("\n", start.start(), found)]
+        position = found + len(end)
+    return "".join([*parts, text[position:]])
 
 
 def _sources(text: str, first_lines: list[int]) -> dict[int, str]:
@@ -96,38 +108,47 @@ def _parse_text(text: str, warn: Warn | None) -> list[tuple[int, Any]]:
             raise SyntaxFault(error.lineno, f"not valid JSON: {error.msg}") from None
 
 
-def _json_documents(text: str, warn: Warn | None) -> Iterator[tuple[int, Any]]:
-    line, start, end = 1, 0, 0
+def json_decoder(line: Callable[[], int], warn: Warn | None) -> Callable[[str, int], tuple[Any, int]]:
+    """Like `raw_decode`, with Berth's limits. `line` gives that of the document, for a fault."""
 
     def build(pairs: list[tuple[str, Any]]) -> Json:
-        result: Json = {}
-        for key, value in pairs:
-            if key in result:
-                fault = SyntaxFault(line, f"key {quoted(key)} is repeated in the document that starts here")
+        if len(result := dict(pairs)) < len(pairs):
+            for key in (key for key, count in Counter(key for key, _ in pairs).items() if count > 1):
+                fault = SyntaxFault(line(), f"key {quoted(key)} is repeated in the document that starts here")
                 if warn is None:
                     raise fault
                 warn(f"{fault}; the last one counts")
-            result[key] = value
         return result
 
     def number(digits: str) -> float:
         if not math.isfinite(float(digits)):
-            raise SyntaxFault(line, f"{quoted(digits)} is not a number that JSON can hold")
+            raise SyntaxFault(line(), f"{quoted(digits)} is not a number that JSON can hold")
         value = resolve(digits)
         return value if isinstance(value, int) else whole(float(digits))
 
     decoder = json.JSONDecoder(object_pairs_hook=build, parse_float=number, parse_int=number, parse_constant=number)
-    while (space := _SPACE.match(text, end)) and space.end() < len(text):
-        line += text.count("\n", start, space.end())
-        start = space.end()
+
+    def decode(text: str, start: int) -> tuple[Any, int]:
         try:
             value, end = decoder.raw_decode(text, start)
             _check_depth(value)
             orjson.dumps(value)
         except RecursionError:
-            raise SyntaxFault(line, f"nested deeper than {MAX_DEPTH} levels") from None
+            raise SyntaxFault(line(), f"nested deeper than {MAX_DEPTH} levels") from None
         except orjson.JSONEncodeError:
-            raise SyntaxFault(line, "a \\u escape stands for half a character (an unpaired surrogate)") from None
+            raise SyntaxFault(line(), "a \\u escape stands for half a character (an unpaired surrogate)") from None
+        return value, end
+
+    return decode
+
+
+def _json_documents(text: str, warn: Warn | None) -> Iterator[tuple[int, Any]]:
+    line, start, end = 1, 0, 0
+    decode = json_decoder(lambda: line, warn)
+    while (space := _SPACE.match(text, end)) and space.end() < len(text):
+        line += text.count("\n", start, space.end())
+        start = space.end()
+        value, end = decode(text, start)
         yield line, value
 
 

@@ -10,7 +10,8 @@ from typing import Any
 import orjson
 
 from webhook.domain.objects import Json
-from webhook.files.documents import Document, Warn, display_name
+from webhook.files.documents import Document, Warn, display_name, json_decoder
+from webhook.files.json_stream import JsonStream
 from webhook.files.objects import objects_in
 from webhook.files.yaml_reader import SyntaxFault, YamlReader
 
@@ -27,12 +28,12 @@ def unpack(data: bytes) -> Json:
     return obj
 
 
-def is_large_yaml(path: str) -> bool:
+def is_large(path: str) -> bool:
     file = Path(path)
-    return file.suffix in (".yaml", ".yml") and file.is_file() and file.stat().st_size > LARGE_BYTES
+    return file.is_file() and file.stat().st_size > LARGE_BYTES
 
 
-def stream_yaml(path: str, warn: Warn, take: Callable[[Document], None]) -> bool:
+def stream_objects(path: str, warn: Warn, take: Callable[[Document], None]) -> bool:
     """Call `take` with each object as soon as it is read, without holding the file's text or a whole List.
 
     Returns False at a syntax error. Only `read_objects`, which has the text, can say what caused that.
@@ -45,11 +46,18 @@ def stream_yaml(path: str, warn: Warn, take: Callable[[Document], None]) -> bool
                 take(found)
         return has_kind
 
-    with suppress(SyntaxFault, UnicodeError, OSError):
+    with suppress(SyntaxFault, json.JSONDecodeError, UnicodeError, OSError):
         with open(path, "rb") as start:
             encoding = json.detect_encoding(start.read(4))
         with open(path, encoding=encoding) as text:
-            for line, value in YamlReader(text, lambda fault: warn(f"{name}: {fault}"), take_item).documents():
+            is_json = text.read(1024).lstrip().startswith(("{", "["))
+            text.seek(0)
+            reader = (
+                JsonStream(text, json_decoder(lambda: 0, None), take_item)
+                if is_json
+                else YamlReader(text, lambda fault: warn(f"{name}: {fault}"), take_item)
+            )
+            for line, value in reader.documents():
                 for found in objects_in(Document(f"{name}: line {line}", value), warn) if value is not None else ():
                     take(found)
         return True

@@ -1,6 +1,7 @@
 """Recognises the files of other tools in a repository's folders, so that they are not taken for broken manifests."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from webhook.domain.objects import dig
 from webhook.files.documents import parse, read_bytes
 
 KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml")
+_STATES_A_KIND = re.compile(rb"\b(apiVersion|kind)[\"']?\s*:")
 _PARTS_OF_AN_OBJECT = {"metadata", "spec", "items", "data"}
 
 
@@ -19,6 +21,11 @@ def is_meant_as_a_manifest(value: Any) -> bool:
         return any(map(is_meant_as_a_manifest, value))
     stated = value.keys() & {"apiVersion", "kind"} if isinstance(value, dict) else set()
     return len(stated) == 2 or bool(stated and value.keys() & _PARTS_OF_AN_OBJECT)
+
+
+def may_hold_a_manifest(data: bytes) -> bool:
+    """For a file that cannot be parsed, such as one with another tool's YAML tags. UTF-16 has a 0 after each letter."""
+    return bool(_STATES_A_KIND.search(data.replace(b"\0", b"")))
 
 
 def inputs_of_other_tools(files: list[str]) -> dict[str, str]:

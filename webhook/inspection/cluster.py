@@ -12,12 +12,18 @@ from webhook.apiserver.kinds import Kind
 from webhook.cluster.reader import ClusterReader
 from webhook.cluster.snapshot import Snapshot
 from webhook.domain import keys
-from webhook.domain.errors import BadInput
+from webhook.domain.errors import BadInput, quoted
 from webhook.domain.objects import Json, dig, group_of, labels_of
 from webhook.domain.selectors import parse_selector
 from webhook.files.documents import Document, display_name
 from webhook.inspection.cluster_report import ClusterReport
-from webhook.inspection.installation import Installation, fetch_installation, find_installation
+from webhook.inspection.installation import (
+    USUAL_NAMESPACE,
+    Installation,
+    fetch_installation,
+    find_installation,
+    namespace_of,
+)
 from webhook.terminal import warn
 
 if TYPE_CHECKING:
@@ -46,20 +52,26 @@ class Cluster:
 
     def installation(self, namespace: str | None) -> Installation | None:
         webhooks, config_maps = (
-            [
-                each.value
-                for each in self._snapshot.of_kind(kind.name)
-                if isinstance(dig(each.value, "metadata", "labels"), dict)
-            ]
-            for kind in (kinds.WEBHOOK, kinds.CONFIG_MAP)
+            [each.value for each in self._snapshot.of_kind(kind.name)] for kind in (kinds.WEBHOOK, kinds.CONFIG_MAP)
         )
         return find_installation(webhooks, config_maps, namespace)
+
+    def berth_namespace(self, given: str | None) -> str:
+        """Any tenant can make a Lease or a pod that looks like Berth's, so those count only in this namespace."""
+        return given or namespace_of(self.items(kinds.WEBHOOK, "")) or self._usual_namespace
+
+    @cached_property
+    def _usual_namespace(self) -> str:
+        found = {dig(each, "metadata", "namespace") for each in self.labelled(kinds.LEASE, "", keys.CLAIMS, "")}
+        if others := sorted(quoted(str(each)) for each in found - {None, USUAL_NAMESPACE}):
+            warn(f"node claims in namespace {others[0]} are ignored. If Berth runs there, give --berth-namespace")
+        return USUAL_NAMESPACE
 
     def read(
         self, report: ClusterReport, claims_namespace: str | None = None, *, whole: bool = True, required: bool = False
     ) -> None:
         """With `whole`, the command needs all nodes and pods. With `required`, it makes no sense without any."""
-        report.read_files(self._snapshot, claims_namespace)
+        report.read_files(self._snapshot, self.berth_namespace(claims_namespace))
         if whole and self._paths and (sign := self._snapshot.sign_of_being_partial()):
             if required and not self._snapshot.has_nodes_or_pods:
                 raise BadInput(sign)
@@ -152,7 +164,7 @@ class LiveCluster(Cluster):
     ) -> None:
         self.check_it_is_up()
         if whole:
-            self.wait(report.read_cluster(self.api, claims_namespace, _progress))
+            self.wait(report.read_cluster(self.api, self.berth_namespace(claims_namespace), _progress))
         for each in report.cache.unreadable.values():
             warn(f"{each.title} cannot be read: {each.error}")
 

@@ -17,6 +17,7 @@ from webhook.files.documents import Document
 from webhook.inspection.compliance import Compliance
 from webhook.inspection.delivery import Delivery
 from webhook.inspection.health import Health, advertises_nothing
+from webhook.inspection.installation import USUAL_NAMESPACE
 from webhook.inspection.other_admission import OtherAdmission
 from webhook.inspection.versions import Versions
 from webhook.planning.model import ClusterModel
@@ -55,14 +56,13 @@ class ClusterReport:
         self.health, self.other_admission = Health(), OtherAdmission()
         self.delivery = Delivery()
         self._stored: dict[tuple[Kind, object], Json] = {}  # From a snapshot, for `apply_manifests`.
-        self._hooks: dict[Kind, list[Hook]] = {kinds.POD: [self._note_pod, self.health.note_pod]}
+        self._hooks: dict[Kind, list[Hook]] = {kinds.POD: [self._note_pod]}
         self.on_read(kinds.ROLE_BINDING, self.health.note_role_binding)
         self.on_read(kinds.WEBHOOK, self.health.note_webhook)
         self.compliance = Compliance(self.cache)
         self.on_read(kinds.NODE, self.delivery.note_node)
-        self.on_read(kinds.POD, self.delivery.note_pod)
         self.versions = Versions()
-        self.on_read(kinds.POD, self.versions.note_pod)
+        self._namespace = USUAL_NAMESPACE  # Berth's.
 
     def on_read(self, kind: Kind, hook: Hook) -> None:
         """Call `hook` with each whole object of this kind, as it is read."""
@@ -92,11 +92,12 @@ class ClusterReport:
         """Ask only once the owners have been read."""
         return Members(self.model)
 
-    def read_files(self, documents: Iterable[Document], namespace: str | None = None) -> None:
+    def read_files(self, documents: Iterable[Document], namespace: str = USUAL_NAMESPACE) -> None:
+        self._namespace = namespace
         for document in documents:
             obj = document.value
             kind = kinds.kind_of(obj) or _NOT_CACHED.get((obj["apiVersion"], obj["kind"]))
-            if kind is None or (kind is kinds.LEASE and namespace not in (None, dig(obj, "metadata", "namespace"))):
+            if kind is None or (kind is kinds.LEASE and dig(obj, "metadata", "namespace") not in (None, namespace)):
                 continue
             load_document(self.cache, kind, document)
             with naming_errors(document):
@@ -105,7 +106,8 @@ class ClusterReport:
                 self._stored[kind, key_of(kind, obj)] = obj
         self.cache.mark_synced(*kinds.WATCHED)
 
-    async def read_cluster(self, api: "Api", namespace: str | None, progress: Progress) -> None:
+    async def read_cluster(self, api: "Api", namespace: str, progress: Progress) -> None:
+        self._namespace = namespace
         for kind in kinds.WATCHED:
             path, query = kind.path(), {}
             if kind is kinds.LEASE:
@@ -183,6 +185,9 @@ class ClusterReport:
     def _note_pod(self, obj: Json) -> None:
         if is_finished(obj):
             return
+        if dig(obj, "metadata", "namespace") == self._namespace:
+            for observer in (self.health, self.delivery, self.versions):
+                observer.note_pod(obj)
         uid = pod_uid(obj["metadata"])
         if uid in self.cache.reserved_nodes and uid not in self.cache.pods:
             self.unrelated[uid] = dig(obj, "spec", "nodeName") or ""

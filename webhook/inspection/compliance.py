@@ -7,8 +7,8 @@ from webhook.apiserver import kinds
 from webhook.cluster.cache import ClusterCache
 from webhook.domain import keys, schemas
 from webhook.domain.errors import Refusal
-from webhook.domain.objects import Json, annotations_of, dig, is_finished, pod_uid
-from webhook.expanders.guards import Guards
+from webhook.domain.objects import Json, annotations_of, dig, is_finished, labels_of, pod_uid
+from webhook.expanders.guards import Guards, stray_placement
 from webhook.inspection.findings import GUARD_VIOLATION, POLICY_VIOLATION, UNKNOWN_POLICY, Finding
 
 
@@ -32,6 +32,7 @@ class Compliance:
 
     def _by_guards(self, obj: Json, guards: Guards) -> Iterator[Refusal]:
         """A forbidden level is a finding of its own."""
+        yield from stray_placement(labels_of(obj))
         if guards.policy.levels is None:
             yield from guards.oom_priority(annotations_of(obj))
         if self._cache.config.network.net_class_annotation_key in annotations_of(obj):  # A rule may have written it.

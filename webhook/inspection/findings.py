@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from webhook.cluster.cache import ClusterCache
+from webhook.cluster.nodes import Node
 from webhook.cluster.pods import Pod
 from webhook.domain import keys
 from webhook.domain.fit import Demand, NodeInfo, Unschedulable, check_demand
@@ -14,6 +15,7 @@ OVERCOMMITTED, PINNED = "overcommitted_node", "pinned_volume"
 UNKNOWN_POLICY, POLICY_VIOLATION = "unknown_policy", "policy_violation"
 GUARD_VIOLATION, REMOVED_SCHEDULER = "guard_violation", "removed_scheduler"
 FOUND_ONLY_BY_THE_COMMAND = (OVERCOMMITTED, PINNED, UNKNOWN_POLICY, POLICY_VIOLATION, GUARD_VIOLATION)
+NO_INVENTORY = "no_inventory"
 NO_SCHEDULER = (
     "it waits for the scheduler that Berth no longer runs; follow the steps to upgrade to 0.4.0 in CHANGELOG.md"
 )
@@ -29,6 +31,7 @@ ADVICE = {
     "unreadable_claim": "Upgrade Berth if the format is newer. Else delete the Lease, and it is rebuilt from the pods.",
     "broken_inventory": "Correct the node's inventory or the reservation. Until then it takes no bandwidth pods.",
     "unknown_speed": "Give the node's speed in network.links. Until then no pod is moved for that NIC.",
+    NO_INVENTORY: "Make its agent run, or delete the node. Then restart Cluster Autoscaler, which remembers it.",
     "repair_taint": "If no `berth repair --apply` is running, one was killed. Run it again, which removes the taint.",
     PINNED: "Make room on that node. Or delete the PVC and then the pod, which gives up the data in that volume.",
     OVERCOMMITTED: "Delete a pod there, or its kubelet will fail one. Two schedulers on one node can cause this.",
@@ -60,6 +63,13 @@ def audited_nodes(cache: ClusterCache) -> list[str]:
     return sorted({*cache.nodes, *cache.bound, *cache.claims})
 
 
+def _is_expected_to_report(cache: ClusterCache, node: Node) -> bool:
+    """Karpenter does not finish a node until it has the resource that the node was launched for."""
+    is_unfinished = keys.KARPENTER_POOL in node.labels and keys.KARPENTER_INITIALIZED not in node.labels
+    is_awaited = is_unfinished and any(pod.demand.mbps for pod in cache.pending.values())
+    return not node.unready and (keys.NO_INVENTORY in node.labels or is_awaited)
+
+
 def node_findings(cache: ClusterCache, node: str, unrelated: Mapping[str, str]) -> Iterator[Finding]:
     pods = cache.bound.get(node, {})
     workers = [pod for pod in pods.values() if pod.demand.placement]
@@ -71,6 +81,8 @@ def node_findings(cache: ClusterCache, node: str, unrelated: Mapping[str, str]) 
         yield Finding("shared_node", node, _names([f"{pod.title} ({pod.demand.placement})" for pod in workers]))
     if inventory.fault:
         yield Finding("broken_inventory", node, f"{inventory.fault}: {inventory.detail}")
+    elif not inventory.source and node in cache.nodes and _is_expected_to_report(cache, cache.nodes[node]):
+        yield Finding(NO_INVENTORY, node, "it is ready, but no agent has reported its NICs")
     usage = running.usage(certain=True)
     for nic in inventory.nics:
         if (used := sum(usage[nic.id].values())) > nic.allocatable and not nic.has_unknown_speed:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from webhook.cluster.cache import ClusterCache
 from webhook.config.model import PlacementConfig
-from webhook.domain.objects import Json, dig, includes, is_finished, is_ready, labels_of
+from webhook.domain.objects import Json, dig, includes, is_ready, labels_of
 from webhook.inspection.installation import SERVER_LABELS
 
 SWITCHED_OFF = "switched_off: the emergency switch is on, so the API server does not call Berth"
@@ -30,17 +30,16 @@ class Health:
         self.has_webhook = False  # The chart's.
         self.is_called = False  # By any webhook configuration, also for a Berth outside the cluster.
         self.switched_off = ""  # The condition, while the switch is on.
-        self.namespace = ""  # Berth's, as its webhook configuration gives it.
         self.denials: list[str] = []
 
     def note_pod(self, obj: Json) -> None:
-        if includes(labels_of(obj), SERVER_LABELS) and not is_finished(obj):
+        if includes(labels_of(obj), SERVER_LABELS):
             self.servers.append(is_ready(obj) and not obj["metadata"].get("deletionTimestamp"))
 
     def note_webhook(self, obj: Json) -> None:
         service = dig(obj, "webhooks", 0, "clientConfig", "service")
         if service and includes(labels_of(obj), SERVER_LABELS):
-            self.has_webhook, self.namespace = True, str(dig(service, "namespace"))
+            self.has_webhook = True
         self.is_called |= calls_berth(obj)
 
     def note_role_binding(self, obj: Json) -> None:

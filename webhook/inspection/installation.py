@@ -27,8 +27,12 @@ def _services(webhooks: Iterable[Json]) -> list[tuple[str, str]]:
     return [(str(dig(service, "namespace")), str(dig(service, "name"))) for service in found if service]
 
 
+def namespace_of(webhooks: Iterable[Json]) -> str | None:
+    return next((namespace for namespace, _ in _services(webhooks)), None)
+
+
 def _is_berths(obj: Json) -> bool:
-    return includes(labels_of(obj), SERVER_LABELS)
+    return isinstance(dig(obj, "metadata", "labels"), dict) and includes(labels_of(obj), SERVER_LABELS)
 
 
 def find_installation(webhooks: list[Json], config_maps: list[Json], namespace: str | None) -> Installation | None:

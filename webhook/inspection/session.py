@@ -17,7 +17,6 @@ from webhook.files.documents import Document, to_json
 from webhook.inspection.cluster import Cluster
 from webhook.inspection.cluster_report import ClusterReport
 from webhook.inspection.denials import COMPONENT, current_denials
-from webhook.inspection.installation import USUAL_NAMESPACE
 from webhook.inspection.page import Page
 from webhook.planning.objects import Controller, ModelPod
 from webhook.returning.missing import FAILED_CREATE, Shortfall, shortfall_of
@@ -80,9 +79,8 @@ class Session:
         self.cluster.read_optional(self.report, kinds.ROLE_BINDING, "the emergency switch")
 
     def read_denials(self) -> None:
-        """Call this after `read_health`."""
         health = self.report.health
-        namespace = self.berth_namespace or health.namespace or USUAL_NAMESPACE
+        namespace = self.cluster.berth_namespace(self.berth_namespace)
         events = self.cluster.events(namespace, "source", COMPONENT, "whether Berth's own writes are denied")
         health.denials = current_denials(events)
 

@@ -9,7 +9,7 @@ from webhook.domain.json_edits import Path
 from webhook.files.documents import Document, display_name, parse, read_bytes
 from webhook.files.lines import Lines
 from webhook.files.objects import files_in, objects_in
-from webhook.files.other_tools import inputs_of_other_tools, is_meant_as_a_manifest
+from webhook.files.other_tools import inputs_of_other_tools, is_meant_as_a_manifest, may_hold_a_manifest
 
 ERROR, REFUSAL, WARNING = "error", "refusal", "warning"
 
@@ -25,16 +25,21 @@ class Fault(NamedTuple):
 class File:
     """A file's documents. What is wrong with it goes into `faults`."""
 
-    def __init__(self, path: str, faults: list[Fault], *, repeats_allowed: bool = True) -> None:
+    def __init__(
+        self, path: str, faults: list[Fault], *, repeats_allowed: bool = True, in_folder: bool = False
+    ) -> None:
         self.name, self._faults = display_name(path), faults
         self.documents: list[Document] = []
-        self.readable = False
+        self.readable, self._data = False, b""
         try:
             self._data = read_bytes(path)
             warn = (lambda text: self.add_located(WARNING, text)) if repeats_allowed else None
             self.documents, self.readable = parse(self._data, self.name, warn), True
         except BadInput as error:
-            self.add_located(ERROR, str(error))
+            if in_folder and self._data and not may_hold_a_manifest(self._data):
+                self.add_located(WARNING, f"{error}; skipped, since it has no Kubernetes object")
+            else:
+                self.add_located(ERROR, str(error))
         if self.readable and not self.documents:
             faults.append(Fault(self.name, None, WARNING, "", "the file is empty"))
 
@@ -74,7 +79,7 @@ class Sources:
                     self.not_rendered.append(display_name(name))
                     faults.append(Fault(display_name(name), None, WARNING, "", f"skipped, since it is {skipped[name]}"))
                 else:
-                    self._read(File(name, faults), in_folder=name != given)
+                    self._read(File(name, faults, in_folder=name != given), in_folder=name != given)
 
     def _read(self, file: File, *, in_folder: bool) -> None:
         for document in file.documents:

@@ -4,13 +4,9 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from webhook.apiserver import kinds
 from webhook.domain.errors import BadInput
 from webhook.domain.objects import Json
 from webhook.domain.traffic import LEASE_PREFIX, WRITE_SECONDS, NodeTraffic, read_traffic
-from webhook.inspection.cluster import Cluster
-from webhook.inspection.health import Health
-from webhook.inspection.installation import USUAL_NAMESPACE
 from webhook.terminal import warn
 
 _OUTDATED_SECONDS = 4 * WRITE_SECONDS
@@ -37,11 +33,3 @@ def figures_by_node(leases: Iterable[Json]) -> dict[str, Figures]:
             continue
         found[name.removeprefix(LEASE_PREFIX)] = Figures(traffic, max(now - traffic["time"], 0))
     return found
-
-
-def berth_namespace_of(cluster: Cluster) -> str:
-    """A tenant can make a Lease in its own namespace, so figures are read only from Berth's."""
-    health = Health()
-    for configuration in cluster.items(kinds.WEBHOOK, ""):
-        health.note_webhook(configuration)
-    return health.namespace or USUAL_NAMESPACE

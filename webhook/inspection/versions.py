@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from webhook.domain.objects import Json, dig, is_finished, labels_of
+from webhook.domain.objects import Json, dig, labels_of
 
 _COMPONENTS = {"server": "replica", "agent": "agent"}
 
@@ -15,7 +15,7 @@ class Versions:
 
     def note_pod(self, obj: Json) -> None:
         labels = labels_of(obj)
-        if labels.get("app.kubernetes.io/name") != "berth" or is_finished(obj):
+        if labels.get("app.kubernetes.io/name") != "berth":
             return
         component = labels.get("app.kubernetes.io/component", "")
         if component in _COMPONENTS and not obj["metadata"].get("deletionTimestamp"):

@@ -1,15 +1,16 @@
 """What applying a workload, or draining nodes, would create and delete."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from webhook.domain.datasets import Placement
-from webhook.domain.objects import dig
+from webhook.domain.objects import Json, dig
 from webhook.planning.growth import NO_MORE_NODES, MoreNodes
 from webhook.planning.model import ClusterModel
 from webhook.planning.objects import ModelPod
 from webhook.planning.owners import WorkloadKey
+from webhook.planning.resizing import as_created
 from webhook.planning.workloads import Workload, asks_for_more, pinned, replicas_to_create
 
 
@@ -46,7 +47,10 @@ def applying(model: ClusterModel, workload: Workload) -> Change:
     wanted = replicas_to_create(model, workload, counted)
     running = [pod for pod in workload.existing if pod.node in model.nodes and not pod.terminating]
     replaced = {
-        pod.uid for pod in running if pod.uid in workload.outdated or asks_for_more(model, workload.template, pod)
+        pod.uid
+        for pod in running
+        if pod.uid in workload.outdated
+        or asks_for_more(model, workload.template, as_created(pod, model.owners.controller(pod)))
     }
     if pod_set.on_every_node:
         by_node = {pod.node: pod for pod in running}
@@ -89,10 +93,19 @@ def draining(model: ClusterModel, pods: Iterable[ModelPod]) -> list[Change]:
         change.replicas += 1
         change.gone.append(pod)
         change.new.append(replacement_of(model, pod))
+        change.not_checked += _why_it_may_differ(pod, model.owners.controller(pod))
     return list(changes.values())
 
 
+def _why_it_may_differ(pod: ModelPod, controller: Json | None) -> Iterator[str]:
+    if pod.controller and pod.may_be_resized and not dig(controller, "spec", "template"):
+        yield "the size of the replacements, since a pod may have been resized and its template is not known"
+    latest, own = dig(controller, "status", "updateRevision"), pod.labels.get("controller-revision-hash")
+    if latest and own and not str(latest).endswith(own):
+        yield "what has changed in its template, other than sizes, since its pods were created"
+
+
 def replacement_of(model: ClusterModel, pod: ModelPod) -> ModelPod:
-    pod = pod._replace(terminating=False)
+    pod = as_created(pod._replace(terminating=False), model.owners.controller(pod))
     named = dig(model.owners.controller(pod), "spec", "template", "spec", "nodeName")
     return pinned(pod, named) if named and isinstance(named, str) else pod

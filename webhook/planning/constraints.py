@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+import orjson
+
 from webhook.cluster.enforcement import scheduler_of, was_given_to_removed_scheduler
 from webhook.domain import keys
 from webhook.domain.affinity import REQUIRED
@@ -15,6 +17,7 @@ from webhook.domain.schemas import Pod, parse
 from webhook.domain.selectors import LabelSelector, Requirement, read_selector
 from webhook.planning import schemas
 from webhook.planning.quotas import QuotaUsage, read_usage
+from webhook.workloads.known import unknown_in_pod
 
 _ANY_ADDRESS = "0.0.0.0"
 _INLINE_DISKS = {"awsElasticBlockStore", "azureDisk", "cinder", "gcePersistentDisk", "iscsi", "rbd"}
@@ -79,6 +82,7 @@ class Constraints(NamedTuple):
     gated: bool
     scheduler: str
     not_modelled: tuple[str, ...]
+    sizes: bytes  # As JSON: the part of its spec from which the requests are worked out.
 
 
 def read_constraints(pod: Pod, namespace: str) -> Constraints:
@@ -97,7 +101,8 @@ def read_constraints(pod: Pod, namespace: str) -> Constraints:
             gated=_is_gated(pod),
             # Its replacement goes to the default one.
             scheduler=keys.DEFAULT_SCHEDULER if was_given_to_removed_scheduler(pod) else scheduler_of(pod),
-            not_modelled=tuple(dict.fromkeys(_not_modelled(spec))),
+            not_modelled=tuple(dict.fromkeys([*_not_modelled(spec), *unknown_in_pod(pod)])),
+            sizes=_sizes(spec),
         )
     )
 
@@ -106,6 +111,16 @@ def read_constraints(pod: Pod, namespace: str) -> Constraints:
 def _shared(constraints: Constraints) -> Constraints:
     """A workload's pods have equal constraints, so they share one object."""
     return constraints
+
+
+def _sizes(spec: ReadOnlyJson) -> bytes:
+    containers = {
+        field: [
+            {key: each.get(key) for key in ("name", "restartPolicy", "resources")} for each in spec.get(field) or ()
+        ]
+        for field in ("containers", "initContainers")
+    }
+    return orjson.dumps(containers | {field: spec.get(field) for field in ("resources", "overhead")})
 
 
 def _host_ports(pod: Pod) -> Iterator[HostPort]:
@@ -161,6 +176,12 @@ def _not_modelled(spec: ReadOnlyJson) -> Iterator[str]:
         yield "resourceClaims"
     if spec.get("runtimeClassName") and not spec.get("overhead"):
         yield "the RuntimeClass's overhead and node selector"
+    for each in spec.get("topologySpreadConstraints") or ():
+        selector = read_selector(each.get("labelSelector"))
+        if each.get("whenUnsatisfiable") != "ScheduleAnyway" and selector and not selector.requirements:
+            yield "a spread constraint with an empty selector, which versions of Kubernetes count differently"
+    if any(each.get("operator") in ("Gt", "Lt") for each in spec.get("tolerations") or ()):
+        yield "tolerations that compare numbers"
     for volume in spec.get("volumes") or ():
         if "ephemeral" in volume:
             yield "where an ephemeral volume can be provisioned"

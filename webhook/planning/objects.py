@@ -56,6 +56,7 @@ class ModelPod(NamedTuple):
     started: bool = True  # Its phase is not Pending.
     ready: bool = True
     images: tuple[str, ...] = ()
+    may_be_resized: bool = False  # Its spec has changed since it was created.
     new_claims: tuple[Claim, ...] = ()  # The PVCs that its StatefulSet would create with it.
 
     @property
@@ -97,6 +98,7 @@ def read_model_pod(obj: schemas.Pod) -> ModelPod:
         failed_before=not spec.get("nodeName") and bool(scheduler_message(obj)),
         started=phase != "Pending",
         ready=phase is None or is_ready(obj),  # A pod that is written by hand has no status.
+        may_be_resized=meta.get("generation") not in (None, 0, 1),
         images=tuple(sys.intern(each.get("image") or "") for each in spec.get("containers") or ()),
     )
 

@@ -65,9 +65,13 @@ class PodSpec(TypedDict, total=False):
 class ContainerStatus(TypedDict, total=False):
     name: str
     resources: Resources | None
+    allocatedResources: dict[str, object] | None
 
 
 class PodStatus(TypedDict, total=False):
+    resources: Resources | None
+    allocatedResources: dict[str, object] | None
+    initContainerStatuses: List[ContainerStatus] | None
     containerStatuses: List[ContainerStatus] | None
 
 

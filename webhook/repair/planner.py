@@ -9,6 +9,7 @@ from webhook.planning.growth import NO_MORE_NODES, Growth, MoreNodes
 from webhook.planning.model import ClusterModel, ModelNode
 from webhook.planning.objects import ModelPod
 from webhook.planning.placing import place_pending
+from webhook.repair.fault import innocent_pods
 from webhook.repair.greedy import GreedyRepair
 from webhook.repair.moves import Move, Mover, Waiting
 from webhook.repair.obstacles import AGAIN, Obstacle, Obstacles
@@ -47,10 +48,11 @@ def plan_repair(model: ClusterModel, *, any_pod: bool = False, excluded: Mapping
     if not broken:
         return NOTHING_TO_DO
     ours = [pod for node in model.nodes.values() for pod in node.pods.values() if pod.demand and not pod.terminating]
-    obstacles, pending = dict(excluded), [] if any_pod else model.pending
+    obstacles = {uid: why for node in broken for uid, why in innocent_pods(model.cache, node.name)} | dict(excluded)
+    pending = [] if any_pod else model.pending
     if not any_pod:
         found = Obstacles(model)
-        obstacles |= {pod.uid: obstacle for pod in ours if pod.uid not in excluded and (obstacle := found.of(pod))}
+        obstacles |= {pod.uid: obstacle for pod in ours if pod.uid not in obstacles and (obstacle := found.of(pod))}
     with model.trial():
         place_pending(model, pending)
         (waiting := Waiting(model, pending)).take(model.nodes.values())

@@ -11,7 +11,7 @@ from webhook.domain.traffic import LEASE_PREFIX, PodTraffic
 from webhook.inspection.cluster import Cluster
 from webhook.inspection.page import Page
 from webhook.inspection.session import Session
-from webhook.inspection.traffic import Figures, berth_namespace_of, figures_by_node
+from webhook.inspection.traffic import Figures, figures_by_node
 
 _FULL = 0.85  # Of the link's speed. Received traffic is shaped at 0.9.
 _MOST_USERS, _MOST_NODES = 3, 50
@@ -77,7 +77,7 @@ def explain_reading(session: Session, pod: Json) -> Json | None:
         if its_node != node:
             elsewhere.setdefault(its_node, []).append(worker)
 
-    namespace, purpose = session.berth_namespace or berth_namespace_of(cluster), "whether links are full"
+    namespace, purpose = cluster.berth_namespace(session.berth_namespace), "whether links are full"
     if len(elsewhere) > _MOST_NODES:
         leases = cluster.labelled(kinds.LEASE, namespace, keys.USAGE, purpose)
     else:

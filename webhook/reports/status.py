@@ -19,7 +19,16 @@ from webhook.domain.selectors import LabelSelector
 from webhook.inspection.caches import dataset_name
 from webhook.inspection.cluster_report import ClusterReport
 from webhook.inspection.delivery import OFF
-from webhook.inspection.findings import ADVICE, ERRORS, NO_SCHEDULER, Finding, audit, audited_nodes
+from webhook.inspection.findings import (
+    ADVICE,
+    ERRORS,
+    NO_INVENTORY,
+    NO_SCHEDULER,
+    REMOVED_SCHEDULER,
+    Finding,
+    audit,
+    audited_nodes,
+)
 from webhook.inspection.health import (
     NOT_INSTALLED,
     advertises_nothing,
@@ -118,9 +127,15 @@ def read_for_status(session: Session) -> list[Json]:
 
 
 def status(report: ClusterReport, missing: list[Json], namespace: str | None, selector: LabelSelector) -> Json:
-    """The state is the whole cluster's; `namespace` and `selector` (on node labels) narrow the map."""
+    """`namespace` narrows the pods, and it and `selector` (on node labels) the map. The nodes' faults all count."""
     cache = report.cache
-    findings = audit(cache, report.unrelated)
+    # One namespace's pods do not change the state that another is shown.
+    findings = [
+        each
+        for each in audit(cache, report.unrelated)
+        if each.kind != REMOVED_SCHEDULER or namespace in (None, each.subject.partition("/")[0])
+    ]
+    missing = [row for row in missing if namespace in (None, row["namespace"])]
     health = report.health
     conditions = [*filter(None, [health.switched_off, health.down]), *health.denials]
     conditions += [*_conditions_of(findings), *dead_nodes(cache)]
@@ -130,18 +145,14 @@ def status(report: ClusterReport, missing: list[Json], namespace: str | None, se
     notices += [
         f"{each.kind}: {each.subject}: {each.detail}. {ADVICE[each.kind]}"
         for each in findings
-        if each.kind in ("repair_taint", "unknown_speed")
+        if each.kind in ("repair_taint", "unknown_speed", NO_INVENTORY)
     ]
     waiting = _waiting(report.model, namespace)
     is_expected = health.is_installed and cache.config.advertises and cache.config.placement.mode != "observe"
     is_needed = any(NOT_ADVERTISED.message in row["reason"] for row in waiting)
     if (is_expected or is_needed) and advertises_nothing(cache):
         conditions.append(f"nothing_advertised: no bandwidth pod can be scheduled. {why_nothing_is_advertised(cache)}")
-    if (
-        cache.nodes
-        and not cache.index(NodeShapes).most_mbps
-        and (count := sum(bool(pod.demand.mbps) for pod in cache.pending.values()))
-    ):
+    if cache.nodes and not cache.index(NodeShapes).most_mbps and (count := sum(bool(row["mbps"]) for row in waiting)):
         conditions.append(f"no_bandwidth: {count} bandwidth pod(s) wait, since {NO_BANDWIDTH}")
     if homeless := sum(not row["fits"] for row in waiting):
         notices.append(f"{homeless} pod(s) wait, and no node would take them; `berth explain` says why")
@@ -163,7 +174,7 @@ def status(report: ClusterReport, missing: list[Json], namespace: str | None, se
         ],
         "namespaces": [row for row in namespace_table(cache) if namespace in (None, row["namespace"])],
         "waiting": waiting,
-        "notCreated": [row for row in missing if namespace in (None, row["namespace"])],
+        "notCreated": missing,
         "versions": report.versions.rows(),
     }
 

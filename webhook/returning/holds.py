@@ -1,7 +1,9 @@
 """When a hold starts, and how long it lasts. A hold keeps a worker's room on its node for its replacement."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
 from webhook.apiserver import kinds
 from webhook.apiserver.client import ClusterClient
@@ -57,6 +59,10 @@ def _is_out_of_service(node: Node | None) -> bool:
     )
 
 
+def _came_after(time: float, pod: Pod) -> bool:
+    return not was_waiting_at(pod, time)
+
+
 class Holds:
     """Keeps the holds up to date as claims and workers change. Register it before the cache is filled."""
 
@@ -73,6 +79,7 @@ class Holds:
         cache.subscribe(kinds.LEASE, self._on_claim)
         cache.subscribe(kinds.POD, self._on_pod)
         cache.subscribe(kinds.QUOTA, lambda key, *_: self._publish(self._apply_cap(key[0])))
+        cache.on_sync(lambda: self._publish([node for each in self._wanted_in for node in self._apply_cap(each)]))
 
     def places_kept(self, namespace: str) -> dict[str, float]:
         """By title, when each worker left that has a hold, or is about to get one."""
@@ -119,6 +126,8 @@ class Holds:
         give way to workers that were created since they began.
         """
         cache, caps, holds = self._cache, self._caps, self._wanted_in.get(namespace, {})
+        if not cache.synced:  # Otherwise each pod of the first listing would have all holds ranked again.
+            return []
         cap, beyond = caps.limit(namespace), set()
         if cap is not None and holds and caps.workers[namespace] + len(holds) > cap:
             titles = {hold.title for _, hold in holds.values()}
@@ -128,8 +137,10 @@ class Holds:
             taken = caps.bound(namespace) - sum(uid in cache.pods for uid in holds)
             taken += sum(each.uid in cache.reserved_nodes for each in others)
             ranked = ((replacement_of(cache, hold) is not None, hold.left, uid) for uid, (_, hold) in holds.items())
+            waiting.sort(key=lambda each: each.created)
             for is_replaced, left, uid in sorted(ranked, reverse=True):
-                if taken + (0 if is_replaced else sum(not was_waiting_at(each, left) for each in waiting)) < cap:
+                older = bisect_left(waiting, True, key=partial(_came_after, left))
+                if taken + (0 if is_replaced else len(waiting) - older) < cap:
                     taken += 1
                 else:
                     beyond.add(uid)

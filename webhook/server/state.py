@@ -11,7 +11,8 @@ import structlog
 
 from webhook.admission.chain import Chain
 from webhook.admission.decoding import decode_review
-from webhook.admission.review import PodRequest, decide, read_review, reply
+from webhook.admission.orphans import with_adopted_template
+from webhook.admission.review import PodRequest, WorkloadRequest, decide, read_review, reply
 from webhook.advertising.advertiser import Advertiser
 from webhook.apiserver import kinds
 from webhook.apiserver.api import Api
@@ -23,6 +24,7 @@ from webhook.apiserver.watch import Watch
 from webhook.autoscaling.startup import StartupTaints
 from webhook.binding.binding_webhook import BindingWebhook
 from webhook.binding.labeler import ClaimLabeler
+from webhook.binding.overlooked import OverlookedWorkers
 from webhook.binding.pending import PendingPods
 from webhook.binding.steering import Nominator
 from webhook.binding.steps import Binder
@@ -94,6 +96,7 @@ class ServerState:
             self.returns.ties.queue,
             self.returns.diverter.queue,
             Nominator(cache, client).queue,
+            OverlookedWorkers(cache, client).queue,
             StartupTaints(cache, client).queue,
             self.returns.marks.queue,
         ]
@@ -177,6 +180,8 @@ class ServerState:
     async def mutate(self, review: object) -> tuple[Json, str]:
         uid, request = read_review(review)
         self.cache.activity.note()
+        if self._api and isinstance(request, WorkloadRequest):
+            request = await with_adopted_template(self._api, request)
         work = partial(decide, self.chain, request)  # The request keeps this chain, even if the config is reloaded.
         verdict = await self._lookups.run_with_lookups(work) if self._lookups else work(ClusterReader(self.cache))
         if verdict.refusals or verdict.observed:

@@ -86,7 +86,7 @@ def kubeflow_job(obj: Json) -> list[PodSet]:
         PodSet(
             obj,
             ("spec", field, role, "template"),
-            count(obj, "spec", field, role, "replicas", default=1),
+            count(obj, "spec", field, role, "replicas", default=int((obj["kind"], role) != ("MPIJob", "Worker"))),
             role,
             {f"training.kubeflow.org/{label}": role.lower()},
             not_checked=scales,
@@ -120,7 +120,12 @@ def argo_rollout(obj: Json) -> list[PodSet]:
 
 
 def clone_set(obj: Json) -> list[PodSet]:
-    rollout = rolling(obj, "spec", "updateStrategy", unavailable="20%", surge=0)
+    strategy: tuple[str, ...] = "spec", "updateStrategy"
+    if section(obj, *strategy, "rollingUpdate"):  # From v1beta1.
+        strategy += ("rollingUpdate",)
+    rollout = rolling(obj, *strategy, unavailable="20%", surge=0)
+    if text(obj, "spec", "updateStrategy", "type") == "OnDelete":
+        rollout = kubernetes.ON_DELETE
     volumes = ["its volumeClaimTemplates"] * bool(maps(obj, "spec", "volumeClaimTemplates"))
     return [kubernetes.replica_set(obj)[0]._replace(rollout=rollout, not_checked=volumes)]
 

@@ -8,8 +8,9 @@ from webhook.domain.errors import BadInput
 from webhook.domain.json_edits import Path
 from webhook.domain.objects import Json, dig, group_of
 from webhook.workloads import fluid, kubernetes, operators
-from webhook.workloads.fields import count, strings
+from webhook.workloads.fields import count
 from webhook.workloads.fluid_workers import RUNTIMES
+from webhook.workloads.known import unknown_in_workload
 from webhook.workloads.pod_set import PodSet
 
 _KUBEFLOW_JOBS = ("PyTorchJob", "TFJob", "MPIJob", "XGBoostJob", "PaddleJob", "JAXJob", "MXJob")
@@ -51,7 +52,6 @@ _KINDS_WITHOUT_PODS = {
     *(("monitoring.coreos.com", kind) for kind in ("ServiceMonitor", "PodMonitor", "PrometheusRule", "Probe")),
 }
 USUAL_TEMPLATES = (kubernetes.TEMPLATE, ("spec", "jobTemplate", *kubernetes.TEMPLATE), ("template",))
-_QUEUE = "kueue.x-k8s.io/queue-name"
 
 
 class Reading(NamedTuple):
@@ -75,7 +75,8 @@ def read_workload(obj: Json, default_namespace: str, find: fluid.Find) -> Readin
     if is_runtime(obj):
         if not dig(obj, "metadata", "name"):
             raise BadInput(f"{kind}: metadata.name is missing")
-        return Reading(fluid.workers_of(obj, dig(obj, "metadata", "namespace") or default_namespace, find), [])
+        workers = fluid.workers_of(obj, dig(obj, "metadata", "namespace") or default_namespace, find)
+        return Reading(_with_unknown(workers, obj), [])
     if reader := _READERS.get((group, kind)):
         return _with_templates(reader(obj), obj)
     templates = [PodSet(obj, path) for path in _templates_at_any_depth(obj)]
@@ -101,12 +102,17 @@ def _makes_no_pods(group: str, kind: str) -> bool:
     return not group or listed or (group, kind) in _KINDS_WITHOUT_PODS
 
 
+def _with_unknown(pod_sets: list[PodSet], obj: Json) -> list[PodSet]:
+    unknown = unknown_in_workload(obj, group_of(obj["apiVersion"]))
+    return [each._replace(not_checked=[*each.not_checked, *unknown]) for each in pod_sets]
+
+
 def _with_templates(pod_sets: list[PodSet], obj: Json) -> Reading:
     whole = [each for each in pod_sets if not each.path or dig(each.template, "spec", "containers") is not None]
-    if _QUEUE in strings(obj, "metadata", "labels"):
-        whole = [each._replace(not_checked=[*each.not_checked, "whether Kueue admits it"]) for each in whole]
     is_complete = whole and len(whole) == len(pod_sets)
-    return Reading(whole, [], "" if is_complete else "a pod template is missing, or has no containers")
+    return Reading(
+        _with_unknown(whole, obj), [], "" if is_complete else "a pod template is missing, or has no containers"
+    )
 
 
 def _templates_at_any_depth(value: Any, path: Path = ()) -> Iterator[Path]:

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from webhook.domain.affinity import PREFERRED, REQUIRED
-from webhook.domain.errors import not_one_of, printable, quoted
+from webhook.domain.errors import BadInput, not_one_of, printable, quoted
 from webhook.domain.objects import MAX_ANNOTATION_BYTES, ReadOnlyJson, annotation_bytes, annotations_of, dig, labels_of
 from webhook.domain.quantity import parse_quantity
+from webhook.domain.resources import container_requests, read_amounts
 
 Faults = Iterator[tuple[str, str]]  # A field, and what is wrong with it.
 
@@ -27,6 +28,7 @@ def api_server_faults(pod: ReadOnlyJson, *, has_own_name: bool) -> list[str]:
         *(fault for key in annotations_of(pod) for fault in _key(key.lower(), "metadata.annotations")),
         *_labels(spec.get("nodeSelector") or {}, "spec.nodeSelector"),
         *_containers(spec),
+        *_pod_resources(spec),
         *_node_affinity(dig(spec, "affinity", "nodeAffinity") or {}),
         *(fault for kind in ("podAffinity", "podAntiAffinity") for fault in _pod_affinity(spec, kind)),
         *_tolerations(spec),
@@ -119,6 +121,27 @@ def _resources(resources: ReadOnlyJson, where: str) -> Faults:
             yield where, f"{name} must be a whole number"
         if is_huge and not requests.keys() & {"cpu", "memory"}:
             yield where, f"{name} needs cpu or memory beside it"
+
+
+def _pod_resources(spec: ReadOnlyJson) -> Faults:
+    where, own = "spec.resources", spec.get("resources") or {}
+    if own.get("claims"):
+        yield f"{where}.claims", "only a container can have claims"
+    try:
+        requests, limits = (read_amounts(own.get(side) or {}, f"{where}.{side}") for side in ("requests", "limits"))
+        needed = container_requests({"spec": spec}) if own else {}
+        largest = [read_amounts(each["resources"].get("limits") or {}, "") for each in spec.get("containers") or ()]
+    except BadInput:  # A container's is a fault already, and the pod's own is one when the model reads it.
+        return
+    for name in sorted(requests.keys() | limits.keys()):
+        if name not in ("cpu", "memory") and not name.startswith("hugepages-"):
+            yield where, f"{name} can be stated only for a container"
+        elif name in limits and requests.get(name, needed.get(name, 0)) > limits[name]:
+            yield where, f"the request for {name} exceeds its limit"
+        elif name in requests and requests[name] < needed.get(name, 0):
+            yield where, f"the request for {name} is less than its containers request together"
+        elif name in limits and any(each.get(name, 0) > limits[name] for each in largest):
+            yield where, f"the limit for {name} is less than a container's"
 
 
 def _expression(

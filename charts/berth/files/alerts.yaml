@@ -22,6 +22,13 @@ groups:
     annotations:
       summary: A claim or a NIC inventory keeps pods off a node.
       runbook_url: RUNBOOK#berthnodeclosed
+  - alert: BerthNodeWithoutInventory
+    expr: max(berth_audit_findings{kind="no_inventory"}) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: A new node has reported no NICs, so its autoscaler may add no more nodes for bandwidth pods.
+      runbook_url: RUNBOOK#berthnodewithoutinventory
   - alert: BerthPodsRefused
     expr: max(berth_pods_refused) > 0
     for: 15m

@@ -87,7 +87,8 @@ alone would restart the pods.
 {{- end }}
 
 {{- define "berth.cel.mirror" -}}
-(object.metadata.?annotations[?{{ toJson .keys.MIRROR }}].hasValue() && object.?spec.?nodeName.hasValue())
+(object.metadata.?annotations[?{{ toJson .keys.MIRROR }}].hasValue() && object.?spec.?nodeName.hasValue()
+&& "system:nodes" in request.userInfo.groups)
 {{- end }}
 
 {{- define "berth.cel.required" -}}
@@ -131,7 +132,7 @@ false
 
 {{- define "berth.cel.otherwiseInScope" -}}
 {{- $inject := toJson .keys.INJECT -}}
-labels[?{{ $inject }}] == optional.of("true") || o.metadata.?labels[?{{ $inject }}] == optional.of("true")
+labels[?{{ $inject }}] == optional.of("true") || {{ toJson .keys.PLACEMENT }} in labels || o.metadata.?labels[?{{ $inject }}] == optional.of("true")
 || annotations.exists(k, k == {{ toJson .keys.APPLIED }} || k.contains({{ toJson .keys.KATALYST }}) || k in {{ include "berth.annotationKeys" . }})
 {{- $shared := dig "shared_cores" (list "*") .config.qos.allowedNamespaces }}
 {{- if not (has "*" $shared) }}

@@ -70,6 +70,10 @@ if the stored pod did so already. Both read `labels` and `annotations`.
 {{- $guards = append $guards (dict "test" $test "had" $is "message" "exclusive_forbidden: placement.namespaces allows no Exclusive worker here") }}
 {{- end }}
 {{- end }}
+
+{{- $stray := printf "(labels[?%s] == optional.of(\"Exclusive\") && !(%s in labels))" (toJson $keys.PLACEMENT) (toJson $keys.DATASET) }}
+{{- $message := printf "not_a_worker: only a pod with the label %s may have %s=Exclusive, which keeps workers off its node" $keys.DATASET $keys.PLACEMENT }}
+{{- $guards = append $guards (dict "test" $stray "had" $stray "message" $message) }}
 {{- dict "guards" $guards | toJson }}
 {{- end }}
 

@@ -67,7 +67,7 @@ spec:
         [dyn(oldObject.metadata), dyn(object.metadata), dyn(["labels", "annotations", "managedFields"])],
         [dyn(oldObject).?status.orValue({}), dyn(object).?status.orValue({}), dyn(["capacity", "allocatable"])],
         [dyn(oldObject).?spec.orValue({}), dyn(object).?spec.orValue({}), dyn(["taints"])],
-        {{- range $path, $allowed := dict "metadata.?labels" (append (values $keys.LARGEST_NIC | sortAlpha) $keys.KEPT) "metadata.?annotations" (concat (list $keys.ADVERTISED $keys.PROTECTED) $keys.NO_SCALE_DOWN) "?status.?capacity" (list $keys.BANDWIDTH) "?status.?allocatable" (list $keys.BANDWIDTH) }}
+        {{- range $path, $allowed := dict "metadata.?labels" (concat (values $keys.LARGEST_NIC | sortAlpha) (list $keys.KEPT $keys.NO_INVENTORY)) "metadata.?annotations" (concat (list $keys.ADVERTISED $keys.PROTECTED) $keys.NO_SCALE_DOWN) "?status.?capacity" (list $keys.BANDWIDTH) "?status.?allocatable" (list $keys.BANDWIDTH) }}
         [dyn(oldObject).{{ $path }}.orValue({}), dyn(object).{{ $path }}.orValue({}), dyn({{ toJson $allowed }})],
         {{- end }}
       ]
@@ -101,7 +101,7 @@ spec:
   policyName: {{ $name }}-nodes
   validationActions: [Deny]
 ---
-# RBAC cannot limit the right to patch pods to one scheduling gate. This policy does.
+# RBAC cannot limit the right to patch pods to one scheduling gate, or that to delete them to waiting workers. This policy does.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -111,7 +111,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-    - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+    - {operations: [UPDATE, DELETE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
     - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods/eviction]}
   matchConditions:
   - name: is-berth
@@ -121,11 +121,15 @@ spec:
   # Other webhooks edit the same update, and this cannot tell their edits from Berth's. So it fixes only the containers.
   # Berth could have set the rest when it admitted the pod.
   - expression: |-
-      [dyn(oldObject).spec].all(old, [dyn(object).spec].all(new,
+      request.operation == "DELETE" || [dyn(oldObject).spec].all(old, [dyn(object).spec].all(new,
         old.?schedulingGates.orValue([]).exists(gate, gate.name == {{ toJson $keys.WAIT_GATE }})
         && new.?schedulingGates.orValue([]) == old.schedulingGates.filter(gate, gate.name != {{ toJson $keys.WAIT_GATE }})
         && new.containers == old.containers && new.?initContainers == old.?initContainers))
     message: Berth may change only one thing in a pod, by removing the scheduling gate {{ $keys.WAIT_GATE }}
+  - expression: |-
+      request.operation != "DELETE"
+      || (!dyn(oldObject).spec.?nodeName.hasValue() && oldObject.metadata.?labels[?{{ toJson $keys.DATASET }}].hasValue())
+    message: Berth may delete only a worker that has no node
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -24,6 +24,8 @@ rules:
 # To see whether a worker that has left is still wanted, and which workers should exist and do not.
 - {apiGroups: [apps, apps.kruise.io], resources: [statefulsets], verbs: [get, list, watch]}
 - {apiGroups: [workload.fluid.io], resources: [advancedstatefulsets], verbs: [get, list, watch]}
+# To see whether a new StatefulSet adopts running pods, whose template must then stay as it is.
+- {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
 # To make their controllers retry at once, after an outage in which they could create no worker.
 - {apiGroups: [apps, apps.kruise.io], resources: [statefulsets/status], verbs: [patch]}
 - {apiGroups: [workload.fluid.io], resources: [advancedstatefulsets/status], verbs: [patch]}
@@ -49,6 +51,8 @@ rules:
 {{- if $settings.decidesBinds }}
 # Also on the route binding, for pods that were created on the route resource and still wait.
 - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+# So that a waiting worker which the scheduler has overlooked is created again. A policy narrows it to workers with no node.
+- {apiGroups: [""], resources: [pods], verbs: [delete]}
 {{- end }}
 # To see which nodes a pod's volumes allow.
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list]}

@@ -53,7 +53,7 @@ spec:
   - name: exempt
     expression: |-
       {{ include "berth.cel.observed" $settings }}
-      || ({{ include "berth.cel.mirror" $settings }} && "system:nodes" in request.userInfo.groups)
+      || {{ include "berth.cel.mirror" $settings | replace "\n" " " }}
       || {{ include "berth.cel.off" $ }}
   validations:
   {{- if $.Values.priorityClassName }}

@@ -73,7 +73,8 @@ webhooks:
       request.userInfo.username != {{ include "berth.serverUser" . | toJson }} && !{{ include "berth.cel.off" . }}
 {{- end }}
 {{- if $settings.decidesBinds }}
-# A scheduler binds a WaitForFirstConsumer volume before the pod. It does so by one of these two writes.
+# A scheduler binds a WaitForFirstConsumer volume before the pod. It does so by one of these two writes. A tenant can
+# make the second too, so Berth is called only for someone who may bind the pod.
 - name: volume.berth.dev
   admissionReviewVersions: [v1]
   sideEffects: NoneOnDryRun
@@ -93,6 +94,8 @@ webhooks:
         && !(object.spec.claimRef.?namespace.orValue("") in {{ concat (list .Release.Namespace "kube-system") .Values.webhook.excludedNamespaces | toJson }})
       : object.{{ $selected }}.hasValue() && object.{{ $selected }} != oldObject.{{ $selected }})
       && !(request.userInfo.username in ["system:kube-controller-manager", "system:serviceaccount:kube-system:persistent-volume-binder"])
+      && authorizer.group("").resource("pods").subresource("binding")
+        .namespace(request.kind.kind == "PersistentVolume" ? object.spec.claimRef.?namespace.orValue("") : request.namespace).check("create").allowed()
       && !{{ include "berth.cel.off" . }}
 {{- end }}
 ---
