@@ -42,7 +42,7 @@ class Rig(ExitStack):
 
     def run(self, *arguments, status=0):
         done = berth(*arguments)
-        assert done.returncode == status, done.stderr
+        assert done.returncode == status, done.stderr + done.stdout[:2000]
         return done
 
     def proxy(self, delay=0):

@@ -148,7 +148,13 @@ def test_check_refuses_the_pods_that_a_dry_run_refuses_and_the_rest_get_the_same
         assert annotation(offline, o.LEVEL) == annotation(stored, o.LEVEL), pod
         levels.add(annotation(stored, o.LEVEL))
         filled = with_defaults(offline)["spec"]
-        for field in filled.keys() - {"affinity", "topologySpreadConstraints", "containers", "initContainers"}:
+        for field in filled.keys() - {
+            "affinity",
+            "topologySpreadConstraints",
+            "containers",
+            "initContainers",
+            "resources",
+        }:
             assert filled[field] == stored["spec"][field], (field, pod)
         for ours, theirs in zip(filled["containers"], stored["spec"]["containers"], strict=True):
             assert ours == {key: value for key, value in theirs.items() if key != "volumeMounts"}

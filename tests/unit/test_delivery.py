@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from tests.harness import objects as o
 from tests.harness.offline import config_of, report_of
+from tests.unit.test_formats import REPORT_1
 from webhook.agent import classes
 from webhook.agent.devices import Device, Traffic
 from webhook.agent.enforcer import Reading
@@ -88,7 +89,6 @@ async def test_a_reused_address_belongs_to_the_pod_that_got_it_last(created, las
     assert owners_of_addresses(restarted.pods) == {"10.0.0.2": next_}
 
 
-FORMAT_1 = '{"boot":"b","nics":{"eth0":{"mbps":97.0}},"pods":{"u":{"capped":true,"mbps":60,"nic":"eth0"}},"v":1}'
 AGENT = o.pod(
     "agent",
     "berth-system",
@@ -100,10 +100,10 @@ AGENT = o.pod(
 @pytest.mark.parametrize(
     ("text", "boot", "pods", "enforced", "said"),
     [
-        (FORMAT_1, "b", [], True, "shapes only sending"),
-        (FORMAT_1, "b", [AGENT], False, "no ready agent"),
-        (FORMAT_1, "later", [], False, "since the node restarted"),
-        (FORMAT_1.replace('"v":1', '"v":2'), "b", [], False, "cannot be read"),
+        (REPORT_1, "b", [], True, "shapes only sending"),
+        (REPORT_1, "b", [AGENT], False, "no ready agent"),
+        (REPORT_1, "later", [], False, "since the node restarted"),
+        (REPORT_1.replace('"v":1', '"v":2'), "b", [], False, "cannot be read"),
         ("[{", "b", [], False, "cannot be read"),
         ('{"v":1,"boot":"b"}', "b", [], False, "lists no NIC"),
         (None, "b", [], False, "agent.enforce"),

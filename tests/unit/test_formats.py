@@ -11,8 +11,12 @@ from webhook.cluster.pods import read_pod
 from webhook.domain.allowed import read_allowed, write_allowed
 from webhook.domain.claims import node_of, read_claim
 from webhook.domain.datasets import Placement
+from webhook.domain.delivery import read_report, write_report
+from webhook.domain.traffic import read_traffic, write_traffic
 from webhook.pki.identity import Identity
 from webhook.pki.issue import renew
+from webhook.repair.lock import Lock
+from webhook.returning.marks import marks_to_remove
 
 
 def test_claims_format_1():
@@ -81,3 +85,32 @@ def test_allowed_format_1():
     assert read_allowed(text) == (("u", (("cpu", 2000), ("pods", 1)), 1798200000.5),)
     assert write_allowed(read_allowed(text)) == text
     assert read_allowed(text.replace('"v":1', '"v":2')) == read_allowed("{") == ()
+
+
+def test_marks_format_1():
+    theirs, ours = "karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+    notes = {theirs: "true", ours: "true", "berth.dev/protected": f'{{"v":1,"annotations":["{ours}"]}}'}
+    node = read_node({"metadata": o.meta("n1", annotations=notes)})
+    assert marks_to_remove(node) == {ours: None, "berth.dev/protected": None}
+
+
+REPORT_1 = '{"boot":"b","nics":{"eth0":{"mbps":97.0}},"pods":{"u":{"capped":true,"mbps":60,"nic":"eth0"}},"v":1}'
+
+
+def test_the_agents_report_format_1():
+    assert (
+        write_report(read_report({"metadata": o.meta("n1", annotations={"berth.dev/enforcement": REPORT_1})}))
+        == REPORT_1
+    )
+
+
+def test_repairs_lock_format_1():
+    """Another run only compares its text, so this shows that the two would write the same."""
+    lock = Lock(None)
+    assert lock._next_value() == '{"v":1,"holder":"HOLDER","renewals":1}'.replace("HOLDER", lock._holder)
+
+
+def test_usage_format_1():
+    text = '{"v":1,"time":1798200000,"idle":false,"shaped":true,"links":[["eth0",100,9.5,1.0,2]],"pods":[["ml/w",60,9.5,null,70.0,null,0]]}'
+    traffic = read_traffic({"metadata": o.meta("berth-usage-n1", annotations={"berth.dev/usage": text})})
+    assert traffic["pods"][0].peak_sent == 70 and write_traffic(traffic) == text

@@ -43,6 +43,7 @@ class _Request(TypedDict, total=False):
     resource: Any
     subResource: Any
     dryRun: Any
+    userInfo: Any
     object: _Object | None
     oldObject: _Object | None
 

@@ -126,15 +126,17 @@ def read_for_status(session: Session) -> list[Json]:
     ]
 
 
+def _concerns(cache: ClusterCache, finding: Finding, namespace: str | None) -> bool:
+    """What one namespace's pods do among themselves does not change the state that another is shown."""
+    if namespace and finding.kind in ("shared_node", "oversold_nic"):
+        return any(pod.namespace == namespace for pod in cache.bound.get(finding.subject, {}).values())
+    return finding.kind != REMOVED_SCHEDULER or namespace in (None, finding.subject.partition("/")[0])
+
+
 def status(report: ClusterReport, missing: list[Json], namespace: str | None, selector: LabelSelector) -> Json:
-    """`namespace` narrows the pods, and it and `selector` (on node labels) the map. The nodes' faults all count."""
+    """`namespace` narrows the pods and their faults, and it and `selector` (on node labels) the map."""
     cache = report.cache
-    # One namespace's pods do not change the state that another is shown.
-    findings = [
-        each
-        for each in audit(cache, report.unrelated)
-        if each.kind != REMOVED_SCHEDULER or namespace in (None, each.subject.partition("/")[0])
-    ]
+    findings = [each for each in audit(cache, report.unrelated) if _concerns(cache, each, namespace)]
     missing = [row for row in missing if namespace in (None, row["namespace"])]
     health = report.health
     conditions = [*filter(None, [health.switched_off, health.down]), *health.denials]
