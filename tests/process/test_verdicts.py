@@ -273,4 +273,4 @@ def test_what_a_tenant_makes_to_look_like_berths_is_ignored(offline):
 def test_a_shared_node_is_an_error_only_for_the_namespaces_that_are_on_it(offline):
     cluster = [*THREE, *(o.worker(name, "one", nodeName="n0") for name in "ab"), o.worker("c", "two", nodeName="n1")]
     for flags, status in (((), 1), (("-n", "one"), 1), (("-n", "two"), 0)):
-        assert ("shared_node" in offline.text("status", *flags, cluster=cluster, status=status)) == status
+        assert ("shared_node:" in offline.text("status", *flags, cluster=cluster, status=status)) == status

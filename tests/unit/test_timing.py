@@ -20,6 +20,7 @@ from webhook.binding.steps import Binder
 from webhook.binding.volume_webhook import VolumeWebhook
 from webhook.claims.store import ClaimStore
 from webhook.inspection.findings import audit
+from webhook.returning.lag import WatchLag
 from webhook.returning.tracker import ReturnTracker
 
 
@@ -90,12 +91,13 @@ def test_a_condition_that_loops_is_skipped_with_a_warning_on_a_huge_pod():
     assert "exceed 64 KiB" in huge.warnings[0] and annotations(huge.result)[o.LEVEL] == "shared_cores"
 
 
+class Stopwatch(ManualClock):
+    async def sleep(self, seconds):
+        self.time += seconds
+
+
 @pytest.mark.parametrize("is_known", [True, False])
 async def test_an_ordinary_pods_volume_is_allowed_and_waits_only_for_the_watch_to_show_that_pod(is_known):
-    class Stopwatch(ManualClock):
-        async def sleep(self, seconds):
-            self.time += seconds
-
     clock, pod = Stopwatch(), o.application("data") | {"metadata": {"name": "app", "uid": "app"}}
     cache = cache_of([pod], clock=clock)
     if not is_known:
@@ -105,3 +107,13 @@ async def test_an_ordinary_pods_volume_is_allowed_and_waits_only_for_the_watch_t
     pvc["metadata"]["annotations"] = {"volume.kubernetes.io/selected-node": "node-0"}
     answer, _ = await VolumeWebhook(Binder(store, ReturnTracker(store, None))).handle(o.review(pvc))
     assert answer["response"]["allowed"] and clock.time == pytest.approx(0 if is_known else 3, abs=0.1)
+
+
+@pytest.mark.parametrize(("grace", "seconds"), [(30, 0), (0, 0.5)])
+async def test_an_ordinary_binding_waits_only_beside_a_worker_with_no_grace_period(grace, seconds):
+    clock, rejected = Stopwatch(), {"type": "PodScheduled", "status": "False", "message": "0/1 nodes are available"}
+    cache = cache_of([o.owned(o.worker("w-0", nodeName="n", terminationGracePeriodSeconds=grace))], clock=clock)
+    lag = cache.index(WatchLag)
+    cache.update(kinds.POD, o.pod() | {"metadata": {"name": "app", "uid": "app"}, "status": {"conditions": [rejected]}})
+    await lag.wait_before_a_bind("app", "n")
+    assert lag.has_backlog and clock.time == pytest.approx(seconds, abs=0.03)

@@ -54,6 +54,7 @@ class Pod(NamedTuple):
     has_odd_placement_label: bool = False  # It is a worker that Fluid's anti-affinity would not select.
     owner: str = ""  # For a worker: the apiVersion of its StatefulSet.
     requests: Requests = ()  # For a StatefulSet's worker: what it needs of a node, besides bandwidth.
+    has_no_grace_period: bool = False  # It is gone as soon as its controller deletes it.
     safe_to_evict: bool = False  # It has told autoscalers so.
     selection: NodeSelection = NodeSelection()
     # For a pending pod:
@@ -149,6 +150,7 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
         has_odd_placement_label=keys.DATASET in labels and labels.get(keys.PLACEMENT) not in list(Placement),
         owner=owner,
         requests=requests_besides_bandwidth({"spec": spec}) if owner else (),
+        has_no_grace_period=spec.get("terminationGracePeriodSeconds") == 0,
         safe_to_evict=annotations.get(keys.SAFE_TO_EVICT) == "true",
         forbidden_level=forbidden[0] if forbidden else "",
         priority=spec.get("priority") or 0,

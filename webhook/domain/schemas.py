@@ -123,6 +123,7 @@ class PodSpec(TypedDict, total=False):
     resources: Resources | None
     schedulerName: str | None
     schedulingGates: List[Map[Any]] | None
+    terminationGracePeriodSeconds: int | None
     tolerations: List[Map[Any]] | None
     volumes: List[Volume] | None
 

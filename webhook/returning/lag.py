@@ -1,6 +1,6 @@
 """Closes the gap in which the scheduler has seen a worker's deletion and Berth has not, without a read.
 
-There is a gap only for a worker that is deleted with no grace period, since others terminate first.
+There is a gap only for a worker that has no grace period, since others terminate first.
 """
 
 import math
@@ -35,16 +35,17 @@ class WatchLag:
         """A pod that did not fit is being bound, so the node has gained room. Give the watch time to show how."""
         cache = self._cache
 
-        def workers() -> set[str]:
-            return {pod.uid for pod in cache.bound.get(node, {}).values() if pod.owner and not pod.terminating}
+        def workers() -> dict[str, bool]:
+            pods = cache.bound.get(node, {}).values()
+            return {pod.uid: pod.has_no_grace_period for pod in pods if pod.owner and not pod.terminating}
 
         def is_explained() -> bool:
             is_recent = cache.clock.now() - self._gained_room.get(node, -math.inf) < _RECENT_SECONDS
-            return is_recent or not before <= workers()
+            return is_recent or not before.keys() <= workers().keys()
 
         if before := workers():
             await cache.catch_up()
-            if uid in self._rejected:
+            if uid in self._rejected and any(before.values()):
                 await cache.wait_for_watch(is_explained, _WAIT_SECONDS)
 
     def _on_pod(self, uid: str, pod: schemas.Pod | None) -> None:

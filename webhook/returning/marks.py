@@ -18,6 +18,8 @@ from webhook.returning.departures import just_left
 from webhook.returning.holds import Holds
 
 _DELAY_SECONDS = 0.3  # A worker that is back by then costs no write.
+# In a burst of new workers, their binds go first. Karpenter looks for the marks again after 15 s, before it acts.
+_BURST, _BURST_DELAY_SECONDS = 16, 10.0
 
 
 class NodeMarks:
@@ -30,8 +32,12 @@ class NodeMarks:
 
     def _on_change(self, name: str) -> None:
         node = self._cache.nodes.get(name)
-        if node and (not self._cache.synced or self._patch(name, node)):
+        if node and not self._cache.synced:
             self.queue.add(name, _DELAY_SECONDS)
+        elif node and (patch := self._patch(name, node)):
+            is_only_protection = patch["annotations"].get(keys.PROTECTED) and not patch["labels"][keys.KEPT]
+            can_wait = is_only_protection and len(self.queue.waiting) >= _BURST
+            self.queue.add(name, _BURST_DELAY_SECONDS if can_wait else _DELAY_SECONDS)
 
     async def reconcile(self, name: str) -> None:
         if (node := self._cache.nodes.get(name)) and (metadata := self._patch(name, node)):
