@@ -132,9 +132,9 @@ def decide(chain: Chain, request: Request, reader: ClusterReader) -> Verdict:
         verdict = mutate_workload(chain, reader, request.obj, request.namespace, request.stored)
         if request.stored and dig(verdict.result, "spec", "template") is template_of(request.stored):
             return verdict  # Even in observe mode: dropping Berth's earlier edits would start a rollout.
-    elif _is_a_mirror(request.obj) and request.may_be_a_node:
+    elif (is_a_mirror := _is_a_mirror(request.obj)) and request.may_be_a_node:
         return Verdict.allowed(request.obj)  # Its static pod runs whatever is done to this copy of it.
-    elif _is_a_mirror(request.obj) and request.stored is None:
+    elif is_a_mirror and request.stored is None:
         refusal = Refusal("not_a_node", f"annotation {keys.MIRROR} is for mirror pods, which only a node creates")
         verdict = Verdict.denied(request.obj, [refusal])
     elif request.stored is None:
