@@ -6,7 +6,7 @@ from webhook.cleanup.report import show_cleanup
 from webhook.cleanup.run import Cleanup
 from webhook.cli import options
 from webhook.cli.cluster import open_cluster
-from webhook.cli.session import add_output_options
+from webhook.cli.session import add_common_options
 from webhook.files.documents import to_json
 from webhook.inspection.cluster import LiveCluster
 from webhook.inspection.page import Page
@@ -19,9 +19,7 @@ def add_arguments(parser: options.Parser) -> None:
         "While Berth is installed, even if it is switched off, do nothing and exit with 0. For the chart's hook."
     )
     parser.add_argument("--only-if-uninstalled", action="store_true", help=help_text)
-    help_text = "Where Berth is, or was. Default: where its webhooks point, or berth-system."
-    options.add_option(parser, "--berth-namespace", help_text, dest="berth_namespace", metavar="NAMESPACE")
-    add_output_options(parser)
+    add_common_options(parser)
     options.add_kubeconfig_options(parser)
 
 

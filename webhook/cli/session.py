@@ -9,15 +9,15 @@ from webhook.cli.cluster import open_cluster
 from webhook.inspection.session import Session
 
 
-def add_output_options(parser: options.Parser) -> None:
+def add_common_options(parser: options.Parser) -> None:
+    help_text = "Where Berth is installed. Default: as its webhook configuration says, or berth-system."
+    options.add_option(parser, "--berth-namespace", help_text, dest="berth_namespace", metavar="NAMESPACE")
     parser.add_argument("-o", "--output", default="text", help="What to print.", **options.one_of("text", "json"))
     parser.add_argument("--all", dest="show_all", action="store_true", help="Do not shorten long lists.")
 
 
 def add_report_options(parser: options.Parser) -> None:
-    add_output_options(parser)
-    help_text = "Where Berth's config and node claims are. Default: as its webhook configuration says, or berth-system."
-    options.add_option(parser, "--berth-namespace", help_text, dest="berth_namespace", metavar="NAMESPACE")
+    add_common_options(parser)
     options.add_cluster_options(parser)
     options.add_config_options(parser, "The config file. Default: the one that is installed in the cluster.")
 

@@ -2,7 +2,7 @@
 
 from webhook.cli import options
 from webhook.cli.cluster import open_cluster
-from webhook.cli.session import add_output_options
+from webhook.cli.session import add_common_options
 from webhook.domain.selectors import parse_selector
 from webhook.files.documents import to_json
 from webhook.inspection.page import Page
@@ -13,9 +13,7 @@ from webhook.terminal import write
 def add_arguments(parser: options.Parser) -> None:
     parser.add_argument("-n", "--namespace", help="Show only this namespace's pods, and their nodes.")
     parser.add_argument("-l", "--selector", default="", help="Show only pods with these labels, and their nodes.")
-    add_output_options(parser)
-    help_text = "Where Berth is installed. Default: as its webhook configuration says, or berth-system."
-    options.add_option(parser, "--berth-namespace", help_text, dest="berth_namespace", metavar="NAMESPACE")
+    add_common_options(parser)
     options.add_cluster_options(parser)
 
 

@@ -35,6 +35,8 @@ from webhook.domain.objects import (
 from webhook.domain.resources import Requests, requests_besides_bandwidth
 from webhook.domain.volumes import pvc_names
 
+_PLACEMENT_LABELS = frozenset(Placement)
+
 
 class Pod(NamedTuple):
     uid: str
@@ -68,7 +70,7 @@ class Pod(NamedTuple):
     gates: tuple[str, ...] = ()
     never_preempts: bool = False
     waits_for_anti_affinity: bool = False  # The scheduler has found no node, in part for that reason.
-    has_own_anti_affinity: bool = False  # A required term, beside those that keep workers apart.
+    has_own_anti_affinity: bool = False  # Then: it has a required term beside those that keep workers apart.
     let_go: bool = False  # It has the annotation berth.dev/wait=false.
     pvcs: tuple[str, ...] = ()
     lacks_scheduler: bool = False  # See `was_given_to_removed_scheduler`.
@@ -147,7 +149,7 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
         terminating=bool(meta.get("deletionTimestamp")),
         admitted=_was_admitted(obj),
         unlabelled=keys.DATASET in labels and keys.PLACEMENT not in labels,
-        has_odd_placement_label=keys.DATASET in labels and labels.get(keys.PLACEMENT) not in list(Placement),
+        has_odd_placement_label=keys.DATASET in labels and labels.get(keys.PLACEMENT) not in _PLACEMENT_LABELS,
         owner=owner,
         requests=requests_besides_bandwidth({"spec": spec}) if owner else (),
         has_no_grace_period=spec.get("terminationGracePeriodSeconds") == 0,
@@ -169,8 +171,8 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
             binding_failed=binding_has_failed(obj),
             created=_created(meta),
             never_preempts=spec.get("preemptionPolicy") == "Never",
-            waits_for_anti_affinity="anti-affinity" in message,
-            has_own_anti_affinity=not all(map(affinity.separates_workers, _anti_affinity_terms(obj))),
+            waits_for_anti_affinity=(is_kept_apart := "anti-affinity" in message),
+            has_own_anti_affinity=is_kept_apart and _has_own_anti_affinity(obj),
             let_go=annotations.get(keys.WAIT) == "false",
             pvcs=pvc_names(obj),
             lacks_scheduler=was_given_to_removed_scheduler(obj) and scheduler_of(obj) != keys.DEFAULT_SCHEDULER,
@@ -178,8 +180,9 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
     return pod
 
 
-def _anti_affinity_terms(obj: schemas.Pod) -> list[ReadOnlyJson]:
-    return dig(obj, "spec", "affinity", "podAntiAffinity", affinity.REQUIRED) or []
+def _has_own_anti_affinity(obj: schemas.Pod) -> bool:
+    terms = dig(obj, "spec", "affinity", "podAntiAffinity", affinity.REQUIRED) or ()
+    return not all(map(affinity.separates_workers, terms))
 
 
 def _created(meta: ReadOnlyJson) -> float:

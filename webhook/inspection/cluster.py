@@ -91,9 +91,8 @@ class Cluster:
             for obj in (each.value for each in self._snapshot.of_kind(kind.name)):
                 if group_of(obj["apiVersion"]) == group_of(kind.api_version) and dig(obj, "metadata", "name"):
                     self._listings[kind, ""].append(obj)
-                    self._listings.setdefault((kind, str(obj["metadata"].get("namespace") or "default")), []).append(
-                        obj
-                    )
+                    own = str(obj["metadata"].get("namespace") or "default")
+                    self._listings.setdefault((kind, own), []).append(obj)
         return self._listings.get((kind, namespace), [])
 
     def events(self, namespace: str, field: str, value: str, purpose: str) -> list[Json]:

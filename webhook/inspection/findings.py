@@ -39,13 +39,8 @@ ADVICE = {
     POLICY_VIOLATION: "It keeps running, but its replacement must comply. Change the workload, label or policy.",
     GUARD_VIOLATION: "It cannot be created again. Change the annotation, or allow it under qos in the config.",
 }
-ERRORS = (
-    "shared_node",
-    "oversold_nic",
-    "unreadable_claim",
-    "broken_inventory",
-    REMOVED_SCHEDULER,
-)  # They make the state Error.
+# These make the state Error.
+ERRORS = ("shared_node", "oversold_nic", "unreadable_claim", "broken_inventory", REMOVED_SCHEDULER)
 HARMLESS = ("missed_webhook",)  # Their remedy is to do nothing.
 
 

@@ -83,10 +83,8 @@ def explain_reading(session: Session, pod: Json) -> Json | None:
     else:
         found = (cluster.find(kinds.LEASE, namespace, LEASE_PREFIX + name, purpose) for name in (node, *elsewhere))
         leases = list(filter(None, found))
-    figures, title = (
-        figures_by_node(leases),
-        f"{pod['metadata'].get('namespace') or 'default'}/{pod['metadata']['name']}",
-    )
+    figures = figures_by_node(leases)
+    title = f"{pod['metadata'].get('namespace') or 'default'}/{pod['metadata']['name']}"
     links = [_link(name, figures.get(name), Direction.SENDING, own) for name, own in sorted(elsewhere.items())]
     return {
         "datasets": [

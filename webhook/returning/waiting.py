@@ -123,8 +123,8 @@ class NodeWaits:
         if not name or wait.in_vain > 1 or not cache.config.placement.wait_for_node_seconds:
             return False
         if not _reason_to_wait(cache, pod, name, cache.nodes.get(name)):
-            # A drain cordons the node only a moment before it evicts, so the cache may not show that yet.
-            live = await self._client.read_node(name)
+            # A drain cordons the node only a moment before it evicts, so at first the cache may not show that.
+            live = await self._client.read_node(name) if wait.nominated_at is None else None
             return bool(live and _reason_to_wait(cache, pod, name, read_node(live)))
         if now >= wait.next_read:
             # Twice running, since an eviction is charged to its budget a moment before the pod shows it.

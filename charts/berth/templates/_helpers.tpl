@@ -126,7 +126,7 @@ is whether there is a Binding webhook, and `decidesBinds` whether there is that 
 
 {{/*
 Takes (list $ MORE-EXCLUDED LABELS [OPERATOR]). As JSON: the namespaces that a webhook or a policy covers. OPERATOR is
-Exists or DoesNotExist, for the label that names a policy, or empty.
+Exists, for the label that names a policy, or empty.
 */}}
 {{- define "berth.namespaceSelector" -}}
 {{- $root := first . }}
