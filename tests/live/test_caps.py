@@ -46,7 +46,9 @@ def test_no_node_is_nominated_for_it(rig, recreated):
         pool.scheduler.start()
         until(lambda: pool.bindings("refused") >= 2)
     # A recreated worker's node was nominated before there was a cap.
-    nominations = [pod["status"].get("nominatedNodeName") for _, pod in pods.history]
+    nominations = [
+        pod["status"].get("nominatedNodeName") for _, pod in pods.history if pod["metadata"]["name"] == "w-1"
+    ]
     assert None in nominations and not any(nominations[nominations.index(None) * recreated :])
     binding = {
         "metadata": o.meta("w-1", "default") | {"uid": plane.get(W1)["metadata"]["uid"]},

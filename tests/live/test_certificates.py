@@ -6,7 +6,7 @@ import ssl
 from tests.harness import objects as o
 from tests.harness.processes import until
 
-SECRET = {"apiVersion": "v1", "kind": "Secret", "metadata": o.meta("berth-tls", "default")}
+SECRET = {"apiVersion": "v1", "kind": "Secret", "metadata": o.meta("berth-tls", "berth-system")}
 
 
 def served(server):

@@ -9,7 +9,7 @@ from tests.harness import objects as o
 from tests.harness.berth import on_a_terminal
 from tests.harness.checker import node_of
 from tests.harness.processes import until
-from tests.harness.rig import EXTENDER_ONLY
+from tests.harness.rig import EXTENDER_ONLY, LEASES
 from webhook.domain.claims import to_lease
 from webhook.domain.datasets import Placement
 from webhook.domain.fit import Occupant
@@ -89,10 +89,15 @@ def test_each_kind_of_finding_is_found_with_no_berth_installed(rig, ask):
             o.pod("classy", annotations={o.K + "net_class_id": "7"}),
             o.pod("katalyst", "kube-system", annotations={o.LEVEL: "system_cores", o.K + "net_class_id": "7"}),
             o.worker("outdated", dataset="changed", annotations=ok),
-            to_lease("node-2", [Occupant("gone", "1", "default", "ghost", Placement.EXCLUSIVE, 0, "")], None),
         ]
     )
-    plane.patch(plane.create(to_lease("node-3", [], None)), {"metadata": {"annotations": {"berth.dev/claims": "?"}}})
+    plane.namespace("berth-system")
+    ghost = Occupant("gone", "1", "default", "ghost", Placement.EXCLUSIVE, 0, "")
+    plane.call("POST", LEASES, to_lease("node-2", [ghost], None))
+    plane.patch(
+        plane.call("POST", LEASES, to_lease("node-3", [], None)),
+        {"metadata": {"annotations": {"berth.dev/claims": "?"}}},
+    )
     report = ask("audit", status=1)
     assert {finding["kind"]: finding["subject"] for finding in report["findings"]} == {
         "shared_node": "node-0",

@@ -88,7 +88,8 @@ def test_both_directions_hold_at_once_and_a_neighbour_that_is_alone_gets_the_lin
     with Flow(wire, neighbour.place, receiving=True) as alone:
         until(lambda: rates(alone)[0] >= 0.8 * LINK, seconds=20)
     with contest(wire, shape, pod, neighbour) as up, contest(wire, shape, pod, neighbour, receiving=True) as down:
-        until(lambda: min(rates(up[0], down[0])) >= 0.95 * REQUEST, lambda: rates(*up, *down), seconds=20)
+        rates(*up, *down, seconds=15)  # By then the download has filled its queue.
+        until(lambda: min(rates(up[0], down[0], seconds=3)) >= 0.95 * REQUEST, lambda: rates(*up, *down))
     assert is_guaranteed(wire) and is_guaranteed(wire, receiving=True)
     labels = "shared_cores", "default", "eth0", NODE, "worker"
     metrics = wire.metrics()

@@ -18,7 +18,7 @@ def test_a_quota_on_leases_is_an_error_until_it_is_lifted(rig):
     rig.nodes(1)
     spec = {"hard": {"count/leases.coordination.k8s.io": "0"}}
     quota = plane.create(
-        {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": o.meta("q", "default"), "spec": spec}
+        {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": o.meta("q", "berth-system"), "spec": spec}
     )
     try:
         until(lambda: plane.get(quota)["status"].get("used"))

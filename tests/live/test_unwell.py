@@ -54,7 +54,7 @@ def test_a_slow_release_keeps_its_progress(rig):
     rig.nodes(1, nics=[o.nic()])
     gone = [Occupant(f"uid-{n}", "1", "default", f"gone-{n}", None, 90, "eth0") for n in range(100)]
     lease = to_lease("node-0", gone, None)
-    rig.plane.create({**lease, "metadata": lease["metadata"] | {"namespace": "default"}})
+    rig.plane.create({**lease, "metadata": lease["metadata"] | {"namespace": "berth-system"}})
     rig.berth(kubeconfig=rig.proxy().unwell().kubeconfig)
     started = time.monotonic()
     until(lambda: 0 < len(rig.claimed("node-0")) < 100, "part of the entries to go")

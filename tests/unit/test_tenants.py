@@ -121,3 +121,10 @@ def test_a_worker_that_its_claim_has_as_shared_stays_so_without_its_label_and_da
     granted = o.worker(mode="Shared") | {"metadata": o.worker(mode="Shared")["metadata"] | {"uid": "worker"}}
     for claims, placement in (([], "Exclusive"), ([lease("n", [granted])], "Shared")):
         assert cache_of([*claims, pod]).pods["worker"].demand.placement == placement
+
+
+def test_a_pod_that_stops_being_a_worker_stops_keeping_workers_away():
+    stored = o.worker(nodeName="n", labels={"app": "a"})
+    assert mutated(o.pod("worker", labels={o.PLACEMENT: "Exclusive", "app": "a"}, nodeName="n"), stored=stored)[
+        "metadata"
+    ]["labels"] == {"app": "a"}

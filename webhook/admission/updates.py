@@ -50,10 +50,17 @@ def _with_stored(obj: schemas.Pod, old: dict[str, str], names: set[str]) -> sche
     return cast("schemas.Pod", {**obj, "metadata": {**dig(obj, "metadata"), "annotations": annotations}})
 
 
+def _without_placement(obj: schemas.Pod) -> schemas.Pod:
+    labels = {key: value for key, value in labels_of(obj).items() if key != keys.PLACEMENT}
+    return cast("schemas.Pod", {**obj, "metadata": {**dig(obj, "metadata"), "labels": labels}})
+
+
 def check_update(chain: Chain, reader: ClusterReader, stored: schemas.Pod, obj: schemas.Pod, namespace: str) -> Verdict:
     config, cache = chain.config, reader.cache
     warnings: list[str] = []
     refusals: list[Refusal] = []
+    if keys.DATASET in labels_of(stored) and any(stray_placement(labels_of(obj))):
+        obj = _without_placement(obj)  # It is no longer a worker.
     labels, annotations, old = labels_of(obj), annotations_of(obj), annotations_of(stored)
     changed = _changed(old, annotations)
     try:

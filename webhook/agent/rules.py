@@ -12,6 +12,7 @@ from webhook.domain.delivery import Direction
 _ANY_CLASS = f"{HANDLE}0-{HANDLE}ffff"
 _BEFORE_IPVS, _AFTER_NAT = 50, 300  # IPVS gives a backend's reply the Service's address at 100.
 _FLOWS = "flags dynamic,timeout; timeout 30s; size 262144;"
+_LARGEST_ACKNOWLEDGEMENT = 100  # Bytes: IPv6, and TCP with all of its options.
 WRONG_WAYS = "wrong_ways"
 # A selective acknowledgement says that a packet was lost. Those that arrive are about what was sent.
 LOSSES = {Direction.SENDING: "lost_sending", Direction.RECEIVING: "lost_receiving"}
@@ -150,6 +151,8 @@ def to_ifbs(ifbs: Mapping[str, Device], tunnels: Collection[Device], devices: Ma
             f'chain from{number} {{ type filter hook ingress device "{name}" priority 1;',
             f'counter comment "{name}"',
             *_skipping(() if devices[name] in tunnels else tunnels),
+            # Behind a pod's downloads, the acknowledgements of its uploads would wait for too long.
+            f"meta length <= {_LARGEST_ACKNOWLEDGEMENT} tcp flags == ack accept",
             f'meta protocol {{ ip, ip6 }} fwd to "{ifb.name}"',
             "}",
         )

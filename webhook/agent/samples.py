@@ -10,6 +10,8 @@ from webhook.agent.meter import Totals
 from webhook.agent.shaper import Shaped, Shaper
 from webhook.domain.delivery import Direction
 
+_ACKNOWLEDGEMENTS = 0.08  # Their most bytes for each byte sent. They do not pass the receiving tree.
+
 
 def _traffic(direction: Direction, device: Device) -> Traffic:
     return device.sent if direction is Direction.SENDING else device.received
@@ -58,7 +60,7 @@ def take_sample(
         for number, each in tree.items():
             sample.in_class[nic, number], sample.drops[nic, number] = each.bytes, each.drops
     for uid, total in totals.items():
-        sample.of_pod[uid] = total.sent if is_sending else total.received
+        sample.of_pod[uid] = total.sent if is_sending else total.received - int(total.sent * _ACKNOWLEDGEMENTS)
     for name, *element in counters.packets:
         if name == rules.LOSSES[direction]:
             sample.losses[_number(element[0]) if element else classes.ROOT] = counters.packets[name, *element]
