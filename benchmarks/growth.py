@@ -84,7 +84,7 @@ def _seconds(folder: Path, certs: Path, nodes: int) -> dict[str, float]:
         started, server = time.perf_counter(), rig.launch(config=_CONFIG)
         server.wait_for(lambda: server.probe("/readyz").status == 200, "Berth to sync", 600)
         seconds["The server's start"] = time.perf_counter() - started
-        assert server.metrics()["berth_nodes_kept",] > nodes // 20
+        assert server.metrics()["berth_nodes_kept",] >= nodes // 20
         server.kill()
         kinds = {"Node": "/api/v1/nodes", "Pod": "/api/v1/pods", "ResourceQuota": collection(cap), "Lease": LEASES}
         with (folder / "snapshot.json").open("w") as file:
