@@ -113,7 +113,7 @@ def test_each_kind_of_finding_is_found_with_no_berth_installed(rig, ask):
         "guard_violation": "default/classy",
     }
     elsewhere = "pinned_volume", "unknown_speed", "repair_taint", "unknown_policy", "policy_violation"
-    elsewhere += ("removed_scheduler",)
+    elsewhere += "removed_scheduler", "no_inventory"
     found = {kind: advice for kind, advice in ADVICE.items() if kind not in elsewhere}
     assert [finding["advice"] for finding in report["findings"]] == list(found.values())
     assert (report["workersToMove"], report["freeNodes"], report["moreNodesNeeded"]) == (5, 4, 1)
