@@ -36,7 +36,8 @@ def _cluster(nodes: int) -> list[Json]:
         found.append(o.node(node, [o.nic()], {"pool": "cache"}) | {"spec": {"unschedulable": is_draining}})
         found += [_claim(node, names)] * is_draining
         for name in names:
-            where = {} if is_draining else {"nodeName": node}
+            gates = [{"name": "berth.dev/wait-for-node"}] * (name == names[0])
+            where = {"schedulingGates": gates} if is_draining else {"nodeName": node}
             found.append(worker | {"metadata": worker["metadata"] | {"name": name}, "spec": worker["spec"] | where})
         for k in range(PODS_EACH - 2):
             found.append(o.with_cpu(o.pod(f"app{k}-{number}", f"team-{k}", {"app": f"app{k}"}, nodeName=node), "1"))
@@ -74,6 +75,8 @@ def _seconds(folder: Path, certs: Path, nodes: int) -> dict[str, float]:
             plane.namespace(name)
         plane.controllers.kill()
         plane.create_all(_cluster(nodes))
+        for number in range(0, nodes, 10):
+            plane.patch(o.pod(f"w-{2 * number}", _TEAM), {"status": {"nominatedNodeName": f"node-{number}"}}, "/status")
         cap = plane.create(o.quota({"pods": str(2 * nodes - nodes // 10)}, _TEAM, scopes=["CrossNamespacePodAffinity"]))
         flags = f"--kubeconfig={plane.kubeconfig}", f"--config={config}"
         for name, arguments in _commands(folder, nodes).items():

@@ -87,7 +87,7 @@ class PodFilter:
             tuple(self.unbound_claims),
             tuple(self._skews),
             pod.priority if model.keeps_room else None,
-            pod.title if model.has_room_of_its_own(pod) else None,
+            pod.title if model.nodes_with_its_room(pod) else None,
         )
 
     @property

@@ -76,7 +76,7 @@ class ClusterModel:
             self.by_hostname.setdefault(node.labels.get(keys.HOSTNAME), []).append(node.name)
         self.pending: list[ModelPod] = []
         self.replacements: dict[str, ModelPod] = {}  # By UID, for pods whose replacement is known to differ.
-        self.kept_for = {hold.title for node in self.nodes.values() for hold in node.info.holds}
+        self.kept_for = {hold.title: node.name for node in self.nodes.values() for hold in node.info.holds}
         self.keeps_room = any(node.info.holds or node.info.nominated for node in self.nodes.values())
         self._undo: list[Callable[[], object]] = []
         for pod in objects.pods.values():
@@ -133,11 +133,12 @@ class ClusterModel:
         selection = NodeSelection(terms=frozenset(map(conditions, terms))) if terms else None
         return pod._replace(demand=record.demand, nic=record.nic, dataset_selection=selection)
 
-    def has_room_of_its_own(self, pod: ModelPod) -> bool:
-        """Whether a hold, a claim entry or a nomination keeps room for the pod."""
+    def nodes_with_its_room(self, pod: ModelPod) -> set[str]:
+        """Where a hold, a claim entry or a nomination keeps room for the pod."""
         cache = self.cache
-        is_nominated = pod.uid in cache.nominated.get(pod.nominated, ())
-        return is_nominated or pod.title in self.kept_for or (not pod.node and pod.uid in cache.reserved_nodes)
+        nominated = pod.nominated if pod.uid in cache.nominated.get(pod.nominated, ()) else ""
+        reserved = () if pod.node else cache.reserved_nodes.get(pod.uid, ())
+        return {nominated, self.kept_for.get(pod.title, ""), *reserved} - {""}
 
     def not_modelled(self, pod: ModelPod) -> list[str]:
         """What else the scheduler will check for this pod."""

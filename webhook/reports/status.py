@@ -1,7 +1,7 @@
 """Berth's state, and what runs or waits on each node."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 from rich.text import Text
 
@@ -40,9 +40,9 @@ from webhook.inspection.health import (
 from webhook.inspection.namespaces import namespace_table
 from webhook.inspection.page import Page
 from webhook.inspection.session import Session
-from webhook.planning.filters import NOT_ADVERTISED, PodFilter, describe
+from webhook.planning.filters import NOT_ADVERTISED, describe
 from webhook.planning.model import ClusterModel
-from webhook.planning.placing import place_nominated
+from webhook.planning.pending import Rejections
 from webhook.returning.holds import Holds
 from webhook.returning.waiting import describe_wait
 
@@ -87,19 +87,13 @@ def why_not_scheduled(cache: ClusterCache, pod: Pod) -> str | None:
 
 
 def _waiting(model: ClusterModel, namespace: str | None) -> list[Json]:
-    reasons: dict[Hashable, tuple[int, str]] = {}
-    rows = []
+    rejections, rows = Rejections(model), []
     for pod in sorted(model.pending, key=lambda pod: pod.title):
         if not pod.demand or namespace not in (None, pod.namespace):
             continue
-        alike = PodFilter(model, pod).shape, pod.priority
-        if alike not in reasons:
-            with model.trial():
-                place_nominated(model, model.pending, before=pod)
-                refused = PodFilter(model, pod).reasons()
-            fits = len(model.nodes) - refused.total()
-            reasons[alike] = fits, f"it fits on {fits} of the nodes" if fits else describe(refused)
-        fits, reason = reasons[alike]
+        refused = rejections.of(pod)
+        fits = len(model.nodes) - refused.total()
+        reason = f"it fits on {fits} of the nodes" if fits else describe(refused)
         if known := model.cache.pods.get(pod.uid):
             reason = why_not_scheduled(model.cache, known) or reason
         rows.append(
