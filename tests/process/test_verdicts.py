@@ -274,3 +274,28 @@ def test_a_shared_node_is_an_error_only_for_the_namespaces_that_are_on_it(offlin
     cluster = [*THREE, *(o.worker(name, "one", nodeName="n0") for name in "ab"), o.worker("c", "two", nodeName="n1")]
     for flags, status in (((), 1), (("-n", "one"), 1), (("-n", "two"), 0)):
         assert ("shared_node:" in offline.text("status", *flags, cluster=cluster, status=status)) == status
+
+
+def test_a_drained_nodes_zone_still_counts_for_spread(offline):
+    def web(**policy):
+        spread = [o.spread("web", **policy)]
+        pods = (
+            o.pod(f"web-{n}", labels={"app": "web"}, nodeName=f"n{n}", topologySpreadConstraints=spread) for n in (0, 5)
+        )
+        return [*ZONES[:2], ZONES[5], *map(o.owned, pods)]
+
+    assert "Not everything fits." in offline.text("plan", "--without=n5", cluster=web(), status=1)
+    assert "Everything fits." in offline.text("plan", "--without=n5", cluster=web(nodeTaintsPolicy="Honor"))
+
+
+def test_another_workload_can_take_the_quota_that_a_rollout_needs(offline):
+    newer = o.workload("Deployment", o.pod("web", containers=[o.container(mbps=9000, image="app:2")]), 3)
+    for pods, verdict in ((4, "other orders of arrival"), (5, "Everything fits.")):
+        assert verdict in offline.verdict([*ZONES, *deployed(3), o.quota({"pods": pods})], newer, o.pod())
+
+
+def test_a_quota_that_counts_more_than_is_in_use_is_named(offline):
+    lagging = o.quota({"requests.cpu": "4"}) | {"status": {"used": {"requests.cpu": "4"}}}
+    assert "counts more requests.cpu than is in use" in offline.verdict(
+        [*THREE, lagging], o.with_cpu(o.pod(), "1"), status=1
+    )

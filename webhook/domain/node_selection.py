@@ -7,13 +7,14 @@ from webhook.domain import schemas
 from webhook.domain.affinity import REQUIRED, Condition, conditions
 from webhook.domain.objects import Json, dig
 
-_CORDON = "node.kubernetes.io/unschedulable"
-
 
 class Taint(NamedTuple):
     key: str
     value: str
     effect: str
+
+
+CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
 
 class Toleration(NamedTuple):
@@ -41,7 +42,7 @@ class NodeSelection(NamedTuple):
     def untolerated(self, taints: tuple[Taint, ...]) -> str | None:
         for taint in taints:
             if not any(toleration.tolerates(taint) for toleration in self.tolerations):
-                return "it is cordoned" if taint.key == _CORDON else f"it has the taint {taint.key}"
+                return "it is cordoned" if taint.key == CORDON.key else f"it has the taint {taint.key}"
         return None
 
     def mismatch(self, name: str, labels: dict[str, str]) -> str | None:
@@ -94,5 +95,5 @@ def read_taints(node: Json) -> tuple[Taint, ...]:
         else []
     )
     if dig(node, "spec", "unschedulable"):
-        taints.insert(0, Taint(_CORDON, "", "NoSchedule"))
+        taints.insert(0, CORDON)
     return tuple(taint for taint in taints if taint.effect != "PreferNoSchedule")

@@ -49,6 +49,14 @@ class Accounts:
                 self._add(account, charge, 1)
         return None
 
+    def doubts(self, pod: ModelPod) -> Iterator[str]:
+        """For a pod that a quota has refused."""
+        for account in self._accounts.get(pod.namespace, ()):
+            for usage, charges in self._charges(pod):
+                if account.refusal(usage, charges) and (names := sorted(account.unexplained.keys() & charges)):
+                    name = account.quota.name
+                    yield f"why the ResourceQuota {name} counts more {', '.join(names)} than is in use; it may lag"
+
     def delete(self, pod: ModelPod) -> None:
         for account in self._accounts.get(pod.namespace, ()):
             for charge in self._charges(pod):

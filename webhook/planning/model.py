@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from operator import methodcaller
 
@@ -14,7 +14,7 @@ from webhook.cluster.pods import Pod
 from webhook.domain import keys, schemas
 from webhook.domain.affinity import Condition, conditions
 from webhook.domain.fit import Demand, NodeInfo
-from webhook.domain.node_selection import NodeSelection, Taint
+from webhook.domain.node_selection import CORDON, NodeSelection, Taint
 from webhook.domain.objects import Json
 from webhook.planning.affinity import AffinityIndex
 from webhook.planning.objects import ClusterObjects, ModelPod, read_model_pod
@@ -238,6 +238,11 @@ class ClusterModel:
             self.remove_pod(pod)
         self._delete(node)
         self._undo.append(partial(self._insert, node))
+
+    def drain(self, node: ModelNode) -> None:
+        """This is not rolled back. A cordoned node takes no pod, but its topology domain still counts for spread."""
+        self.remove_node(node)
+        self.spread.add_drained_node(replace(node, taints=(*node.taints, CORDON)))
 
     def _insert(self, node: ModelNode) -> None:
         self.nodes[node.name] = node

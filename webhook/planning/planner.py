@@ -27,14 +27,12 @@ class Plan(NamedTuple):
 
 def plan(model: ClusterModel, workloads: Sequence[Workload], without: Collection[str] = (), outage: str = "") -> Plan:
     """It leaves the model changed. `outage` says why no worker or bandwidth pod can be created now, if that is so."""
-    growth, controllers = (
-        Growth(model),
-        Controllers(model, outage),
-    )  # First, so that it can suggest a drained node's like.
+    growth = Growth(model)  # First, so that it can suggest a drained node's like.
+    controllers = Controllers(model, outage)
     given = {pod.uid for workload in workloads for pod in workload.existing}
     displaced = [pod for name in without for pod in model.nodes[name].pods.values() if pod.uid not in given]
     for name in without:
-        model.remove_node(model.nodes[name])
+        model.drain(model.nodes[name])
     changes = [applying(model, workload) for workload in workloads] + draining(model, displaced)
     for pod in (pod for change in changes for pod in change.gone):
         controllers.delete(pod)
@@ -53,7 +51,7 @@ def plan(model: ClusterModel, workloads: Sequence[Workload], without: Collection
             change.more_nodes = growth.make_room(change.needs_room)
     if all_fit:
         model.roll_back(before_placing)
-    not_checked = [] if _is_sure(model, changes, nominated, all_fit) else [_ORDER]
+    not_checked = [] if _is_sure(model, changes, controllers, nominated, all_fit) else [_ORDER]
     if _frees_room_for(model, changes, [pod for pod in pending if pod.failed_before]):
         not_checked.append("whether pods that are waiting already take the room that is freed")
     return Plan(changes, not_checked)
@@ -113,7 +111,9 @@ def _not_modelled(model: ClusterModel, change: Change) -> Iterator[str]:
             yield "the room that terminating pods will free"
 
 
-def _is_sure(model: ClusterModel, changes: list[Change], nominated: list[ModelPod], all_fit: bool) -> bool:
+def _is_sure(
+    model: ClusterModel, changes: list[Change], controllers: Controllers, nominated: list[ModelPod], all_fit: bool
+) -> bool:
     """Whether the counts hold in any order. If all fit, the model must be as it was before the new pods."""
     active = [change for change in changes if change.new]
     scaled_away = [pod for change in changes for pod in change.scaled_away]
@@ -124,10 +124,16 @@ def _is_sure(model: ClusterModel, changes: list[Change], nominated: list[ModelPo
         return True
     if not all_fit:
         return len(active) == 1 and not scaled_away and all(pod.nominated for pod in active[0].new)
+    # Another workload can take the part of a quota that a rollout needs for its surge, at its start or at its end.
+    rolled, surge = [pod for each in active for pod in each.rolled], [pod for each in active for pod in _surge(each)]
+    new = [pod for each in active for pod in each.new]
+    added = [pod for each in active for pod in each.new[len(each.rolled) :]]
+    if surge and not (controllers.quotas_allow(added + surge) and controllers.quotas_allow(new + surge, rolled)):
+        return False
     with model.trial():
         for pod in scaled_away:
             model.add_pod(pod, model.nodes[pod.node], pod.nic)
-        for pod in (pod for change in active for pod in change.rolled):
+        for pod in rolled:
             model.remove_pod(pod)
         place_nominated(
             model, nominated, before=min((change.new[0] for change in active), key=lambda pod: pod.priority)

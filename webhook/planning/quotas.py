@@ -108,7 +108,9 @@ class Account:
         self.quota, self.used = quota, Counter[str]()
         for usage, charges in existing:
             self.add(usage, charges, 1)
-        self.used |= Counter(quota.used)  # The status also counts what the model does not have, but may lag.
+        # The status also counts what the model does not have. But it lags, by minutes after a pod is resized.
+        self.unexplained = Counter(quota.used) - self.used
+        self.used += self.unexplained
 
     def add(self, usage: QuotaUsage | None, charges: Mapping[str, int], sign: int) -> None:
         if self.quota.counts(usage):

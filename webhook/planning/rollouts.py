@@ -1,7 +1,7 @@
 """Makes one change in the model: creates its pods as far as quotas allow, places them, and replaces the old ones."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 from webhook.cluster.enforcement import enforced_demand
 from webhook.planning.accounts import Accounts
@@ -51,8 +51,15 @@ class Controllers:
         needs_berth = self._outage and enforced_demand(pod, self._model.config.placement)
         if refusal := self._outage if needs_berth else self._accounts.create(pod):
             change.blocked_by.append(refusal)
+            change.not_checked += self._accounts.doubts(pod)
             change.is_capped = True
         return not refusal
+
+    def quotas_allow(self, created: Iterable[ModelPod], deleted: Iterable[ModelPod] = ()) -> bool:
+        with self._model.trial():
+            for pod in deleted:
+                self._accounts.delete(pod)
+            return not any(map(self._accounts.create, created))
 
     def _note_reasons(self, change: Change, pod: ModelPod) -> None:
         pod_filter = PodFilter(self._model, pod)

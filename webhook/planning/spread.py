@@ -77,7 +77,7 @@ class SpreadIndex:
     """What it returns stays current as nodes and pods are added and removed."""
 
     def __init__(self, nodes: Mapping[str, Node]) -> None:
-        self._nodes = nodes
+        self._nodes, self._drained = nodes, list[Node]()
         self._by_namespace: dict[str, dict[Hashable, list[Skew]]] = {}
 
     def skews(self, pod: ModelPod) -> list[Skew]:
@@ -90,7 +90,7 @@ class SpreadIndex:
         if key not in known:
             known[key] = [Skew(pod, spread) for spread in pod.constraints.spread]
             for skew in known[key]:
-                for node in self._nodes.values():
+                for node in (*self._nodes.values(), *self._drained):
                     skew.add_node(node)
         return known[key]
 
@@ -105,6 +105,10 @@ class SpreadIndex:
     def add_node(self, node: Node) -> None:
         for skew in self._of(self._by_namespace):
             skew.add_node(node)
+
+    def add_drained_node(self, node: Node) -> None:
+        self._drained.append(node)
+        self.add_node(node)
 
     def remove_node(self, name: str) -> None:
         for skew in self._of(self._by_namespace):
