@@ -165,6 +165,18 @@ def _stuck(plane: Any, nics: Any) -> list[str]:
     return stuck
 
 
+def _finish_jobs_in_the_way(plane: Any) -> None:
+    """While Berth's calls fail, jobs can take the cores of a worker with a volume. Its node is kept until one ends."""
+    pods = plane.pods()
+    for pod in (each for each in pods if each["metadata"]["name"].startswith("tied-") and not node_of(each)):
+        pvc = plane.find(f"/api/v1/namespaces/default/persistentvolumeclaims/data-{pod['metadata']['name']}")
+        node = pvc["spec"].get("volumeName", "").rpartition("-")[0]
+        jobs = [each for each in pods if each["metadata"]["namespace"] == "batch" and node_of(each) == node]
+        if sum(map(_cores, [pod, *jobs])) > 16:
+            print(f"jobs had taken the cores of {pod['metadata']['name']}, so one of them now finishes")
+            plane.delete({**jobs[0], "apiVersion": "v1", "kind": "Pod"})
+
+
 def _watches(plane: Any) -> float:
     """How many watches of pods and nodes the API server has open."""
     gauges = plane.metrics("apiserver_longrunning_requests")
@@ -184,6 +196,7 @@ def _settle(plane: Any, nics: Any, churn: Churn, schedulers: list[Any], watches:
 
     def is_settled() -> bool:
         _restart_exited(schedulers)
+        _finish_jobs_in_the_way(plane)
         return not _stuck(plane, nics)
 
     churn.uncordon()
