@@ -155,7 +155,8 @@ class Trial:
         waiting = [pod for pod in self.pods(workload) if not node_of(pod)]
         events = self.plane.items(f"/api/v1/namespaces/{self.namespace}/events?fieldSelector=reason=FailedCreate")
         refused = any(each["involvedObject"]["name"].startswith(workload["metadata"]["name"]) for each in events)
-        return all("nodes are available" in reason_of(pod) for pod in waiting) and (waiting or refused)
+        causes = "nodes are available", "caps the namespace"  # A quota can admit one pod too many.
+        return all(any(each in reason_of(pod) for each in causes) for pod in waiting) and (waiting or refused)
 
     def describe(self):
         quotas = self.plane.items(f"/api/v1/namespaces/{self.namespace}/resourcequotas")
@@ -170,7 +171,7 @@ class Trial:
         self.plane.call("DELETE", f"{self.replica_sets}?{selector}&propagationPolicy=Orphan")
         until(lambda: not self.plane.items(f"{self.replica_sets}?{selector}"))
         for pod in sorted(self.pods(workload), key=lambda pod: bool(node_of(pod))):
-            self.plane.delete(pod)
+            self.plane.open("DELETE", f"{address(pod)}?gracePeriodSeconds=0")  # It may be gone already.
 
     def end_backoffs(self):
         """A ReplicaSet that a quota has refused many times can wait for minutes."""

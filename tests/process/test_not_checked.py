@@ -107,3 +107,15 @@ def test_a_clone_sets_surge_is_found_in_both_versions(strategy):
 def test_one_pods_absurd_request_does_not_keep_a_cluster_from_being_read(offline):
     absurd = o.with_cpu(o.pod("absurd", "other"), "1e999")
     assert offline.counts([*NODES, absurd], o.pod()) == [(1, 1)]
+
+
+def test_a_replacement_with_a_pod_level_limit_requests_what_its_containers_do(offline):
+    limit = {"limits": {"cpu": "8"}}
+    pod = o.owned(o.with_cpu(o.pod("w-0", nodeName="large", resources=limit | {"requests": {"cpu": "2"}}), "2"))
+    cluster = [
+        o.node("large", cpu="8"),
+        o.node("spare", cpu="4"),
+        pod,
+        o.statefulset(o.with_cpu(o.pod("w", resources=limit), "2")),
+    ]
+    assert "Everything fits." in offline.text("plan", "--without", "large", cluster=cluster)

@@ -28,8 +28,7 @@ def as_created(pod: ModelPod, controller: Json | None) -> ModelPod:
             by_name = {each.get("name"): each.get("resources") for each in dig(wanted, field) or ()}
             for container in spec[field]:
                 container["resources"] = _resized(container["resources"], by_name.get(container["name"]))
-        if spec["resources"]:
-            spec["resources"] = _resized(spec["resources"], dig(wanted, "resources"))
+        spec["resources"] = dig(wanted, "resources") or spec["resources"]
         requests, limits = (tuple(sorted(each({"spec": spec}).items())) for each in (pod_requests, pod_limits))
     except (BadInput, TypeError):  # A custom resource's template may hold anything.
         return pod
