@@ -444,6 +444,7 @@ def test_random_writes_in_one_namespace_cost_another_no_more_than_the_writers_ca
         parts = [status[key] for key in ("state", "conditions", "namespaces", "waiting", "notCreated", "versions")]
         return pods, parts, explained["conclusion"], report(site, "top", "-n", "etl")["pods"]
 
+    until(lambda: report(site, "status", "-n", "etl")["state"] == "Ready")
     before, accepted = seen_by_the_other_team(), 0
     for step in range(80):
         accepted += not refusal(write_at_random, dice, search, f"p{step}")

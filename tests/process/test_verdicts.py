@@ -299,3 +299,9 @@ def test_a_quota_that_counts_more_than_is_in_use_is_named(offline):
     assert "counts more requests.cpu than is in use" in offline.verdict(
         [*THREE, lagging], o.with_cpu(o.pod(), "1"), status=1
     )
+
+
+def test_a_bind_in_flight_shows_only_for_its_own_namespace(offline):
+    claim = lease("n0", [o.worker(namespace="one")])
+    for namespace, state in (("one", "Working"), ("two", "Ready")):
+        assert offline.json("status", "-n", namespace, cluster=[*THREE, claim])["state"] == state

@@ -124,7 +124,8 @@ def _concerns(cache: ClusterCache, finding: Finding, namespace: str | None) -> b
     """What one namespace's pods do among themselves does not change the state that another is shown."""
     if namespace and finding.kind in ("shared_node", "oversold_nic"):
         return any(pod.namespace == namespace for pod in cache.bound.get(finding.subject, {}).values())
-    return finding.kind != REMOVED_SCHEDULER or namespace in (None, finding.subject.partition("/")[0])
+    pod = {REMOVED_SCHEDULER: finding.subject, "stale_claim": finding.detail}.get(finding.kind)
+    return pod is None or namespace in (None, pod.partition("/")[0])
 
 
 def status(report: ClusterReport, missing: list[Json], namespace: str | None, selector: LabelSelector) -> Json:
