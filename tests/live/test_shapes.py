@@ -78,7 +78,9 @@ def test_a_pod_can_receive_what_it_requests(wire, name, streams, delay):
     for ipv6 in (False, True)[bool(delay) :]:
         with contest(wire, shape, pod, neighbour, ipv6, streams, receiving=True) as flows:
             until_delivered(*flows)
-    assert wire.promise(pod, receiving=True)["mbps"] == REQUEST
+    # With delay, bursts do overflow the test's link, and on a starved machine for long enough to be reported.
+    promise = wire.promise(pod, receiving=True)
+    assert promise["mbps"] == REQUEST or (delay and "lost outside this node" in promise["problem"])
 
 
 def test_both_directions_hold_at_once_and_a_neighbour_that_is_alone_gets_the_link(wire):

@@ -156,6 +156,23 @@ def test_throttling_by_the_provider_is_a_finding_for_five_minutes(throttled, is_
     assert seen == [False, is_found, is_found, False]
 
 
+@pytest.mark.parametrize(
+    ("samples", "is_found"),
+    [("..x....", False), ("..xx...", False), ("..xxx", True), ("..x.x.x", True), ("..xx........x", False)],
+)
+def test_loss_that_leaves_a_pod_short_is_a_finding_only_if_it_goes_on(samples, is_found):
+    evidence, total = Evidence(Direction.RECEIVING), Sample(*(Counter() for _ in Sample._fields))
+    for number, sample in enumerate(samples):
+        own, whole = (mbps * 3 * 10**6 // 8 for mbps in (40 if sample == "x" else 70, 90))
+        total.on_wire["eth0"] += whole
+        total.passed["eth0"] += whole
+        total.in_class.update({("eth0", 0x100): own, ("eth0", classes.ROOT): whole})
+        total.losses.update({0x100: 100, classes.ROOT: 600})
+        copy = Sample(*map(Counter, total))
+        evidence.look(3 * number, copy, copy.on_wire, {"eth0": 90}, {"u": Promise("eth0", 0x100, 60)})
+    assert ("lost outside this node" in evidence.of_nics.get("eth0", "")) == is_found
+
+
 async def test_a_busy_node_writes_its_usage_every_30_seconds_and_an_idle_one_does_not():
     class Api:
         async def call(self, *_):
