@@ -47,4 +47,5 @@ for name in sys.argv[1:] or PARTS:
     with tempfile.TemporaryDirectory() as folder:
         rows += (part := PARTS[name](Path(folder), generate_certs(Path(folder) / "certs")))
     print(table(part), flush=True)
-publish(rows, reviews.rates, bandwidth.delivered, complete=not sys.argv[1:])
+    # After each part, so that a failure in a late one does not cost the hour before it.
+    publish(rows, reviews.rates, bandwidth.delivered, complete=not sys.argv[1:] and name == [*PARTS][-1])
