@@ -206,7 +206,9 @@ class ControlPlane:
 
     def items(self, path):
         listing = self.find(path) or {"items": []}
-        return [{"apiVersion": listing["apiVersion"], "kind": listing["kind"][:-4], **i} for i in listing["items"]]
+        return [
+            {"apiVersion": listing["apiVersion"], "kind": listing["kind"][:-4], **i} for i in listing.get("items", [])
+        ]
 
     def get(self, obj):
         return self.find(address(obj))

@@ -59,8 +59,12 @@ def test_with_the_defaults_a_worker_with_nowhere_else_to_go_returns_after_a_drai
 def test_without_the_mechanism_the_backlog_takes_the_workers_cores(pool):
     pool.start(1, altered("no-kept-room"), replicas=1, waitForNodeSeconds=600).add_backlog(4, "6")
     pool.fills(1)
+    quota = pool.rig.block_new_pods()  # Otherwise the worker can be quicker than the backlog.
     pool.plane.delete(W0)
     pool.fills(2)
+    pool.plane.delete(quota)
+    pool.plane.patch(pool.set, {"metadata": {"labels": {"retry": "now"}}})
+    until(pool.pods)
     pool.rig.refused(W0, "Insufficient cpu")
 
 

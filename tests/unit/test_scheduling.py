@@ -3,6 +3,7 @@
 from collections import Counter
 from functools import partial
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -123,6 +124,28 @@ def test_an_observed_pod_is_refused_no_node():
     )
     pod = read_pod(o.worker(namespace="watched"), cache.config)
     assert NodeIndex(cache).filter(pod, ["a"]).passed == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "requeued"),
+    [
+        ({"spec": {"unschedulable": True}}, {"spec": {}}, ["routed"]),
+        ({"spec": {}}, {"spec": {"unschedulable": True}}, []),
+        ({"spec": {}}, {"spec": {}}, []),
+    ],
+)
+async def test_a_node_that_opens_requeues_only_pods_that_have_failed_with_the_routes_resource(before, after, requeued):
+    failed = {"status": {"conditions": [{"type": "PodScheduled", "message": "1 node(s) were unschedulable"}]}}
+    pods = [o.routed(o.worker("routed")) | failed, o.worker("other") | failed, o.routed(o.worker("never-tried"))]
+    cache = cache_of([o.node("a") | before], clock=(clock := ManualClock()))
+    requeuer = extender_of(cache).requeuer
+    await requeuer.choose()
+    clock.time += 100
+    await requeuer.choose()  # It forgets the start.
+    for pod in pods:
+        cache.update(kinds.POD, pod)
+    cache.update(kinds.NODE, o.node("a") | after)
+    assert [pod.name for pod in await requeuer.choose()] == requeued
 
 
 async def test_requeuing_starts_with_one_pod_by_priority_widens_and_ends():

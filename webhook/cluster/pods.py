@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import orjson
 
-from webhook.cluster.enforcement import is_routed, scheduler_of, was_given_to_removed_scheduler
+from webhook.cluster.enforcement import is_routed, needs_extender, scheduler_of, was_given_to_removed_scheduler
 from webhook.config.model import Config
 from webhook.domain import affinity, enhancements, keys, qos, schemas
 from webhook.domain.containers import bandwidth, main_container, pod_bandwidth, requests_bandwidth
@@ -63,6 +63,7 @@ class Pod(NamedTuple):
     annotation_bytes: int = 0
     failed_before: bool = False  # A scheduler has tried it, and failed.
     refused: bool = False  # Its PodScheduled condition has one of Berth's reasons.
+    failed_with_route_resource: bool = False  # It has failed before, and has the limit berth.dev/placement.
     binding_failed: bool = False  # The scheduler had found a node, but its Binding, or a volume's, failed.
     sent_back: bool = False  # That reason is that Berth sent the worker back to its previous node.
     nominated: str = ""
@@ -168,6 +169,7 @@ def read_pod(obj: schemas.Pod, config: Config) -> Pod:
         return pod._replace(
             selection=read_selection(spec),
             annotation_bytes=annotation_bytes(annotations),
+            failed_with_route_resource=pod.failed_before and needs_extender(obj),
             binding_failed=binding_has_failed(obj),
             created=_created(meta),
             never_preempts=spec.get("preemptionPolicy") == "Never",

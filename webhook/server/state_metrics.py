@@ -41,7 +41,9 @@ class StateCollector(Collector):
         yield _counter("claim_conflicts", "Writes to a claim that lost a race.", counts["conflict"])
         yield _counter("claim_releases", "Claim entries removed.", counts["released"])
         yield _counter("claim_rebuilds", "Claims rebuilt from bound pods.", counts["rebuilt"])
-        yield _counter("wakes", "Pods requeued because room appeared.", server.extender.requeuer.requeued)
+        yield _counter(
+            "wakes", "Pods requeued because room appeared or a node changed.", server.extender.requeuer.requeued
+        )
         recreated = CounterMetricFamily(
             "berth_workers_recreated", "By whether they kept their node.", labels=["result"]
         )
