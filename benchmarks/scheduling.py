@@ -34,13 +34,18 @@ def _rate(plane: Any, config: Json) -> float:
     config["clientConnection"] = UNLIMITED
     version = plane.call("GET", "/api/v1/pods?limit=1")["metadata"]["resourceVersion"]
     scheduler = plane.scheduler(config)
-    path = f"/api/v1/pods?watch=true&timeoutSeconds=600&fieldSelector=spec.nodeName!%3D&resourceVersion={version}"
-    stream, times = plane.open("GET", path, preload_content=False), []
-    for line in stream:
-        times += [time.perf_counter()] * (orjson.loads(line)["type"] == "ADDED")
-        if len(times) == PODS:
-            break
-    stream.close()
+    times: list[float] = []
+    deadline = time.monotonic() + 600
+    while len(times) < PODS and time.monotonic() < deadline:  # The API server ends a watch that falls behind.
+        path = f"/api/v1/pods?watch=true&timeoutSeconds=60&fieldSelector=spec.nodeName!%3D&resourceVersion={version}"
+        stream = plane.open("GET", path, preload_content=False)
+        for event in map(orjson.loads, stream):
+            assert event.get("type") not in (None, "ERROR"), event
+            version = event["object"]["metadata"]["resourceVersion"]
+            times += [time.perf_counter()] * (event["type"] == "ADDED")
+            if len(times) == PODS:
+                break
+        stream.close()
     scheduler.kill()
     assert len(times) == PODS and not Layout(plane.pods()).violations()
     return (PODS - 1) / (times[-1] - times[0])
