@@ -62,6 +62,9 @@ def measure(folder: Path, certs: Path) -> list[Row]:
             _bind(plane, pod)
         until(lambda: not plane.items("/api/v1/namespaces/bound/pods?labelSelector=berth.dev/claim=pending"))
         costs = _cpu_ms(plane, "bound", "waiting")
+        calls = plane.metrics("apiserver_admission_webhook_request_total")
+        answered = sum(n for labels, n in calls.items() if {"binding.berth.dev", "200"} <= set(labels))
+        assert answered >= BERTHS_PODS + len(costs) * RUNS * BINDINGS, calls
     return [
         Row(
             f"API server CPU for an ordinary Binding, beside {BERTHS_PODS} of Berth's pods that are {state}",

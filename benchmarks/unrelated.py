@@ -69,7 +69,10 @@ def _change_us(plane: Any, server: Any, pods: list[Any], behind: bool) -> float:
     server.signal(signal.SIGCONT)
     time.sleep(0.5)  # Asking for the metrics meanwhile would cost Berth CPU.
     spent = _cpu_seconds(server.child.pid) - before
-    assert server.metrics()["berth_cache_objects", "pods"] > workers
+    if server.metrics()["berth_cache_objects", "pods"] <= workers:  # Its watch was ended, or is behind.
+        print(f"{server.command[0]} had not seen all changes after 0.5 s, so the turn is repeated")
+        until(lambda: server.metrics()["berth_cache_objects", "pods"] > workers, "the last change", 10)
+        return _change_us(plane, server, pods, behind)
     return spent * 1e6 / CHANGES
 
 
