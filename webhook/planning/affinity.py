@@ -14,9 +14,10 @@ K = TypeVar("K")
 
 def add_count(counter: Counter[K], key: K, change: int) -> None:
     """A count of zero is deleted."""
-    counter[key] += change
-    if not counter[key]:
-        del counter[key]
+    if count := counter.get(key, 0) + change:  # A Counter's [] and del run Python code, and these do not.
+        counter[key] = count
+    else:
+        counter.pop(key, None)
 
 
 def _count(domains: Domains, key: str, node_labels: Labels, change: int) -> None:
@@ -53,6 +54,8 @@ class AffinityIndex:
 
     def selects(self, terms: tuple[PodTerm, ...], pod: ModelPod) -> bool:
         namespace_labels = self._namespace_labels.get(pod.namespace) or {"kubernetes.io/metadata.name": pod.namespace}
+        if len(terms) == 1:  # As nearly always, and quicker without a generator.
+            return terms[0].selects(pod.namespace, namespace_labels, pod.labels)
         return all(term.selects(pod.namespace, namespace_labels, pod.labels) for term in terms)
 
     def selected_by(self, terms: tuple[PodTerm, ...]) -> Domains:
