@@ -200,13 +200,14 @@ def test_the_classes_outlive_the_agent_and_the_api_server_and_what_is_flushed_is
     assert wire.classes()[minor]["sent"] >= 90_000, "the class was not made again"
 
     wire.api.refuse, wire.api.silent = lambda *_: 503, True
-    rules, rate = wire.rules(), rate_for(30)
+    rules, rate, delete_class = wire.rules(), rate_for(30), f"tc class delete dev eth0 classid be:{minor}"
     for damage in (
         "nft flush ruleset",
         "nft flush chain inet berth forwarded",
         f"nft delete element inet berth ipv4 {{ {pod.addresses[0]} }}",
         "tc qdisc delete dev eth0 root",
-        f"tc filter delete dev eth0 parent be:; tc class delete dev eth0 classid be:{minor}",
+        # A class that has a filter cannot be deleted, and the agent can put the filter back between the two commands.
+        f"for try in 1 2 3 4 5; do tc filter delete dev eth0 parent be:; {delete_class} && exit; done; false",
         "nft flush chain inet berth-in classify",
         f"tc class change dev eth0 parent be:1 classid be:{minor} htb rate 1mbit",
     ):
