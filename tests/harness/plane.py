@@ -205,7 +205,7 @@ class ControlPlane:
             return None
 
     def items(self, path):
-        listing = self.find(path) or {"items": []}
+        listing = self.find(path) or {}
         return [
             {"apiVersion": listing["apiVersion"], "kind": listing["kind"][:-4], **i} for i in listing.get("items", [])
         ]

@@ -148,6 +148,24 @@ async def test_a_node_that_opens_requeues_only_pods_that_have_failed_with_the_ro
     assert [pod.name for pod in await requeuer.choose()] == requeued
 
 
+@pytest.mark.parametrize(("after", "requeued"), [(9000, ["urgent"]), (20000, [])])
+async def test_a_node_that_advertises_less_requeues_only_pods_that_may_preempt(after, requeued):
+    def advertising(mbps):
+        node = o.node("a", [o.nic()])
+        return node | {"status": {"allocatable": {o.BANDWIDTH: str(mbps)}}}
+
+    refused = {"status": {"conditions": [{"type": "PodScheduled", "message": "1 berth: no NIC has room"}]}}
+    cache = cache_of([advertising(10000), o.pod("low", mbps=5000, nodeName="a")], clock=(clock := ManualClock()))
+    requeuer = extender_of(cache).requeuer
+    await requeuer.choose()
+    clock.time += 100
+    await requeuer.choose()  # It forgets the start.
+    for pod in (o.pod("urgent", mbps=8000, priority=10), o.pod("plain", mbps=7000)):
+        cache.update(kinds.POD, pod | refused)
+    cache.update(kinds.NODE, advertising(after))
+    assert [pod.name for pod in await requeuer.choose()] == requeued
+
+
 async def test_requeuing_starts_with_one_pod_by_priority_widens_and_ends():
     refused = {"conditions": [{"type": "PodScheduled", "message": "0/1 nodes are available: 1 berth: held"}]}
     pods = [{**o.worker(f"p{n}", priority=n), "status": refused} for n in range(30)]

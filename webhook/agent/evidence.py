@@ -14,7 +14,8 @@ _MOST_PAST_THE_TREE = 0.25  # The tree and the NIC count headers differently.
 _SEGMENT, _LEAST_LOSSES = 1448, 3
 _LOSSY_POD, _LOSSY_NODE, _THROTTLED = 0.001, 0.02, 0.01  # Shares of packets.
 _FULL, _SHORT = 0.9, 0.9
-_SHORT_SAMPLES, _OF_LAST = 3, 10  # Many streams that start at once overflow any link for a moment.
+# Loss must show in this many recent samples, since streams that start at once overflow any link for a moment.
+_LEAST_LOSSY_SAMPLES, _RECENT_SAMPLES = 3, 10
 _LOSS_SECONDS = 300  # Loss shows only under load, so nothing would ever show the opposite.
 
 _PAST_THE_TREE = "traffic passes the NIC without passing the classes"
@@ -81,7 +82,7 @@ class Evidence:
         self._lost: dict[str, tuple[str, float]] = {}  # By NIC, with the time when that was last seen.
         self._last: tuple[float, Sample] | None = None
         self._without_drops: set[str] = set()  # Pods whose classes dropped nothing between the last two samples.
-        self._short: deque[set[str]] = deque(maxlen=_OF_LAST)  # By sample, the NICs where loss left a pod short.
+        self._lossy: deque[set[str]] = deque(maxlen=_RECENT_SAMPLES)  # By sample: NICs where loss slowed a pod.
 
     @property
     def of_nics(self) -> dict[str, str]:
@@ -100,7 +101,7 @@ class Evidence:
 
     def forget_losses(self) -> None:
         self._lost.clear()
-        self._short.clear()
+        self._lossy.clear()
 
     def skip(self) -> None:
         """The classes or rules have changed since the last sample, so what was counted meanwhile proves nothing."""
@@ -133,15 +134,15 @@ class Evidence:
         # What a class drops is acknowledged a moment later, and is no loss outside.
         without_drops = {uid for uid, each in promises.items() if not new.drops[each.nic, each.number]}
         judged = (promises[uid] for uid in without_drops & self._without_drops)
-        self._short.append({each.nic for each in judged if _is_short_by_loss(each, new, seconds, rates[each.nic])})
-        for nic in self._short[-1]:
-            if sum(nic in nics for nics in self._short) >= _SHORT_SAMPLES:
+        self._lossy.append({each.nic for each in judged if _is_short_by_loss(each, new, seconds, rates[each.nic])})
+        for nic in self._lossy[-1]:
+            if sum(nic in nics for nics in self._lossy) >= _LEAST_LOSSY_SAMPLES:
                 text = f"{_LOST}, so the link may carry less than its classes share; {_WHY_LOST[self._direction]}"
                 self._lost[nic] = text, now
         self._without_drops = without_drops
         for nic in was_past_the_tree | self._past_the_tree.keys():  # That explains the loss.
             self._lost.pop(nic, None)
-            self._short[-1].discard(nic)
+            self._lossy[-1].discard(nic)
 
     def _look_at_nic(self, nic: str, new: Sample, now: float) -> None:
         if new.on_wire[nic] < _TELLING_BYTES:
