@@ -59,6 +59,7 @@ def _commands(folder: Path, nodes: int) -> dict[str, list[object]]:
         "plan -f": ["plan", "-f", manifest],
         "plan --without": ["plan", *(f"--without=node-{n}" for n in range(1, nodes, 10))],
         "repair": ["repair"],
+        "cleanup": ["cleanup"],
         "impact": ["impact"],
         "check": ["check", manifest],
         "autoscaler-config": ["autoscaler-config", "-l", "pool=cache"],
@@ -78,8 +79,8 @@ def _seconds(folder: Path, certs: Path, nodes: int) -> dict[str, float]:
         for number in range(0, nodes, 10):
             plane.patch(o.pod(f"w-{2 * number}", _TEAM), {"status": {"nominatedNodeName": f"node-{number}"}}, "/status")
         cap = plane.create(o.quota({"pods": str(2 * nodes - nodes // 10)}, _TEAM, scopes=["CrossNamespacePodAffinity"]))
-        flags = f"--kubeconfig={plane.kubeconfig}", f"--config={config}"
         for name, arguments in _commands(folder, nodes).items():
+            flags = [f"--kubeconfig={plane.kubeconfig}"] + [f"--config={config}"] * (name != "cleanup")
             started = time.perf_counter()
             done = berth(*arguments, *flags, env={"PYTHONHASHSEED": "0"})
             seconds[f"`berth {name}`"] = time.perf_counter() - started
