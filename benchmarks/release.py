@@ -1,6 +1,7 @@
 """The defaults beside the last release with its recommended values, in turns on one control plane."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -12,11 +13,27 @@ from benchmarks.scheduling import BINDING, NODES, PODS, bind_rate, workers_for
 from benchmarks.unrelated import creation_ms
 from tests.harness import objects as o
 from tests.harness.berth import BERTH
+from tests.harness.offline import mutated
 from tests.harness.plane import ControlPlane
 from tests.harness.processes import until
 from tests.harness.release import last_release
 from tests.harness.rig import Rig
 from tests.harness.site import CHART, admitted_as_by_the_chart, policies_apply
+
+_NODES_WITH_WORKERS = 100
+_WAITED = {
+    "status": {
+        "conditions": [
+            {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "0/1 nodes are available"}
+        ]
+    }
+}
+
+
+def _worker_on(node: str, grace: int) -> dict[str, Any]:
+    pod = o.owned(mutated(o.with_cpu(o.worker(f"w-{node}", "team-0", terminationGracePeriodSeconds=grace), "8")))
+    pod["metadata"]["ownerReferences"][0]["uid"] = "absent"
+    return {**pod, "spec": pod["spec"] | {"nodeName": node}}
 
 
 def _ratios(turns: int, run: Callable[[bool], float]) -> list[float]:
@@ -57,12 +74,20 @@ def measure(folder: Path, certs: Path) -> list[Row]:
         rig.nodes(NODES)
         workers, ordinary = workers_for(BINDING), [o.pod(f"p-{n}", f"team-{n % 10}") for n in range(PODS)]
         rows = [
-            _row("Binds of workers a second", _ratios(5, lambda is_old: binds(workers, is_old)), False),
-            _row("Binds of ordinary pods a second", _ratios(5, lambda is_old: binds(ordinary, is_old)), False),
+            _row("Binds of workers a second", _ratios(5, partial(binds, workers)), False),
+            _row("Binds of ordinary pods a second", _ratios(5, partial(binds, ordinary)), False),
         ]
         plane.call("DELETE", "/api/v1/nodes")
+        plane.controllers.kill()  # The workers below have no StatefulSet, so they would be deleted.
+        nodes, jobs = rig.nodes(_NODES_WITH_WORKERS), [o.with_cpu(pod, "1") for pod in ordinary]
+        for work, pods, grace in (
+            ("Binds of ordinary pods a second, with a worker on each node", jobs, 30),
+            ("The same for pods that had waited, and workers with no grace period", [j | _WAITED for j in jobs], 0),
+        ):
+            with_workers = pods + [_worker_on(node, grace) for node in nodes]
+            rows.append(_row(work, _ratios(5, partial(binds, with_workers)), False))
+        plane.call("DELETE", "/api/v1/nodes")
         plane.namespace("others")
-        plane.controllers.kill()
         plane.create({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "berth"}})
         server = rig.berth()
         return [*rows, _row("API server CPU to create an ordinary pod", _ratios(9, creation), True)]

@@ -88,6 +88,8 @@ def bind_rate(
 ) -> float:
     plane = rig.plane
     plane.create_all(pods)
+    for pod in (pod for pod in pods if "status" in pod):  # The API server drops it from a new pod.
+        plane.patch(pod, {"status": pod["status"]}, "/status")
     server = rig.berth(config=config, command=command) if with_berth else None
     with admitted_as_by_the_chart(plane, server, {"config": config}, probed, chart) if server else nullcontext():
         before = _pod_reads(plane)

@@ -109,11 +109,69 @@ async def test_an_ordinary_pods_volume_is_allowed_and_waits_only_for_the_watch_t
     assert answer["response"]["allowed"] and clock.time == pytest.approx(0 if is_known else 3, abs=0.1)
 
 
-@pytest.mark.parametrize(("grace", "seconds"), [(30, 0), (0, 0.5)])
-async def test_an_ordinary_binding_waits_only_beside_a_worker_with_no_grace_period(grace, seconds):
-    clock, rejected = Stopwatch(), {"type": "PodScheduled", "status": "False", "message": "0/1 nodes are available"}
-    cache = cache_of([o.owned(o.worker("w-0", nodeName="n", terminationGracePeriodSeconds=grace))], clock=clock)
-    lag = cache.index(WatchLag)
-    cache.update(kinds.POD, o.pod() | {"metadata": {"name": "app", "uid": "app"}, "status": {"conditions": [rejected]}})
-    await lag.wait_before_a_bind("app", "n")
-    assert lag.has_backlog and clock.time == pytest.approx(seconds, abs=0.03)
+def job(name, cores, node=None):
+    """Without a node, it is one that the scheduler has failed to place."""
+    rejected = {"type": "PodScheduled", "status": "False", "message": "0/1 nodes are available"}
+    pod = o.with_cpu(o.pod(name, nodeName=node), str(cores))
+    return pod | {"metadata": pod["metadata"] | {"uid": name}, "status": {"conditions": [] if node else [rejected]}}
+
+
+class BesideAWorker:
+    """A node of 16 cores, with a worker of 8 and a job of 4."""
+
+    def __init__(self, grace=0):
+        self.worker = o.owned(o.with_cpu(o.worker("w-0", nodeName="n", terminationGracePeriodSeconds=grace), "8"))
+        self.worker["metadata"]["uid"] = "w-0"
+        self.clock, self.pods, self.reads = Stopwatch(), [self.worker, job("first", 4, "n")], 0
+        self.cache = cache_of(self.pods, clock=self.clock)
+        self.lag, self.meanwhile = WatchLag(self.cache, self), lambda: None
+
+    async def read_node(self, _):
+        return o.node("n", cpu="16")
+
+    async def all_pods_on(self, _):
+        self.reads += 1
+        self.meanwhile()
+        return self.pods
+
+    async def settle(self):
+        for node in list(self.lag.queue.waiting):
+            self.lag.queue.discard(node)
+            await self.lag.read(node)
+        return self
+
+    async def waits(self, name, cores):
+        self.cache.update(kinds.POD, job(name, cores))
+        before, reads = self.clock.time, self.reads
+        await self.lag.wait_before_a_bind(name, "n")
+        assert self.reads == reads
+        return self.clock.time - before > 0.01
+
+
+async def test_beside_a_worker_with_a_grace_period_nothing_is_read_and_no_binding_waits():
+    node = await BesideAWorker(grace=30).settle()
+    assert not await node.waits("large", 12) and node.lag.has_backlog and not node.reads
+
+
+async def test_beside_one_with_none_a_binding_waits_only_if_the_pod_does_not_fit_as_far_as_the_watch_shows():
+    node = await BesideAWorker().settle()
+    assert not await node.waits("fits", 4)
+    assert await node.waits("after it", 4)
+    node.cache.delete(kinds.POD, "first")
+    assert not await node.waits("after it", 4)
+    node.cache.delete(kinds.POD, "fits")
+    node.cache.update(kinds.POD, job("named its node", 4, "n"))
+    assert await node.waits("last", 4)
+    node.cache.delete(kinds.POD, "w-0")
+    assert not await node.waits("last", 4)
+
+
+async def test_a_deletion_during_the_read_counts_and_one_that_the_watch_missed_costs_one_wait():
+    node = BesideAWorker()
+    node.meanwhile = lambda: node.cache.delete(kinds.POD, "first")
+    assert not await (await node.settle()).waits("large", 8)
+
+    node = await BesideAWorker().settle()
+    node.pods.pop()
+    assert await node.waits("large", 8)
+    assert not await (await node.settle()).waits("large", 8)

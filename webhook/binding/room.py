@@ -8,7 +8,8 @@ from webhook.domain.node_selection import NodeSelection
 from webhook.domain.objects import Json, dig
 from webhook.domain.resources import pod_requests
 from webhook.domain.volumes import nodes_allowed_by
-from webhook.returning.room import kept_on, read_use
+from webhook.returning.node_use import read_use
+from webhook.returning.room import kept_on
 
 
 async def has_room(cache: ClusterCache, client: ClusterClient, pod: Json, name: str) -> bool:

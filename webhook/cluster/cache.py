@@ -93,7 +93,6 @@ class ClusterCache:
         self._any_pod_listeners: list[Callable[[str, schemas.Pod | None], None]] = []
         self._update_listeners: list[Callable[[Pod], None]] = []
         self._removal_listeners: list[Callable[[Pod], None]] = []
-        self._left_listeners: list[Callable[[str], None]] = []
         self._sync_listeners: list[Callable[[], None]] = []
         self._node_listeners: list[Callable[[str], None]] = []
 
@@ -232,10 +231,6 @@ class ClusterCache:
         """Also for pods that are not kept. `listener` gets the UID and the pod, or None once that is deleted."""
         self._any_pod_listeners.append(listener)
 
-    def on_other_pod_left(self, listener: Callable[[str], None]) -> None:
-        """Call `listener` with its node when a pod other than a StatefulSet's worker is deleted or finishes."""
-        self._left_listeners.append(listener)
-
     # Changing
 
     def update(self, kind: Kind, obj: Json) -> None:
@@ -273,15 +268,10 @@ class ClusterCache:
             self.node_changed(noted.node)
 
     def apply_event(self, kind: Kind, obj: Json, deleted: bool) -> None:
-        if not deleted:
+        if deleted:
+            self.delete(kind, key_of(kind, obj))
+        else:
             self.update(kind, obj)
-            return
-        key = key_of(kind, obj)
-        if kind is kinds.POD and (node := dig(obj, "spec", "nodeName")):
-            known = self.pods.get(str(key))
-            for listener in () if known and known.owner else self._left_listeners:
-                listener(node)
-        self.delete(kind, key)
 
     def assume_claim(self, node: str, previous: Claim | None, claim: Claim | None) -> None:
         """Store a claim that was just read or written, unless a watch event has replaced `previous` since."""

@@ -12,7 +12,8 @@ from webhook.domain.fit import Occupant
 from webhook.domain.node_selection import read_selection
 from webhook.domain.objects import Json, dig, scheduler_message
 from webhook.domain.resources import requests_besides_bandwidth
-from webhook.returning.room import KEPT_ROOM, NodeUse, kept_on, read_use
+from webhook.returning.node_use import NodeUse, read_use
+from webhook.returning.room import KEPT_ROOM, kept_on
 
 _DELAY_SECONDS = 0.3  # The scheduler clears a nomination when it records the denial, so that comes first.
 _REUSE_SECONDS = 5.0

@@ -5,33 +5,27 @@ a scheduler that has restarted and forgotten the nomination. Only a Binding to a
 """
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
-from webhook.apiserver.client import ClusterClient
 from webhook.apiserver.errors import ApiError, retry
 from webhook.claims.store import ClaimStore
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.coverage import Coverage
-from webhook.cluster.pods import Pod
 from webhook.domain import keys
 from webhook.domain.allowed import Allowed, in_flight
 from webhook.domain.bounded import drop_oldest
-from webhook.domain.departures import Departure
 from webhook.domain.objects import Json, dig
-from webhook.domain.resources import Requests, pod_requests, read_allocatable, requests_besides_bandwidth
+from webhook.domain.resources import requests_besides_bandwidth
 from webhook.returning.departures import WorkerIndex, being_bound, just_left
 from webhook.returning.holds import Holds
 from webhook.returning.lag import WatchLag
+from webhook.returning.node_use import Kept, NodeUse, read_use
 
 KEPT_ROOM = "is kept for a returning worker"
 _REUSE_SECONDS = 0.5  # A reading of a node serves this long for denials, of which a backlog causes many.
 _RENOMINATE_SECONDS = 1.0
 _MAX_REMEMBERED = 256
-
-Kept = Departure | Pod
 
 
 def kept_on(cache: ClusterCache, node: str) -> list[Kept]:
@@ -43,36 +37,10 @@ def kept_on(cache: ClusterCache, node: str) -> list[Kept]:
     return [each for each in kept if cache.index(Coverage).decides_binds_in(each.namespace)]
 
 
-class NodeUse(NamedTuple):
-    allocatable: dict[str, int]
-    pods: dict[str, tuple[str, dict[str, int]]]  # By UID: the title and the requests.
-
-    def lacks(self, requests: Requests, kept: Iterable[Kept], allowed: Iterable[Allowed] = ()) -> str | None:
-        """A resource of which too little is left. One that the node does not list is the scheduler's concern."""
-        by_title = {each.title: each.requests for each in kept}
-        used: Counter[str] = Counter()
-        for title, amounts in self.pods.values():
-            used.update({} if title in by_title else amounts)
-        for each in (*by_title.values(), *(pod.requests for pod in allowed if pod.uid not in self.pods)):
-            used.update(dict(each))
-        return next(
-            (name for name, amount in requests if used[name] + amount > self.allocatable.get(name, math.inf)), None
-        )
-
-
-async def read_use(client: ClusterClient, node: str) -> NodeUse:
-    allocatable = read_allocatable(dig(await client.read_node(node), "status", "allocatable") or {})
-    pods = {
-        pod["metadata"]["uid"]: (f"{pod['metadata']['namespace']}/{pod['metadata']['name']}", pod_requests(pod))
-        for pod in await client.all_pods_on(node)
-    }
-    return NodeUse(allocatable, pods)
-
-
 class RoomKeeper:
     def __init__(self, store: ClaimStore) -> None:
         self._store, self._cache, self._clock = store, store.cache, store.cache.clock
-        self._lag = store.cache.index(WatchLag)
+        self.lag = WatchLag(store.cache, store.client)
         self._readings: dict[str, tuple[float, NodeUse]] = {}
         self._denied: dict[str, float] = {}  # By node: when.
         self._nominated: dict[str, float] = {}  # By UID: when.
@@ -83,7 +51,7 @@ class RoomKeeper:
     async def check(self, namespace: str, name: str, uid: str, node: str) -> str | None:
         """Why the pod may not be bound there, or None. It fails open if Berth's own calls are denied."""
         if not kept_on(self._cache, node):
-            await self._lag.wait_before_a_bind(uid, node)
+            await self.lag.wait_before_a_bind(uid, node)
         kept = kept_on(self._cache, node)
         if not kept or any(each.title == f"{namespace}/{name}" for each in kept):
             return None

@@ -24,7 +24,6 @@ from webhook.domain.fit import REASON_PREFIX
 from webhook.returning.departures import lack_of_room, obstacle, previous_node
 from webhook.returning.ending import change_departures
 from webhook.returning.holds import BIND_SECONDS
-from webhook.returning.lag import WatchLag
 from webhook.returning.room import RoomKeeper, kept_on
 from webhook.returning.stalls import why_waiting_is_in_vain
 
@@ -179,7 +178,7 @@ class NodeWaits:
             wait.nominated_at = now
         if wait.version != pod.version:
             wait.version, wait.changed_at = pod.version, now
-        would_evict = self._cache.may_preempt(pod) and self._cache.index(WatchLag).has_backlog
+        would_evict = self._cache.may_preempt(pod) and self._room.lag.has_backlog
         seconds = _PREEMPTOR_SETTLE_SECONDS if would_evict else _SETTLE_SECONDS
         is_quiet = now - wait.changed_at >= seconds and not self._room.has_denied(name, seconds)
         return is_quiet or now - wait.nominated_at >= _MAX_SETTLE_SECONDS

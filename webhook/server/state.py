@@ -95,6 +95,7 @@ class ServerState:
             self.returns.waits.queue,
             self.returns.ties.queue,
             self.returns.diverter.queue,
+            self.returns.room.lag.queue,
             Nominator(cache, client).queue,
             OverlookedWorkers(cache, client).queue,
             StartupTaints(cache, client).queue,
