@@ -19,6 +19,7 @@ from tests.harness.site import admitted_as_by_the_chart, policies_apply
 
 CREATIONS, CHANGES, PODS, RUNS = 300, 300, 100, 9
 BINDING = {"placement": {"route": "binding"}}
+_ATTEMPTS = 3
 _numbers = itertools.count()
 
 
@@ -56,24 +57,31 @@ def creation_cost(rig: Any, work: str, most: float, config: dict[str, Any], prob
     return Row(work, figure, f"at most {most}", ratio <= most)
 
 
-def _change_us(plane: Any, server: Any, pods: list[Any], behind: bool) -> float:
-    """With `behind`, Berth is paused until all changes are made, and so gets them as fast as it can take them."""
-    workers = server.metrics()["berth_cache_objects", "pods"]
-    before = _cpu_seconds(server.child.pid)
-    if behind:
-        server.signal(signal.SIGSTOP)
-    with ThreadPoolExecutor(4) as pool:
-        changes = ({"metadata": {"annotations": {"n": str(next(_numbers))}}} for _ in range(CHANGES))
-        list(pool.map(plane.patch, itertools.cycle(pods), changes))
-    plane.create(o.worker(f"marker-{next(_numbers)}"))
-    server.signal(signal.SIGCONT)
-    time.sleep(0.5)  # Asking for the metrics meanwhile would cost Berth CPU.
-    spent = _cpu_seconds(server.child.pid) - before
-    if server.metrics()["berth_cache_objects", "pods"] <= workers:  # Its watch was ended, or is behind.
-        print(f"{server.command[0]} had not seen all changes after 0.5 s, so the turn is repeated")
-        until(lambda: server.metrics()["berth_cache_objects", "pods"] > workers, "the last change", 10)
-        return _change_us(plane, server, pods, behind)
-    return spent * 1e6 / CHANGES
+def _change_us(plane: Any, servers: list[Any], pods: list[Any], behind: bool = False) -> list[float]:
+    """Each server's CPU for the same changes. With `behind`, they are paused meanwhile, and then get all at once."""
+
+    def workers() -> float:
+        return float(min(server.metrics()["berth_cache_objects", "pods"] for server in servers))
+
+    for _ in range(_ATTEMPTS):
+        seen, before = workers(), [_cpu_seconds(server.child.pid) for server in servers]
+        for server in servers if behind else ():
+            server.signal(signal.SIGSTOP)
+        with ThreadPoolExecutor(4) as pool:
+            changes = ({"metadata": {"annotations": {"n": str(next(_numbers))}}} for _ in range(CHANGES))
+            list(pool.map(plane.patch, itertools.cycle(pods), changes))
+        plane.create(o.worker(f"marker-{next(_numbers)}"))
+        for server in servers:
+            server.signal(signal.SIGCONT)
+        time.sleep(0.5)  # Asking for the metrics meanwhile would cost Berth CPU.
+        spent = [_cpu_seconds(server.child.pid) - start for server, start in zip(servers, before, strict=True)]
+        if workers() > seen:
+            return [seconds * 1e6 / CHANGES for seconds in spent]
+        print(
+            "Berth had not seen all changes after 0.5 s, so the turn is repeated"
+        )  # Its watch was ended, or is behind.
+        until(lambda seen=seen: workers() > seen, "the last change", 10)
+    raise AssertionError(f"Berth was behind in {_ATTEMPTS} turns in a row")
 
 
 def _changes(rig: Any) -> list[Row]:
@@ -81,10 +89,10 @@ def _changes(rig: Any) -> list[Row]:
     size = len(json.dumps(plane.create(_pod("sample", nodeName="node")), separators=(",", ":")))
     pods = plane.create_all([_pod(f"pod-{n}", max(0, 8192 - size), nodeName="node") for n in range(PODS)])
     ours, released = (rig.berth(config=AS_TODAY, **each) for each in ({}, {"command": last_release().command}))
-    pairs = [[_change_us(plane, server, pods, False) for server in (ours, released)] for _ in range(RUNS)]
+    pairs = [_change_us(plane, [ours, released], pods) for _ in range(RUNS)]
     released.kill()
     steady, share = median(new for new, _ in pairs), median(new / old for new, old in pairs)
-    behind = median(_change_us(plane, ours, pods, True) for _ in range(RUNS))
+    behind = median(_change_us(plane, [ours], pods, behind=True)[0] for _ in range(RUNS))
     work = f"Berth's CPU for a change to an unrelated pod of {max(size, 8192) / 1024:.0f} KB"
     return [
         Row(f"{work}, arriving one by one", f"{steady:.0f} µs", "under 100", steady < 100),

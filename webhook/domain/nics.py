@@ -87,6 +87,7 @@ def _float32(number: float) -> float:
     return float(struct.unpack("f", struct.pack("f", number))[0])
 
 
+@lru_cache(maxsize=256)
 def capacity(speed: int, rate: float) -> int:
     """Katalyst multiplies in single precision. Leaving out any of the three roundings changes some results."""
     return int(_float32(_float32(max(speed, 0)) * _float32(rate)))

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from webhook.cluster.enforcement import enforced_demand, route_for
@@ -11,6 +11,7 @@ from webhook.cluster.fit import check_fit, node_as_seen_by
 from webhook.domain import keys
 from webhook.domain.fit import Demand, NodeInfo, Unschedulable
 from webhook.domain.nics import Nic
+from webhook.domain.node_selection import Taint
 from webhook.planning.affinity import Domains
 from webhook.planning.constraints import PodTerm
 from webhook.planning.model import ClusterModel, ModelNode
@@ -48,6 +49,8 @@ _OWN_TERM = Rejection(Rule.ANTI_AFFINITY, "it does not satisfy the pod's require
 OTHERS_TERM = Rejection(Rule.ANTI_AFFINITY, "another pod's required anti-affinity keeps the pod away")
 BERTHS_TERM = Rejection(Rule.ANTI_AFFINITY, "the anti-affinity term that Berth adds to workers keeps the pod away")
 
+_rejection = lru_cache(maxsize=256)(Rejection)  # Thousands of nodes give the same few.
+
 _AntiAffinity = list[tuple[PodTerm, Domains, Rejection]]
 
 
@@ -76,6 +79,7 @@ class PodFilter:
             for term, domains, rejection in terms
             if term.separates_datasets
         ]
+        self._untolerated: dict[tuple[Taint, ...], str] = {}  # Most nodes have the same taints.
         self.node_rules: Hashable = pod.constraints.selection, tuple(self._selections)
         # Pods of equal shape get the same answer from every node.
         self.shape: Hashable = (
@@ -146,16 +150,21 @@ class PodFilter:
         selection = self._constraints.selection
         if self._constraints.gated:
             return _GATED
-        if message := selection.untolerated(node.taints):
-            return Rejection(Rule.TAINTS, message)
+        if (message := self._untolerated.get(node.taints)) is None:
+            message = self._untolerated[node.taints] = selection.untolerated(node.taints) or ""
+        if message:
+            return _rejection(Rule.TAINTS, message)
         if message := selection.mismatch(node.name, node.labels):
-            return Rejection(Rule.NODE_AFFINITY, message)
+            return _rejection(Rule.NODE_AFFINITY, message)
         for spread in self._constraints.spread:
             if spread.topology_key not in node.labels:
                 return Rejection(
                     Rule.NODE_AFFINITY, f"it lacks the label {spread.topology_key}, by which the pod is spread"
                 )
-        return next((why for each, why in self._selections if each.mismatch(node.name, node.labels)), None)
+        for each, why in self._selections:
+            if each.mismatch(node.name, node.labels):
+                return why
+        return None
 
     def is_only_skewed(self, node: ModelNode) -> bool:
         """Whether the node takes the pod, or would once other domains have more pods."""

@@ -5,7 +5,7 @@ never yes.
 """
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from webhook.domain.datasets import Placement
 from webhook.planning.model import ClusterModel, ModelNode
@@ -38,6 +38,7 @@ class _WorstCase:
         self._model, self._groups, self._checks = model, groups, MAX_CHECKS
         self._usable: list[list[ModelNode]] = []  # By the group's index, as the next are.
         self._users: dict[str, list[int]] = {}  # By node.
+        self._selected: dict[Hashable, list[ModelNode]] = {}
         self._loads: dict[tuple[int, str], ModelPod] = {}
 
     def _spend(self, checks: int) -> None:
@@ -54,10 +55,19 @@ class _WorstCase:
                     return False
             nodes = self._model.nodes.values() if group.filter.named_nodes is None else group.filter.named_nodes
             self._spend(len(nodes))
-            self._usable.append([node for node in nodes if group.filter.is_only_skewed(node)])
+            self._usable.append([node for node in self._selected_by(group, nodes) if group.filter.is_only_skewed(node)])
             for node in self._usable[index]:
                 self._users.setdefault(node.name, []).append(index)
         return all(map(self._is_sure, range(len(self._groups))))
+
+    def _selected_by(self, group: Group, nodes: Iterable[ModelNode]) -> list[ModelNode]:
+        """Those that the group's node selector, affinity and tolerations allow. Many groups have the same."""
+        if (rules := group.filter.node_rules) not in self._selected:
+            selection = group.pods[0].constraints.selection
+            self._selected[rules] = [
+                each for each in nodes if not selection.rejects(each.name, each.labels, each.taints)
+            ]
+        return self._selected[rules]
 
     def _is_sure(self, index: int) -> bool:
         """Each rival is either counted, as taking one whole node for each of its pods, or put on every node at once."""
