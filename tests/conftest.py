@@ -1,5 +1,6 @@
 import gc
 import os
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -26,6 +27,13 @@ os.environ.setdefault("ETCD_HEARTBEAT_INTERVAL", "300")
 os.environ.setdefault("ETCD_ELECTION_TIMEOUT", "1500")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 forks.enable()
+
+
+def pytest_collection_modifyitems(items):
+    """Within a folder, the files with most slow tests go first, so that no process is left with one at the end."""
+    folders = list(dict.fromkeys(item.path.parent for item in items))
+    slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    items.sort(key=lambda item: (folders.index(item.path.parent), -slow[item.path]))
 
 
 def pytest_collection_finish():

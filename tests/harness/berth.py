@@ -22,22 +22,23 @@ BERTH = (sys.executable, "-m", "webhook")
 
 
 def berth(*arguments, stdin=None, command=BERTH, env=None):
-    """With `env`, the process starts as a user's does. Otherwise it may be forked."""
+    """With `env`, other than PATH alone, the process starts as a user's does. Otherwise it may be forked."""
+    env = env or {}
     command = [*command, *map(str, arguments)]
-    if not env and can_fork(command, {}):
-        done = _run_forked(command, stdin)
+    if env.keys() <= {"PATH"} and can_fork(command, env):
+        done = _run_forked(command, stdin, env)
     else:
-        done = subprocess.run(command, input=stdin, capture_output=True, env=environment(**(env or {})), cwd=ROOT)
+        done = subprocess.run(command, input=stdin, capture_output=True, env=environment(**env), cwd=ROOT)
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     assert "Traceback" not in done.stderr, done.stderr
     return done
 
 
-def _run_forked(command, stdin):
+def _run_forked(command, stdin, env):
     with tempfile.TemporaryDirectory() as folder:
         given, output, errors = files = [Path(folder, name) for name in ("input", "output", "errors")]
         given.write_bytes(stdin or b"")
-        status = Fork(command, environment(), ROOT, files).wait()
+        status = Fork(command, environment(**env), ROOT, files).wait()
         return subprocess.CompletedProcess(command, status, output.read_bytes(), errors.read_bytes())
 
 

@@ -9,7 +9,7 @@ import sys
 import threading
 from contextlib import suppress
 
-_MODULES = ("webhook", "tests.harness.altered")
+_MODULES = ("webhook", "tests.harness.altered", "tests.harness.on_a_node")
 _context = multiprocessing.get_context("forkserver")
 _lock = threading.Lock()  # An exit status can be read only once, and starting a process reads those of the others.
 _enabled = False

@@ -5,6 +5,7 @@ import itertools
 import json
 import random
 import signal
+import ssl
 import threading
 import time
 import traceback
@@ -21,7 +22,13 @@ from tests.harness.processes import WORKER, Process
 from tests.harness.programs import program
 
 _ENDPOINT_LAG = 0.5  # A pod gets connections for a moment after its SIGTERM, as in a cluster.
-_probes = urllib3.PoolManager(cert_reqs="CERT_NONE", retries=False, timeout=2)
+# Without a context of its own, each connection would read the system's certificates.
+_probes = urllib3.PoolManager(
+    cert_reqs="CERT_NONE",
+    ssl_context=urllib3.util.create_urllib3_context(cert_reqs=ssl.CERT_NONE),
+    retries=False,
+    timeout=2,
+)
 
 
 def project(folder, files):

@@ -1,6 +1,5 @@
 """A made-up node, its pods, a router and a peer, each in a network namespace made for it, with real traffic between them."""
 
-import ctypes
 import itertools
 import json
 import os
@@ -18,6 +17,7 @@ import psutil
 import urllib3
 
 from tests.harness import objects as o
+from tests.harness import on_a_node
 from tests.harness.berth import BERTH, berth, read_metrics
 from tests.harness.checker import annotation
 from tests.harness.network import ApiProxy
@@ -97,8 +97,7 @@ class Place(NamedTuple):
         """Run a function in a thread that has entered the network namespace."""
 
         def enter_and_call():
-            with open(f"/var/run/netns/{self.netns}") as handle:
-                assert ctypes.CDLL(None).setns(handle.fileno(), 0) == 0
+            on_a_node.enter(self.netns)
             return function()
 
         with ThreadPoolExecutor(1) as thread:
@@ -284,10 +283,8 @@ class Wire(ExitStack):
 
     def agent_command(self, cgroup_v2=True, in_cgroup=None, before=()):
         """With `in_cgroup`, it has a cgroup namespace of its own there, as in a container."""
-        mounts = "mount -t tmpfs none /sys/fs/cgroup" + " && mount -t cgroup2 -o ro none /sys/fs/cgroup" * cgroup_v2
-        own = ["unshare", "--cgroup"] if in_cgroup else []
-        enter = [*_in_cgroup(in_cgroup), "unshare", "--mount", "sh", "-c", f'{mounts} && exec "$@"', "sh", *own]
-        return [*enter, *self.node.prefix, *before, *BERTH]
+        where = self.node.netns, str(in_cgroup or ""), "v2" * cgroup_v2
+        return [sys.executable, "-m", on_a_node.__name__, *where, *before, *BERTH]
 
     def agent_flags(self):
         return [
