@@ -315,5 +315,5 @@ def test_a_worker_that_was_never_created_is_named_with_the_cause(site):
     assert "no pod" in site.run("explain", "w-2", "--kubeconfig", plane.kubeconfig, status=2).stderr
     until(lambda: metrics(site).get(("berth_workers_missing", "default")) == 2)
     plane.delete(quota)
-    plane.patch(workers, {"metadata": {"labels": {"retry": "now"}}})
+    plane.prompt_retry(workers)
     until(lambda: state(site)["state"] == "Ready" and ("berth_workers_missing", "default") not in metrics(site))

@@ -227,6 +227,10 @@ class ControlPlane:
     def patch(self, obj, change, subresource=""):
         return self.call("PATCH", address(obj) + subresource, change)
 
+    def prompt_retry(self, obj):
+        """Any change makes the scheduler, or the object's controller, try again without waiting out its backoff."""
+        self.patch(obj, {"metadata": {"labels": {"retry": "now"}}})
+
     def delete(self, obj, grace=0):
         return self.call("DELETE", f"{address(obj)}?gracePeriodSeconds={grace}")
 

@@ -63,7 +63,7 @@ def test_without_the_mechanism_the_backlog_takes_the_workers_cores(pool):
     pool.plane.delete(W0)
     pool.fills(2)
     pool.plane.delete(quota)
-    pool.plane.patch(pool.set, {"metadata": {"labels": {"retry": "now"}}})
+    pool.plane.prompt_retry(pool.set)
     until(pool.pods)
     pool.rig.refused(W0, "Insufficient cpu")
 
@@ -112,7 +112,7 @@ def test_it_keeps_other_resources_from_the_moment_that_the_worker_terminates(poo
     plane.delete(old)
     rig.refused(rival, f"{resource} is kept")
     plane.delete(quota)
-    plane.patch(o.statefulset(o.worker("v")), {"metadata": {"labels": {"retry": "now"}}})
+    plane.prompt_retry(o.statefulset(o.worker("v")))
     rig.placed(until(lambda: plane.get(old)))
     assert not node_of(plane.get(rival))
 

@@ -59,10 +59,10 @@ def test_no_volume_is_bound_on_a_kept_node(pool):
     until(lambda: pool.kept() == 3)
     for number in range(3):
         rival = o.pod(f"rival-{number}", "other")
-        plane.patch(rival, {"metadata": {"labels": {"retry": "now"}}})
+        plane.prompt_retry(rival)
         pool.rig.refused(rival, "kept for a returning worker")
     plane.delete(quota)
-    plane.patch(pool.set, {"metadata": {"labels": {"retry": "now"}}})
+    plane.prompt_retry(pool.set)
     assert pool.settled(3, old) == pool.home
     plane.create_all([o.node(name) for name in "abc"])
     pool.add_local_volumes("abc")

@@ -165,7 +165,7 @@ def test_workers_that_are_older_than_berth_keep_their_places_under_a_new_cap(rig
     plane.create(more)
     until(lambda: "cap_reached" in str(plane.items("/api/v1/events?fieldSelector=involvedObject.name=more")))
     old = [plane.delete(o.pod(name)) for name in ("w-0", "w-1")]
-    plane.patch(more, {"metadata": {"labels": {"retry": "now"}}})
+    plane.prompt_retry(more)
     assert pool.settled(3, old) == home
 
 
