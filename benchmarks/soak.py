@@ -166,7 +166,10 @@ def _stuck(plane: Any, nics: Any) -> list[str]:
 
 
 def _finish_jobs_in_the_way(plane: Any) -> None:
-    """While Berth's calls fail, jobs can take the cores of a worker with a volume. Its node is kept until one ends."""
+    """Workers are deleted by force here, so jobs can take their cores while Berth's watch is behind after a restart.
+
+    The node of a worker with a volume is then kept until a job ends.
+    """
     pods = plane.pods()
     for pod in (each for each in pods if each["metadata"]["name"].startswith("tied-") and not node_of(each)):
         pvc = plane.find(f"/api/v1/namespaces/default/persistentvolumeclaims/data-{pod['metadata']['name']}")

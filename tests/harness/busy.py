@@ -18,10 +18,10 @@ class BusyPool(Pool):
         super().__init__(rig, "binding")
         self._numbers, self.backlog_uids = itertools.count(), set()
 
-    def start(self, nodes, command=BERTH, worker=None, replicas=2, **placement):
+    def start(self, nodes, command=BERTH, worker=None, replicas=2, kubeconfig=None, **placement):
         rig, plane = self.rig, self.plane
         rig.nodes(nodes, cpu="16")
-        self.servers = rig.replicas(replicas, config={"placement": placement}, command=command)
+        self.servers = rig.replicas(replicas, config={"placement": placement}, command=command, kubeconfig=kubeconfig)
         self.server = self.servers[0]
         port = rig.enter_context(Balancer(lambda: [("127.0.0.1", each.admission) for each in self.servers])).port
         self.scheduler = rig.enforce(SimpleNamespace(url=lambda path: f"https://127.0.0.1:{port}{path}"), "binding")

@@ -68,6 +68,43 @@ def test_without_the_mechanism_the_backlog_takes_the_workers_cores(pool):
     pool.rig.refused(W0, "Insufficient cpu")
 
 
+@pytest.mark.slow
+def test_a_replacement_that_has_lost_its_nomination_is_not_crowded_out_by_pods_that_are_slowly_denied(pool):
+    plane, proxy = pool.plane, pool.rig.proxy()
+    pool.start(1, kubeconfig=proxy.kubeconfig, holdSeconds=3600).add_backlog(30, "6")
+    pool.fills(1)
+    plane.create_all([o.worker(f"rival-{n}", "other") for n in range(30)])
+    quota, proxy.latency = pool.rig.block_new_pods(), 0.15
+    plane.delete(W0)
+    until(lambda: pool.denials() > 2)
+    proxy.hold = lambda _, path: "/pods" in path  # So Berth decides no Binding, and nominates no node.
+    plane.delete(quota)
+    plane.prompt_retry(pool.set)
+    plane.patch(until(lambda: plane.get(W0)), {"spec": {"schedulingGates": None}})
+    until(lambda: node_of(pod := plane.get(W0)) or "nodes are available" in reason_of(pod))
+    proxy.hold = lambda *_: False
+    until(lambda: (pod := plane.get(W0)) and node_of(pod), "the worker to return", 90)
+    assert len(pool.running()) == 1 and pool.none_was_evicted()
+
+
+def test_a_replacement_that_failed_is_created_again_if_berth_keeps_denying_others_its_room(pool):
+    plane = pool.start(1, replicas=1, holdSeconds=3600).plane
+    pool.scheduler.kill()
+    plane.delete(W0)
+    failed = until(lambda: (pod := plane.get(W0)) and not pod["spec"].get("schedulingGates") and pod)
+    (job,) = pool.add_backlog(1, "12")
+    unschedulable = {"type": "PodScheduled", "status": "False", "message": "0/1 nodes are available"}
+    plane.patch(failed, {"status": {"nominatedNodeName": None, "conditions": [unschedulable]}}, "/status")
+
+    def is_replaced():
+        assert not pool.server.ask("/binding", o.review(o.binding(job, "node-0")))["response"]["allowed"]
+        return (pod := plane.get(W0)) and pod["metadata"]["uid"] != failed["metadata"]["uid"]
+
+    until(is_replaced)
+    pool.scheduler.start()
+    assert pool.settled(1, [failed]) == pool.home and not pool.running()
+
+
 def test_a_worker_of_higher_priority_evicts_nobody_to_return(pool):
     pool.start(3, worker=pool.plane.priority(10)).add_backlog(30)
     pool.fills(12)
@@ -117,8 +154,9 @@ def test_it_keeps_other_resources_from_the_moment_that_the_worker_terminates(poo
     assert not node_of(plane.get(rival))
 
 
-def test_the_room_stays_kept_while_the_workers_binding_may_still_fail(pool):
-    plane = pool.start(1, replicas=1, holdSeconds=3600).plane
+def test_the_room_stays_kept_while_the_workers_binding_may_still_fail_also_if_that_pod_is_deleted(pool):
+    proxy = pool.rig.proxy()
+    plane = pool.start(1, replicas=1, kubeconfig=proxy.kubeconfig, holdSeconds=3600).plane
     pool.scheduler.kill()
     plane.delete(W0)
     worker = until(lambda: (pod := plane.get(W0)) and not pod["spec"].get("schedulingGates") and pod)
@@ -130,6 +168,13 @@ def test_the_room_stays_kept_while_the_workers_binding_may_still_fail(pool):
 
     assert is_allowed(worker) and pool.rig.claimed("node-0") == ["w-0"]
     assert not is_allowed(job)
+
+    # Its entry outlives it for as long as Berth cannot read that it is gone.
+    proxy.hold = lambda method, path: path.endswith("/pods/w-0")
+    pool.rig.block_new_pods()
+    plane.delete(worker)
+    pool.server.holds(pods=0)
+    assert not is_allowed(job) and pool.rig.claimed("node-0") == ["w-0"]
 
 
 def test_a_denied_pod_goes_to_another_node_that_scores_lower(pool):

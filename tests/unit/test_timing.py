@@ -20,6 +20,7 @@ from webhook.binding.steps import Binder
 from webhook.binding.volume_webhook import VolumeWebhook
 from webhook.claims.store import ClaimStore
 from webhook.inspection.findings import audit
+from webhook.returning.departures import WorkerIndex, failed_replacements
 from webhook.returning.lag import WatchLag
 from webhook.returning.tracker import ReturnTracker
 
@@ -175,3 +176,16 @@ async def test_a_deletion_during_the_read_counts_and_one_that_the_watch_missed_c
     node.pods.pop()
     assert await node.waits("large", 8)
     assert not await (await node.settle()).waits("large", 8)
+
+
+def test_only_replacements_that_failed_since_the_worker_last_ran_count_against_the_next():
+    cache = cache_of([])
+    cache.index(WorkerIndex)
+    counts = []
+    for uid, node in enumerate(["n", None, None, "n", None]):
+        pod = o.owned(o.worker("w-0", nodeName=node)) | {"status": job("any", 1, node)["status"]}
+        pod["metadata"]["uid"] = str(uid)
+        cache.update(kinds.POD, pod)
+        counts.append(failed_replacements(cache, cache.pods[str(uid)]))
+        cache.delete(kinds.POD, str(uid))
+    assert counts == [0, 0, 1, 2, 0]

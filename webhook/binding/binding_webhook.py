@@ -102,6 +102,7 @@ class BindingWebhook:
             )
             if pod and isinstance(error, DoesNotFit) and not request.dry_run:
                 self._binder.on_denied(pod, request.node)
+                self._binder.returns.room.note_denied(request.node)
             return reply(review_uid, denial(request.binding, message)), outcome
 
     async def find_pod(self, request: BindingRequest) -> Pod | None:

@@ -4,11 +4,8 @@ When a pod is deleted, kube-scheduler 1.34 retries a pod that anti-affinity kept
 matched all of its terms. It then waits five minutes, and no write to the waiting pod or to the node ends that.
 """
 
-import structlog
-
 from webhook.apiserver.client import ClusterClient
 from webhook.apiserver.queue import WorkQueue
-from webhook.binding.room import has_room
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.caps import why_beyond_cap
 from webhook.cluster.coverage import Coverage
@@ -16,9 +13,7 @@ from webhook.cluster.pods import Pod
 from webhook.domain.bounded import drop_oldest
 from webhook.returning.departures import obstacle
 from webhook.returning.holds import Holds
-from webhook.returning.ordinals import wants_pod
-
-log = structlog.get_logger()
+from webhook.returning.recreating import recreate_if_it_fits
 
 _RETRY_SECONDS = 3.0  # A scheduler that has noticed binds a pod within this time.
 _MAX_NODES, _MAX_TRIES = 1024, 3
@@ -47,7 +42,7 @@ class OverlookedWorkers:
         pods = (cache.pending.get(uid) for uid in self._overlooked.get(node, ()))
         fitting = [pod for pod in pods if pod and self._still_waits(pod) and not obstacle(cache, pod, node)]
         for pod in fitting[:_MAX_TRIES]:
-            if await self._recreate(pod, node):
+            if await recreate_if_it_fits(cache, self._client, pod, node):
                 self.queue.add(node, _RETRY_SECONDS)
                 return
         if node in cache.index(Holds).by_node and node in self._overlooked:  # It is free only once the hold ends.
@@ -61,13 +56,3 @@ class OverlookedWorkers:
             pod.terminating or pod.nominated or pod.uid in cache.reserved_nodes
         )
         return is_idle and cache.index(Coverage).decides_binds_in(pod.namespace) and not why_beyond_cap(cache, pod)
-
-    async def _recreate(self, pod: Pod, node: str) -> bool:
-        client = self._client
-        whole = await client.read_pod(pod.namespace, pod.name)
-        statefulset = await client.read_statefulset(pod.owner, pod.namespace, pod.name.rpartition("-")[0])
-        if not (whole and wants_pod(statefulset, pod.name) and await has_room(self._cache, client, whole, node)):
-            return False
-        await client.delete_if_unchanged(pod.occupant())
-        log.info("a waiting worker is created again, so that the scheduler tries it", pod=pod.title, node=node)
-        return True

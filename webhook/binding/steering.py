@@ -11,7 +11,7 @@ from itertools import islice
 
 from webhook.apiserver.client import ClusterClient
 from webhook.apiserver.queue import WorkQueue
-from webhook.binding.room import free_volumes, has_room
+from webhook.binding.free_volumes import free_volumes
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.caps import why_beyond_cap
 from webhook.cluster.fit import check_fit
@@ -20,6 +20,7 @@ from webhook.cluster.pods import Pod
 from webhook.cluster.volumes import read_volumes
 from webhook.domain.fit import Unschedulable
 from webhook.returning.departures import previous_node_of
+from webhook.returning.room import has_room
 
 _NODES_AT_ONCE = 8
 _RECHECK_SECONDS, _PODS_A_SECOND = 0.5, 40

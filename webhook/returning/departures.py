@@ -1,5 +1,7 @@
 """Where each StatefulSet worker last ran, and for how long that is remembered."""
 
+from itertools import takewhile
+
 from webhook.apiserver import kinds
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.fit import check_fit
@@ -97,17 +99,35 @@ def just_left(cache: ClusterCache, node: str) -> list[Pod]:
     return [pod for pod in pods if pod and pod.node == node]
 
 
-def being_bound(cache: ClusterCache, node: str) -> list[Pod]:
-    """Replacements of the node's workers that have a claim entry. That ends a hold, but their Bindings may yet fail."""
-    pods = (replacement_of(cache, each) for each in cache.index(WorkerIndex).departures(node))
-    reserved = (pod for pod in pods if pod and pod.uid in cache.reserved_nodes)
-    return [pod for pod in reserved if last_departure(cache, pod.title)[0] == node]
+def being_bound(cache: ClusterCache, node: str) -> list[Departure | Pod]:
+    """The node's workers whose replacements have a claim entry and no node yet. An entry ends a hold, but the Binding
+    may yet fail, and the replacement may have been deleted meanwhile."""
+    workers, found = cache.index(WorkerIndex), list[Departure | Pod]()
+
+    def had_no_node(entry: Occupant) -> bool:
+        pod = cache.pods.get(entry.uid) or workers.removed.get(entry.uid)
+        return pod is None or not pod.node
+
+    for departure in workers.departures(node):
+        entries = [entry for _, entry in entries_named(cache, departure.title)]
+        if entries and all(map(had_no_node, entries)) and last_departure(cache, departure.title)[0] == node:
+            if pod := replacement_of(cache, departure):
+                found.append(pod)
+            elif departure.tied or cache.clock.wall() < departure.until:
+                found.append(departure)
+    return found
 
 
 def replacement_of(cache: ClusterCache, departure: Departure) -> Pod | None:
     """The pending pod that has the worker's name now."""
     pods = cache.index(WorkerIndex).pending.get(departure.title, {}).values()
     return next((pod for pod in pods if pod.uid != departure.uid), None)
+
+
+def failed_replacements(cache: ClusterCache, pod: Pod) -> int:
+    """How many pods of this name were deleted with no node, after a scheduler had tried them, since one had a node."""
+    latest_first = (each for each in reversed(cache.index(WorkerIndex).removed.values()) if each.title == pod.title)
+    return sum(each.failed_before for each in takewhile(lambda each: not each.node, latest_first))
 
 
 def obstacle(cache: ClusterCache, pod: Pod, name: str) -> str | None:

@@ -8,15 +8,17 @@ import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+from webhook.apiserver.client import ClusterClient
 from webhook.apiserver.errors import ApiError, retry
 from webhook.claims.store import ClaimStore
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.coverage import Coverage
+from webhook.cluster.pods import Pod
 from webhook.domain import keys
 from webhook.domain.allowed import Allowed, in_flight
 from webhook.domain.bounded import drop_oldest
 from webhook.domain.objects import Json, dig
-from webhook.domain.resources import requests_besides_bandwidth
+from webhook.domain.resources import pod_requests, requests_besides_bandwidth
 from webhook.returning.departures import WorkerIndex, being_bound, just_left
 from webhook.returning.holds import Holds
 from webhook.returning.lag import WatchLag
@@ -33,8 +35,20 @@ def kept_on(cache: ClusterCache, node: str) -> list[Kept]:
     kept: list[Kept] = [*cache.index(Holds).by_node.get(node, ())]
     if cache.config.placement.hold_seconds and node in cache.claims:
         kept += [pod for pod in cache.bound.get(node, {}).values() if pod.terminating and pod.owner]
-        kept += just_left(cache, node) + being_bound(cache, node)
+        kept += [*just_left(cache, node), *being_bound(cache, node)]
     return [each for each in kept if cache.index(Coverage).decides_binds_in(each.namespace)]
+
+
+def is_kept_for(cache: ClusterCache, pod: Pod, node: str) -> bool:
+    return any(each.title == pod.title for each in kept_on(cache, node))
+
+
+async def has_room(cache: ClusterCache, client: ClusterClient, pod: Json, name: str) -> bool:
+    """Whether the node has the CPU, memory and extended resources, beside what is kept there for others."""
+    title, priority = f"{pod['metadata']['namespace']}/{pod['metadata']['name']}", dig(pod, "spec", "priority") or 0
+    kept = [each for each in kept_on(cache, name) if each.title != title and each.priority >= priority]
+    use, requests = await read_use(client, name), tuple(each for each in pod_requests(pod).items() if each[1])
+    return all(resource in use.allocatable for resource, _ in requests) and not use.lacks(requests, kept)
 
 
 class RoomKeeper:
@@ -44,6 +58,11 @@ class RoomKeeper:
         self._readings: dict[str, tuple[float, NodeUse]] = {}
         self._denied: dict[str, float] = {}  # By node: when.
         self._nominated: dict[str, float] = {}  # By UID: when.
+
+    def note_denied(self, node: str) -> None:
+        self._denied.pop(node, None)
+        self._denied[node] = self._clock.now()
+        drop_oldest(self._denied, _MAX_REMEMBERED)
 
     def has_denied(self, node: str, within_seconds: float) -> bool:
         return self._clock.now() - self._denied.get(node, -math.inf) < within_seconds
@@ -67,8 +86,7 @@ class RoomKeeper:
             return None
         if resource is None:
             return None
-        self._denied[node] = self._clock.now()
-        drop_oldest(self._denied, _MAX_REMEMBERED)
+        self.note_denied(node)
         await self._nominate_replacements(node, kept)
         return f"the rest of the node's {resource} {KEPT_ROOM}"
 

@@ -22,6 +22,7 @@ from webhook.returning.diverting import Diverter
 from webhook.returning.ending import HoldRecorder
 from webhook.returning.holds import departure_of
 from webhook.returning.marks import NodeMarks
+from webhook.returning.recreating import CrowdedOutWorkers
 from webhook.returning.room import RoomKeeper
 from webhook.returning.ties import VolumeTies
 from webhook.returning.waiting import NodeWaits
@@ -59,6 +60,7 @@ class ReturnTracker:
         self._looked_further: dict[str, None] = {}
         self.room, self.diverter = RoomKeeper(store), Diverter(store.cache, store.client)
         self.waits, self.ties = NodeWaits(store, self.room, events), VolumeTies(store)
+        self.crowded_out = CrowdedOutWorkers(store.cache, store.client, self.room)
         self.recorder = HoldRecorder(store)
         self.marks = NodeMarks(store.cache, store.client)
         self._cache.on_pod_updated(self._on_update)

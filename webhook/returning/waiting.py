@@ -21,10 +21,10 @@ from webhook.cluster.pods import Pod
 from webhook.domain import keys
 from webhook.domain.departures import Departure, timestamp
 from webhook.domain.fit import REASON_PREFIX
-from webhook.returning.departures import lack_of_room, obstacle, previous_node
+from webhook.returning.departures import failed_replacements, lack_of_room, obstacle, previous_node
 from webhook.returning.ending import change_departures
 from webhook.returning.holds import BIND_SECONDS
-from webhook.returning.room import RoomKeeper, kept_on
+from webhook.returning.room import RoomKeeper, is_kept_for
 from webhook.returning.stalls import why_waiting_is_in_vain
 
 log = structlog.get_logger()
@@ -42,8 +42,8 @@ _LEAVING = frozenset(
 _CHECK_SECONDS = 0.5
 _READ_SECONDS = 2.0  # Between two looks at the other pods on the node.
 # After a nomination, the scheduler may still be binding other pods to the node. The worker would find no room,
-# and one of higher priority would preempt.
-_SETTLE_SECONDS, _PREEMPTOR_SETTLE_SECONDS, _MAX_SETTLE_SECONDS = 0.2, 2.5, 15.0
+# and one of higher priority would preempt. That one waits longer, as does one whose predecessor was crowded out.
+_SETTLE_SECONDS, _LONG_SETTLE_SECONDS, _MAX_SETTLE_SECONDS = 0.2, 2.5, 15.0
 
 
 def _end_of_wait(cache: ClusterCache, pod: Pod) -> float:
@@ -139,7 +139,7 @@ class NodeWaits:
             self._tell(pod, "WaitingForNode", describe_wait(self._cache, pod) or "")
         wait.nominated_at = None
         self.queue.add(pod.uid, _CHECK_SECONDS)
-        wanted = name if _has_no_other_gate(pod) and self._is_kept(pod, name) else ""
+        wanted = name if _has_no_other_gate(pod) and is_kept_for(self._cache, pod, name) else ""
         if pod.nominated != wanted:
             await self._client.nominate(pod.occupant(), wanted)
 
@@ -178,8 +178,10 @@ class NodeWaits:
             wait.nominated_at = now
         if wait.version != pod.version:
             wait.version, wait.changed_at = pod.version, now
-        would_evict = self._cache.may_preempt(pod) and self._room.lag.has_backlog
-        seconds = _PREEMPTOR_SETTLE_SECONDS if would_evict else _SETTLE_SECONDS
+        is_at_risk = self._room.lag.has_backlog and (
+            self._cache.may_preempt(pod) or failed_replacements(self._cache, pod)
+        )
+        seconds = _LONG_SETTLE_SECONDS if is_at_risk else _SETTLE_SECONDS
         is_quiet = now - wait.changed_at >= seconds and not self._room.has_denied(name, seconds)
         return is_quiet or now - wait.nominated_at >= _MAX_SETTLE_SECONDS
 
@@ -198,13 +200,10 @@ class NodeWaits:
     async def _withdraw_in_time(self, pod: Pod, name: str) -> None:
         """A scheduler clears the nomination of a pod that does not fit, but not if the pod may not preempt."""
         if pod.nominated == name and pod.failed_before and not pod.binding_failed and not self._cache.may_preempt(pod):
-            if self._is_kept(pod, name):
+            if is_kept_for(self._cache, pod, name):
                 self.queue.add(pod.uid, _READ_SECONDS)
             elif pod.uid not in self._cache.reserved_nodes:
                 await self._client.nominate(pod.occupant(), "")
-
-    def _is_kept(self, pod: Pod, name: str) -> bool:
-        return any(each.title == pod.title for each in kept_on(self._cache, name))
 
     def _tell(self, pod: Pod, reason: str, message: str) -> None:
         if self._events:

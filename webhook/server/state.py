@@ -96,6 +96,7 @@ class ServerState:
             self.returns.ties.queue,
             self.returns.diverter.queue,
             self.returns.room.lag.queue,
+            self.returns.crowded_out.queue,
             Nominator(cache, client).queue,
             OverlookedWorkers(cache, client).queue,
             StartupTaints(cache, client).queue,

@@ -51,7 +51,7 @@ rules:
 {{- if $settings.decidesBinds }}
 # Also on the route binding, for pods that were created on the route resource and still wait.
 - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
-# So that a waiting worker which the scheduler has overlooked is created again. A policy narrows it to workers with no node.
+# So that a waiting worker that was overlooked or crowded out is created again. A policy narrows it to workers with no node.
 - {apiGroups: [""], resources: [pods], verbs: [delete]}
 {{- end }}
 # To see which nodes a pod's volumes allow.
