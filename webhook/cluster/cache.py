@@ -233,14 +233,19 @@ class ClusterCache:
 
     # Changing
 
-    def update(self, kind: Kind, obj: Json) -> None:
+    def update(self, kind: Kind, obj: Json) -> Hashable:
+        """Returns the object's key. Every change to any pod comes through here, so most calls must do little."""
         key, record = key_of(kind, obj), self.to_record(kind, obj)
-        self._clear_unreadable(kind, key)
+        if self._unreadable:
+            self._clear_unreadable(kind, key)
         self._set(kind, key, record)
         if kind is kinds.POD:
-            self._lowest_priority = min(self._lowest_priority, (obj.get("spec") or {}).get("priority") or 0)
+            uid, pod = str(key), cast("schemas.Pod", obj)
+            if (priority := (obj.get("spec") or {}).get("priority") or 0) < self._lowest_priority:
+                self._lowest_priority = priority
             for listener in self._any_pod_listeners:
-                listener(str(key), cast("schemas.Pod", obj))
+                listener(uid, pod)
+        return key
 
     def delete(self, kind: Kind, key: Hashable) -> None:
         self._clear_unreadable(kind, key)

@@ -22,12 +22,11 @@ class _CacheStore:
         self._cache, self._kind, self._table = cache, kind, cache.records(kind)
 
     def put(self, obj: Json) -> Hashable | None:
-        key = key_of(self._kind, obj)
         try:
-            self._cache.update(self._kind, obj)
+            key = self._cache.update(self._kind, obj)
         except Exception as error:  # Whatever is wrong with one object, the others must still be watched.
             log.warning("object cannot be read", **self._cache.mark_unreadable(self._kind, obj, error)._asdict())
-            return key
+            return key_of(self._kind, obj)
         return key if key in self._table else None
 
     def remove(self, obj: Json) -> None:

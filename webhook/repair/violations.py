@@ -52,7 +52,8 @@ def _excess(info: NodeInfo) -> int:
 
 def _relieve_nics(info: NodeInfo, ranks: Ranks) -> list[str] | None:
     nics = info.inventory.nics
-    if not nics or not (info.inventory.allocations or any(each.mbps for each in info.occupants)):
+    requested = sum([each.mbps for each in info.occupants] + [each.mbps for each in info.inventory.allocations])
+    if not nics or not requested or requested <= min([nic.allocatable for nic in nics]):  # Any one NIC would do.
         return []
     leaving: list[str] = []
     usage = info.usage(certain=True)
