@@ -50,11 +50,13 @@ class WatchLag:
         def is_decided() -> bool:
             return fits() or not {pod.uid for pod in workers} <= {pod.uid for pod in self._workers_on(node)}
 
-        await self._cache.wait_for_watch(is_decided, _WAIT_SECONDS)
-        if fits():
-            self._place(uid, node, requests)  # The next Binding may come before the watch shows this one.
-        elif not is_decided():
-            self.queue.add(node)  # A new listing of pods can have hidden a deletion, or the node has grown.
+        if not fits():
+            await self._cache.wait_for_watch(is_decided, _WAIT_SECONDS)
+            if not is_decided():
+                self.queue.add(node)  # A new listing of pods can have hidden a deletion, or the node has grown.
+            if not fits():
+                return
+        self._place(uid, node, requests)  # The next Binding may come before the watch shows this one.
 
     async def read(self, node: str) -> None:
         if not self._workers_on(node):
@@ -84,20 +86,21 @@ class WatchLag:
                 self.queue.add(pod.node)
 
     def _on_pod(self, uid: str, pod: schemas.Pod | None) -> None:
+        requests = None
         if not pod or (pod.get("spec") or {}).get("nodeName") or not has_failed_before(pod):
-            self._rejected.pop(uid, None)
+            requests = self._rejected.pop(uid, None)
         elif uid not in self._rejected:
             self._rejected[uid] = requests_besides_bandwidth(pod)
             drop_oldest(self._rejected, _MAX_PODS)
         if self._use or self._while_reading:
-            self._follow(uid, pod)
+            self._follow(uid, pod, requests)
             for events in self._while_reading.values():
                 events[uid] = pod
 
-    def _follow(self, uid: str, pod: schemas.Pod | None) -> None:
+    def _follow(self, uid: str, pod: schemas.Pod | None, requests: Requests | None = None) -> None:
         if pod and (node := dig(pod, "spec", "nodeName")) in self._use:
             title = f"{dig(pod, 'metadata', 'namespace')}/{dig(pod, 'metadata', 'name')}"
-            self._place(uid, node, requests_besides_bandwidth(pod), title)
+            self._place(uid, node, requests or requests_besides_bandwidth(pod), title)
         else:
             self._remove(uid)
 

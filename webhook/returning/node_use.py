@@ -1,7 +1,6 @@
 """What all pods on a node request. The cache holds only workers and bandwidth pods, so this takes a read."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -22,14 +21,13 @@ class NodeUse(NamedTuple):
     def lacks(self, requests: Requests, kept: Iterable[Kept], allowed: Iterable[Allowed] = ()) -> str | None:
         """A resource of which too little is left. One that the node does not list is the scheduler's concern."""
         by_title = {each.title: each.requests for each in kept}
-        used: Counter[str] = Counter()
-        for title, amounts in self.pods.values():
-            used.update({} if title in by_title else amounts)
-        for each in (*by_title.values(), *(pod.requests for pod in allowed if pod.uid not in self.pods)):
-            used.update(dict(each))
-        return next(
-            (name for name, amount in requests if used[name] + amount > self.allocatable.get(name, math.inf)), None
-        )
+        bound = [amounts for title, amounts in self.pods.values() if title not in by_title]
+        coming = (*by_title.values(), *(pod.requests for pod in allowed if pod.uid not in self.pods))
+        all_pods = bound + [dict(each) for each in coming]
+        for name, amount in requests:
+            if amount + sum([each.get(name, 0) for each in all_pods]) > self.allocatable.get(name, math.inf):
+                return name
+        return None
 
 
 async def read_use(client: ClusterClient, node: str) -> NodeUse:
