@@ -85,7 +85,7 @@ def measure(folder: Path, certs: Path) -> list[Row]:
             ("The same for pods that had waited, and workers with no grace period", [j | _WAITED for j in jobs], 0),
         ):
             with_workers = pods + [_worker_on(node, grace) for node in nodes]
-            rows.append(_row(work, _ratios(5, partial(binds, with_workers)), False))
+            rows.append(_row(work, _ratios(5 if grace else 13, partial(binds, with_workers)), False))
         plane.call("DELETE", "/api/v1/nodes")
         plane.namespace("others")
         plane.create({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "berth"}})
