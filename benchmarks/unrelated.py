@@ -77,9 +77,8 @@ def _change_us(plane: Any, servers: list[Any], pods: list[Any], behind: bool = F
         spent = [_cpu_seconds(server.child.pid) - start for server, start in zip(servers, before, strict=True)]
         if workers() > seen:
             return [seconds * 1e6 / CHANGES for seconds in spent]
-        print(
-            "Berth had not seen all changes after 0.5 s, so the turn is repeated"
-        )  # Its watch was ended, or is behind.
+        # Its watch was ended, or is behind.
+        print("Berth had not seen all changes after 0.5 s, so the turn is repeated")
         until(lambda seen=seen: workers() > seen, "the last change", 10)
     raise AssertionError(f"Berth was behind in {_ATTEMPTS} turns in a row")
 

@@ -125,7 +125,7 @@ def replacement_of(cache: ClusterCache, departure: Departure) -> Pod | None:
 
 
 def failed_replacements(cache: ClusterCache, pod: Pod) -> int:
-    """How many pods of this name were deleted with no node, after a scheduler had tried them, since one had a node."""
+    """How many replacements a scheduler failed to place and were then deleted, since the worker last had a node."""
     latest_first = (each for each in reversed(cache.index(WorkerIndex).removed.values()) if each.title == pod.title)
     return sum(each.failed_before for each in takewhile(lambda each: not each.node, latest_first))
 
