@@ -19,6 +19,7 @@ from webhook.domain.departures import MAX_ON_A_NODE, REMEMBER_SECONDS, read_depa
 from webhook.returning.departures import previous_node, previous_node_of
 from webhook.returning.holds import Holds
 from webhook.returning.ordinals import wants_pod
+from webhook.returning.recreating import recreate_if_it_fits
 from webhook.returning.tracker import SENT_BACK, ReturnTracker
 
 OWNERS = [
@@ -175,3 +176,14 @@ def test_which_ordinals_a_statefulset_wants(spec, wanted):
 def test_a_worker_that_was_sent_back_is_known_by_the_code(message, sent_back):
     pod = {**owned(), "status": {"conditions": [{"type": "PodScheduled", "message": message}]}}
     assert cache_of().read_pod(pod).sent_back == sent_back
+
+
+@pytest.mark.parametrize(("nominated", "is_deleted"), [("", True), ("elsewhere", False)])
+def test_a_waiting_worker_is_deleted_only_if_its_latest_version_is_still_stuck(nominated, is_deleted):
+    node = Node()
+    node.client.save_node(o.node("n"))
+    cached = node.cache.read_pod(node.client.save_pod(owned()))
+    node.watch_lags = True
+    node.client.save_pod(owned() | {"status": {"nominatedNodeName": nominated}})
+    assert run(recreate_if_it_fits(node.cache, node.client, cached, "n", lambda pod: not pod.nominated)) == is_deleted
+    assert bool(node.client.pods) != is_deleted

@@ -42,7 +42,7 @@ class OverlookedWorkers:
         pods = (cache.pending.get(uid) for uid in self._overlooked.get(node, ()))
         fitting = [pod for pod in pods if pod and self._still_waits(pod) and not obstacle(cache, pod, node)]
         for pod in fitting[:_MAX_TRIES]:
-            if await recreate_if_it_fits(cache, self._client, pod, node):
+            if await recreate_if_it_fits(cache, self._client, pod, node, self._still_waits):
                 self.queue.add(node, _RETRY_SECONDS)
                 return
         if node in cache.index(Holds).by_node and node in self._overlooked:  # It is free only once the hold ends.

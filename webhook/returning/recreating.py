@@ -1,5 +1,9 @@
 """Has a waiting worker created again, where no write to it would make the scheduler give it a node that has room."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import cast
+
 import structlog
 
 from webhook.apiserver.client import ClusterClient
@@ -7,7 +11,7 @@ from webhook.apiserver.queue import WorkQueue
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.caps import why_beyond_cap
 from webhook.cluster.pods import Pod
-from webhook.domain.objects import dig
+from webhook.domain import schemas
 from webhook.returning.departures import failed_replacements, obstacle, previous_node_of
 from webhook.returning.ordinals import wants_pod
 from webhook.returning.room import RoomKeeper, has_room, is_kept_for
@@ -18,17 +22,20 @@ _PATIENCE_SECONDS = 5.0
 _MAX_FAILED = 2  # The scheduler may also refuse the node for a rule that Berth does not know.
 
 
-async def recreate_if_it_fits(cache: ClusterCache, client: ClusterClient, pod: Pod, node: str) -> bool:
-    """Delete the pod, if it still waits and its StatefulSet will replace it."""
+async def recreate_if_it_fits(
+    cache: ClusterCache, client: ClusterClient, pod: Pod, node: str, is_stuck: Callable[[Pod], bool]
+) -> bool:
+    """Delete the pod, if its latest version is still stuck and its StatefulSet will replace it."""
     whole = await client.read_pod(pod.namespace, pod.name)
     statefulset = await client.read_statefulset(pod.owner, pod.namespace, pod.name.rpartition("-")[0])
     if not (whole and wants_pod(statefulset, pod.name) and await has_room(cache, client, whole, node)):
         return False
     # Each of the scheduler's attempts may write to the pod, so the version must be fresh.
     whole = await client.read_pod(pod.namespace, pod.name)
-    if not whole or whole["metadata"]["uid"] != pod.uid or dig(whole, "spec", "nodeName"):
+    latest = cache.read_pod(cast("schemas.Pod", whole)) if whole else None
+    if not latest or latest.uid != pod.uid or latest.node or not is_stuck(latest):
         return False
-    await client.delete_if_unchanged(pod.occupant()._replace(version=whole["metadata"]["resourceVersion"]))
+    await client.delete_if_unchanged(latest.occupant())
     log.info("a waiting worker is created again, so that the scheduler tries it", pod=pod.title, node=node)
     return True
 
@@ -61,8 +68,12 @@ class CrowdedOutWorkers:
         if failed_replacements(cache, pod) >= _MAX_FAILED:
             return
         self.queue.add(uid, _PATIENCE_SECONDS)
-        is_in_progress = uid in cache.reserved_nodes or pod.nominated not in ("", node)
-        if is_in_progress or not self._room.has_denied(node, _PATIENCE_SECONDS / 2):
-            return
-        if not obstacle(cache, pod, node) and not why_beyond_cap(cache, pod):
-            await recreate_if_it_fits(cache, self._client, pod, node)
+        if self._room.has_denied(node, _PATIENCE_SECONDS / 2) and self._is_stuck(node, pod):
+            await recreate_if_it_fits(cache, self._client, pod, node, partial(self._is_stuck, node))
+
+    def _is_stuck(self, node: str, pod: Pod) -> bool:
+        cache = self._cache
+        is_in_progress = pod.uid in cache.reserved_nodes or pod.nominated not in ("", node)
+        if is_in_progress or self._kept_node(pod) != node:
+            return False
+        return not obstacle(cache, pod, node) and not why_beyond_cap(cache, pod)
