@@ -31,6 +31,10 @@ CONFIGS = [_config(), _config(0.6), _config(reservedBandwidth=3), _config(route=
 NOT_ADVERTISING, CHAIN = _config(advertise=False), Chain(CONFIGS[0])
 
 
+def _reconfigure(replica, config):
+    list(replica.cache.reconfigure(config).__await__())  # It pauses only to let requests through.
+
+
 class ChangingNics(BothCallers):
     """The schedulers ignore figures and labels, as ones with stale caches would."""
 
@@ -66,14 +70,14 @@ class ChangingNics(BothCallers):
         finish(self.client.patch_node(name, {"metadata": metadata}))
 
     def change_config(self):
-        self.random.choice(self.replicas).cache.reconfigure(self.random.choice(CONFIGS))
+        _reconfigure(self.random.choice(self.replicas), self.random.choice(CONFIGS))
 
     def stop_advertising(self):
         """As the documented removal does too. Replicas that disagree on this are outside the protocol."""
         for config in (NOT_ADVERTISING, self.config):
             self._quiet()
             for replica in self.replicas:
-                replica.cache.reconfigure(config)
+                _reconfigure(replica, config)
             self.advertise_all()
 
     def advertise(self, replica=None, node=None):
@@ -111,7 +115,7 @@ class ChangingNics(BothCallers):
         for _, name in list(self.client.pods):
             self.client.delete_pod("default", name)
         for replica in self.replicas:
-            replica.cache.reconfigure(self.config)
+            _reconfigure(replica, self.config)
         for name in NODES:
             metadata = {"resourceVersion": "", "annotations": {"berth.dev/nics": _nics(4, 7)}}
             finish(self.client.patch_node(name, {"metadata": metadata}))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from webhook.apiserver import kinds
 from webhook.apiserver.kinds import Kind
-from webhook.clock import BATCH_SECONDS, Activity, Clock
+from webhook.clock import BATCH_SECONDS, Activity, Clock, Pacer
 from webhook.cluster.indexes import PodsByNode
 from webhook.cluster.nodes import Node, inventory_of, read_node
 from webhook.cluster.pods import Pod, may_be_tracked, read_pod
@@ -236,8 +236,7 @@ class ClusterCache:
     def update(self, kind: Kind, obj: Json) -> Hashable:
         """Returns the object's key. Every change to any pod comes through here, so most calls must do little."""
         key, record = key_of(kind, obj), self.to_record(kind, obj)
-        if self._unreadable:
-            self._clear_unreadable(kind, key)
+        self._clear_unreadable(kind, key)
         self._set(kind, key, record)
         if kind is kinds.POD:
             uid, pod = str(key), cast("schemas.Pod", obj)
@@ -290,10 +289,12 @@ class ClusterCache:
         for listener in self._sync_listeners if self.synced and not was_synced else ():
             listener()
 
-    def reconfigure(self, config: Config) -> None:
-        self._config = config
-        for node in self.nodes:
+    async def reconfigure(self, config: Config) -> None:
+        """Binds follow the new config at once. Going over 5,000 nodes in one step would delay requests by 55 ms."""
+        self._config, pacer = config, Pacer()
+        for node in list(self.nodes):
             self.node_changed(node)
+            await pacer.yield_if_due()
 
     def _set(self, kind: Kind, key: Any, record: Any) -> None:
         self._pod_events += kind is kinds.POD

@@ -1,7 +1,7 @@
 """Builds a new chain when the config file changes."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from webhook.admission.chain import Chain, load_chain
@@ -30,7 +30,7 @@ class ConfigFile:
         # A pipe, such as the shell's <(...), can be read only once.
         self.can_change = source.path is not None and Path(source.path).is_file()
 
-    async def reload(self, use: Callable[[Chain], None]) -> None:
+    async def reload(self, use: Callable[[Chain], Awaitable[None]]) -> None:
         """Compares contents, so it does not matter how the file was replaced. Raises BadInput while it is bad."""
         data = self._source.read()
         if data != self._data:
@@ -40,11 +40,11 @@ class ConfigFile:
         if self._fault:
             raise BadInput(self._fault)
 
-    async def _try(self, data: bytes, use: Callable[[Chain], None]) -> str:
+    async def _try(self, data: bytes, use: Callable[[Chain], Awaitable[None]]) -> str:
         try:
             if self._is_empty(data):  # Probably a failed write. Using the defaults would drop every guard.
                 raise BadInput(self._empty)
-            use(await asyncio.to_thread(load_chain, self._source, data))
+            await use(await asyncio.to_thread(load_chain, self._source, data))
         except BadInput as error:
             return f"{error}; the previous config is still in use"
         return ""

@@ -163,9 +163,9 @@ class ServerState:
     def _denied_writes(self) -> list[str]:
         return [*(f"{queue.name}: {queue.denial}" for queue in self.queues if queue.denial), *self.claims.errors]
 
-    def _use_chain(self, chain: Chain) -> None:
+    async def _use_chain(self, chain: Chain) -> None:
         previous, self.chain = self.chain, chain
-        self.cache.reconfigure(chain.config)
+        await self.cache.reconfigure(chain.config)
         self.extender.requeuer.recheck_all_nodes()
         for watch in self.watches:
             if watch.kind is kinds.POD and not reads_pods_alike(previous.config, chain.config):
