@@ -1,7 +1,7 @@
 """Counts, by topology domain, the pods that required pod affinity and anti-affinity depend on."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Generic, TypeVar
 
 from webhook.planning.constraints import PodTerm
@@ -38,8 +38,9 @@ class _ByNamespace(Generic[K]):
             self._filed.setdefault(namespace, []).append((key, domains))
         return domains
 
-    def covering(self, namespace: str) -> list[tuple[K, Domains]]:
-        return [*self._filed.get(namespace, ()), *self._filed.get(None, ())]
+    def covering(self, namespace: str) -> Iterator[tuple[K, Domains]]:
+        yield from self._filed.get(namespace, ())
+        yield from self._filed.get(None, ())
 
 
 class AffinityIndex:
@@ -49,7 +50,6 @@ class AffinityIndex:
         self._namespace_labels = namespace_labels
         self._pods: dict[str, dict[str, tuple[ModelPod, Labels]]] = {}  # By namespace and UID, with the node's labels.
         self._selected: _ByNamespace[tuple[PodTerm, ...]] = _ByNamespace()
-        self._counted_by: dict[str, tuple[Labels, int, list[tuple[str, Domains]]]] = {}  # By UID.
         self._carriers: _ByNamespace[PodTerm] = _ByNamespace()
 
     def selects(self, terms: tuple[PodTerm, ...], pod: ModelPod) -> bool:
@@ -64,8 +64,7 @@ class AffinityIndex:
             domains = self._selected.create(terms, terms[0])
             for namespace in terms[0].namespaces if terms[0].namespace_selector is None else self._pods:
                 for pod, node_labels in self._pods.get(namespace, {}).values():
-                    for term in terms if self.selects(terms, pod) else ():
-                        _count(domains, term.topology_key, node_labels, 1)
+                    self._count_if_selected(terms, domains, pod, node_labels, 1)
         return self._selected.counters[terms]
 
     def repelling(self, pod: ModelPod) -> list[tuple[PodTerm, Domains]]:
@@ -88,18 +87,12 @@ class AffinityIndex:
                 node_labels,
                 change,
             )
-        for key, domains in self._counting(pod):
-            _count(domains, key, node_labels, change)
+        for terms, domains in self._selected.covering(pod.namespace):
+            self._count_if_selected(terms, domains, pod, node_labels, change)
 
-    def _counting(self, pod: ModelPod) -> list[tuple[str, Domains]]:
-        """The counters whose terms select the pod, with each topology key. A planner moves one pod many times."""
-        covering = self._selected.covering(pod.namespace)
-        known = self._counted_by.get(pod.uid)
-        if known and known[0] is pod.labels and known[1] == len(covering):  # Terms are only ever added.
-            return known[2]
-        found = [
-            (term.topology_key, domains) for terms, domains in covering if self.selects(terms, pod) for term in terms
-        ]
-        if covering:
-            self._counted_by[pod.uid] = pod.labels, len(covering), found
-        return found
+    def _count_if_selected(
+        self, terms: tuple[PodTerm, ...], domains: Domains, pod: ModelPod, node_labels: Labels, change: int
+    ) -> None:
+        if self.selects(terms, pod):
+            for term in terms:
+                _count(domains, term.topology_key, node_labels, change)
