@@ -14,6 +14,7 @@ from tests.harness.processes import until
 from tests.harness.site import install_with_two_schedulers, new_site
 
 BERTHS_PODS, BINDINGS, RUNS = 500, 200, 5
+_WORKER = {o.DATASET: "data", o.PLACEMENT: "Shared"}
 _numbers = itertools.count()
 
 
@@ -28,20 +29,26 @@ def _bind(plane: Any, pod: dict[str, Any]) -> None:
     plane.call("POST", f"{address(pod)}/binding", o.binding(pod, f"node-{next(_numbers) % 10}"))
 
 
-def _cpu_ms(plane: Any, *namespaces: str) -> dict[str, float]:
-    """The API server's CPU time for one Binding, with the watch events that it causes. The namespaces take turns."""
+def add_waiting_workers(plane: Any) -> None:
+    plane.create_all([_pod("waiting", _WORKER) for _ in range(BERTHS_PODS)])
+
+
+def cpu_ms(plane: Any, namespace: str) -> float:
+    """The API server's CPU time for one Binding, with the watch events that it causes."""
     server = psutil.Process(plane.api_server.child.pid)
-    runs: dict[str, list[float]] = {namespace: [] for namespace in namespaces}
-    for namespace in namespaces * RUNS:
-        pods = plane.create_all([_pod(namespace, {"app": "ordinary"}) for _ in range(BINDINGS)])
-        before = sum(server.cpu_times()[:2])
-        for pod in pods:
-            _bind(plane, pod)
-        runs[namespace].append((sum(server.cpu_times()[:2]) - before) * 1000 / BINDINGS)
-        plane.call(
-            "DELETE", f"/api/v1/namespaces/{namespace}/pods?labelSelector=app=ordinary", {"gracePeriodSeconds": 0}
-        )
-    return {namespace: median(each) for namespace, each in runs.items()}
+    pods = plane.create_all([_pod(namespace, {"app": "ordinary"}) for _ in range(BINDINGS)])
+    before = sum(server.cpu_times()[:2])
+    for pod in pods:
+        _bind(plane, pod)
+    spent = sum(server.cpu_times()[:2]) - before
+    plane.call("DELETE", f"/api/v1/namespaces/{namespace}/pods?labelSelector=app=ordinary", {"gracePeriodSeconds": 0})
+    return spent * 1000 / BINDINGS
+
+
+def _median_ms(plane: Any, *namespaces: str) -> dict[str, float]:
+    """The namespaces take turns."""
+    runs = [{namespace: cpu_ms(plane, namespace) for namespace in namespaces} for _ in range(RUNS)]
+    return {namespace: median(run[namespace] for run in runs) for namespace in namespaces}
 
 
 def measure(folder: Path, certs: Path) -> list[Row]:
@@ -49,19 +56,18 @@ def measure(folder: Path, certs: Path) -> list[Row]:
         plane = site.plane
         plane.create_all([{**o.node(f"node-{n}"), "spec": {"unschedulable": True}} for n in range(10)])
         schedulers = [plane.scheduler(), plane.scheduler(name="second")]  # They watch pods afterwards too.
-        worker = {o.DATASET: "data", o.PLACEMENT: "Shared"}
-        plane.create_all([_pod("before", worker) for _ in range(2 * BERTHS_PODS)])  # So that it holds as many pods.
-        without = _cpu_ms(plane, "before")["before"]
+        plane.create_all([_pod("before", _WORKER) for _ in range(2 * BERTHS_PODS)])  # So that it holds as many pods.
+        without = _median_ms(plane, "before")["before"]
         plane.call("DELETE", "/api/v1/namespaces/before/pods", {"gracePeriodSeconds": 0})
         for scheduler in schedulers:
             scheduler.kill()
         install_with_two_schedulers(site)
         site.kubelet.pause()  # It polls, which a real kubelet does not.
-        plane.create_all([_pod("waiting", worker) for _ in range(BERTHS_PODS)])
-        for pod in plane.create_all([_pod("bound", worker) for _ in range(BERTHS_PODS)]):
+        add_waiting_workers(plane)
+        for pod in plane.create_all([_pod("bound", _WORKER) for _ in range(BERTHS_PODS)]):
             _bind(plane, pod)
         until(lambda: not plane.items("/api/v1/namespaces/bound/pods?labelSelector=berth.dev/claim=pending"))
-        costs = _cpu_ms(plane, "bound", "waiting")
+        costs = _median_ms(plane, "bound", "waiting")
         calls = plane.metrics("apiserver_admission_webhook_request_total")
         answered = sum(n for labels, n in calls.items() if {"binding.berth.dev", "200"} <= set(labels))
         assert answered >= BERTHS_PODS + len(costs) * RUNS * BINDINGS, calls

@@ -1,13 +1,15 @@
 """The defaults beside the last release with its recommended values, in turns on one control plane."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
+from benchmarks import bindings, tenants
 from benchmarks.common import AS_TODAY, Row
 from benchmarks.scheduling import BINDING, NODES, PODS, bind_rate, workers_for
 from benchmarks.unrelated import creation_ms
@@ -20,6 +22,7 @@ from tests.harness.release import last_release
 from tests.harness.rig import Rig
 from tests.harness.site import CHART, admitted_as_by_the_chart, policies_apply
 
+Json = dict[str, Any]
 _NODES_WITH_WORKERS = 100
 _WAITED = {
     "status": {
@@ -49,45 +52,97 @@ def _row(work: str, ratios: list[float], is_a_cost: bool) -> Row:
     return Row(f"{work} ÷ the last release's", figure, target, met)
 
 
-def measure(folder: Path, certs: Path) -> list[Row]:
+class _Side(NamedTuple):
+    command: Any
+    chart: Path
+    values: Json
+
+    def with_config(self, config: Json) -> Json:
+        return self.values | {"config": self.values.get("config", {}) | config}
+
+
+def _side(is_old: bool) -> _Side:
+    if not is_old:
+        return _Side(BERTH, CHART, {})
     release = last_release()
-    old_chart = release.source / "charts" / "berth"
-    recommended = yaml.safe_load((old_chart / "values-recommended.yaml").read_text())
+    chart = release.source / "charts" / "berth"
+    return _Side(release.command, chart, yaml.safe_load((chart / "values-recommended.yaml").read_text()))
+
+
+def _served(config: Json) -> str:
+    """A namespace whose workers Berth admits."""
+    return "labelled" if config.get("requirePolicy") else "default"
+
+
+def _binds(rig: Any, pods: list[Json], more_config: Json, is_old: bool) -> float:
+    side, config = _side(is_old), (AS_TODAY if is_old else BINDING) | more_config
+    rate = bind_rate(rig, pods, True, [], config, _served(config), side.command, side.chart)
+    for node in rig.plane.items("/api/v1/nodes"):
+        if node["metadata"].get("annotations"):  # The next turn would otherwise remove these marks.
+            rig.plane.patch(o.node(node["metadata"]["name"]), {"metadata": {"annotations": None}})
+    return rate
+
+
+@contextmanager
+def _installed(rig: Any, more_config: Json, is_old: bool) -> Iterator[None]:
+    side, plane = _side(is_old), rig.plane
+    values = side.with_config(more_config)
+    server = rig.berth(config=values["config"], command=side.command)
+    with admitted_as_by_the_chart(plane, server, values, _served(more_config), side.chart):
+        until(lambda: policies_apply(plane), "the policies to apply")
+        yield
+    until(lambda: not policies_apply(plane), "the policies to go")
+    server.kill()
+
+
+def _bind_rows(rig: Any) -> list[Row]:
+    def row(work: str, pods: list[Json], turns: int = 5, more_config: Json | None = None) -> Row:
+        return _row(work, _ratios(turns, partial(_binds, rig, pods, more_config or {})), False)
+
+    rig.nodes(NODES)
+    ordinary = [o.pod(f"p-{n}", f"team-{n % 10}") for n in range(PODS)]
+    rows = [
+        row("Binds of workers a second", workers_for(BINDING)),
+        row("Binds of ordinary pods a second", ordinary),
+        row("The same in namespaces with no policy, with `requirePolicy`", ordinary, 5, tenants.POLICIES),
+    ]
+    rig.plane.call("DELETE", "/api/v1/nodes")
+    rig.plane.controllers.kill()  # The workers below have no StatefulSet, so they would be deleted.
+    nodes, jobs = rig.nodes(_NODES_WITH_WORKERS), [o.with_cpu(pod, "1") for pod in ordinary]
+    rows += [
+        row("Binds of ordinary pods a second, with a worker on each node", jobs + [_worker_on(n, 30) for n in nodes]),
+        row(
+            "The same for pods that had waited, and workers with no grace period",
+            [job | _WAITED for job in jobs] + [_worker_on(node, 0) for node in nodes],
+            13,
+        ),
+    ]
+    rig.plane.call("DELETE", "/api/v1/nodes")
+    return rows
+
+
+def _cpu_rows(rig: Any) -> list[Row]:
+    plane = rig.plane
+
+    def row(work: str, cost: Callable[[], float], more_config: Json) -> Row:
+        def run(is_old: bool) -> float:
+            with _installed(rig, more_config, is_old):
+                return cost()
+
+        return _row(f"API server CPU {work}", _ratios(9, run), True)
+
+    plane.namespace("others")
+    plane.create({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "berth"}})
+    rows = [
+        row("to create an ordinary pod", partial(creation_ms, plane), {}),
+        row("to create a pod in a namespace with no policy", partial(creation_ms, plane), tenants.POLICIES),
+    ]
+    with _installed(rig, {}, is_old=False):
+        bindings.add_waiting_workers(plane)
+    return [*rows, row("for an ordinary Binding beside waiting pods", partial(bindings.cpu_ms, plane, "waiting"), {})]
+
+
+def measure(folder: Path, certs: Path) -> list[Row]:
     with ControlPlane(folder) as plane, Rig(plane, folder, certs) as rig:
-
-        def binds(pods: list[Any], is_old: bool) -> float:
-            config, command, chart = (AS_TODAY, release.command, old_chart) if is_old else (BINDING, BERTH, CHART)
-            rate = bind_rate(rig, pods, True, [], config, command=command, chart=chart)
-            for node in plane.items("/api/v1/nodes"):
-                if node["metadata"].get("annotations"):  # The next turn would otherwise remove these marks.
-                    plane.patch(o.node(node["metadata"]["name"]), {"metadata": {"annotations": None}})
-            return rate
-
-        def creation(is_old: bool) -> float:
-            values, chart = (recommended, old_chart) if is_old else ({}, CHART)
-            with admitted_as_by_the_chart(plane, server, values, chart=chart):
-                until(lambda: policies_apply(plane), "the policies to apply")
-                spent = creation_ms(plane)
-            until(lambda: not policies_apply(plane), "the policies to go")
-            return spent
-
-        rig.nodes(NODES)
-        workers, ordinary = workers_for(BINDING), [o.pod(f"p-{n}", f"team-{n % 10}") for n in range(PODS)]
-        rows = [
-            _row("Binds of workers a second", _ratios(5, partial(binds, workers)), False),
-            _row("Binds of ordinary pods a second", _ratios(5, partial(binds, ordinary)), False),
-        ]
-        plane.call("DELETE", "/api/v1/nodes")
-        plane.controllers.kill()  # The workers below have no StatefulSet, so they would be deleted.
-        nodes, jobs = rig.nodes(_NODES_WITH_WORKERS), [o.with_cpu(pod, "1") for pod in ordinary]
-        for work, pods, grace in (
-            ("Binds of ordinary pods a second, with a worker on each node", jobs, 30),
-            ("The same for pods that had waited, and workers with no grace period", [j | _WAITED for j in jobs], 0),
-        ):
-            with_workers = pods + [_worker_on(node, grace) for node in nodes]
-            rows.append(_row(work, _ratios(5 if grace else 13, partial(binds, with_workers)), False))
-        plane.call("DELETE", "/api/v1/nodes")
-        plane.namespace("others")
-        plane.create({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "berth"}})
-        server = rig.berth()
-        return [*rows, _row("API server CPU to create an ordinary pod", _ratios(9, creation), True)]
+        tenants.add_labelled_namespace(plane)
+        return [*_bind_rows(rig), *_cpu_rows(rig)]

@@ -1,6 +1,7 @@
 """What Berth costs the pods of a namespace with no policy, when `requirePolicy` is on."""
 
 from pathlib import Path
+from typing import Any
 
 from benchmarks.common import Row
 from benchmarks.scheduling import BINDING, NODES, PODS, bind_rate, side_by_side
@@ -9,19 +10,19 @@ from tests.harness import objects as o
 from tests.harness.plane import ControlPlane
 from tests.harness.rig import Rig
 
-CONFIG = BINDING | {"requirePolicy": True, "policies": {"open": {}}}
-_LABELLED = {
-    "apiVersion": "v1",
-    "kind": "Namespace",
-    "metadata": o.meta("labelled", labels={"berth.dev/policy": "open"}),
-}
+POLICIES = {"requirePolicy": True, "policies": {"open": {}}}
+CONFIG = BINDING | POLICIES
+
+
+def add_labelled_namespace(plane: Any) -> None:
+    plane.namespace("labelled")
+    plane.call("PATCH", "/api/v1/namespaces/labelled", {"metadata": {"labels": {"berth.dev/policy": "open"}}})
 
 
 def measure(folder: Path, certs: Path) -> list[Row]:
     with ControlPlane(folder) as plane, Rig(plane, folder, certs) as rig:
-        plane.create(_LABELLED)
-        for name in ("labelled", "others"):
-            plane.namespace(name)
+        add_labelled_namespace(plane)
+        plane.namespace("others")
         rig.nodes(NODES)
         pods = [o.pod(f"p-{n}", f"team-{n % 10}") for n in range(PODS)]
         work = "600 pods of namespaces with no policy, with `requirePolicy`"
