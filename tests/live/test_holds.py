@@ -179,6 +179,25 @@ def test_a_worker_that_its_volume_ties_to_a_node_keeps_it_except_from_higher_pri
         assert f"PVC data-w-0 is bound to volume {volume}, which is only on node-0" in said and "delete the PVC" in said
 
 
+@on_route("binding")
+def test_a_hold_starts_anew_when_a_worker_is_deleted_while_it_waits_for_the_node_of_its_volume(pool):
+    rig, plane = pool.start(1, 1, local=True, holdSeconds=1).rig, pool.plane
+    old = drain(pool)
+    until(lambda: (found := pool.departures("node-0")) and found[0].get("tied") and "until" not in found[0])
+    pool.server.reconfigure({"placement": {"holdSeconds": 3600}})
+    quota = rig.block_new_pods()
+    plane.delete(W0)
+    pool.server.holds(pods=0)
+    assert pool.kept() == 1
+    (departure,) = until(lambda: [each for each in pool.departures("node-0") if not each.get("tied")])
+    assert departure["until"] == pytest.approx(departure["renewed"] + 3600, abs=1)
+    cordon(pool, "node-0", False)
+    rig.refused(plane.create(o.worker("rival", "other")), "kept for a returning worker")
+    plane.delete(quota)
+    plane.prompt_retry(pool.set)
+    assert pool.settled(1, [old]) == pool.home
+
+
 @pytest.mark.parametrize(
     ("pool", "settings"),
     [("binding", {"waitForNodeSeconds": 600}), ("binding", {"local": True}), ("resource", {"local": True})],

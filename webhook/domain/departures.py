@@ -130,4 +130,4 @@ def recent(departures: Iterable[Departure], now: float) -> tuple[Departure, ...]
 
 
 def is_remembered(departure: Departure, now: float) -> bool:
-    return departure.tied or now - departure.left < REMEMBER_SECONDS
+    return departure.tied or now - max(departure.left, departure.renewed) < REMEMBER_SECONDS

@@ -168,15 +168,17 @@ class Holds:
         return departure
 
     def _as_hold(self, node: str, departure: Departure) -> Departure:
-        """With the end and the size that its hold has now. `tied` is left set only while the replacement waits."""
+        """With the end and the size that its hold has now."""
         cache, departure = self._cache, self.after_an_outage(departure)
         placement, since = cache.config.placement, max(departure.left, departure.renewed)
         longest = max(_longest(placement), BIND_SECONDS * bool(departure.renewed))
         # A wrong clock cannot make it last for long.
         until = min(departure.until, since + longest) * (since - longest < cache.clock.wall())
         pod, found = replacement_of(cache, departure), cache.nodes.get(node)
-        if pod is None or placement.observes(departure.namespace):
+        if placement.observes(departure.namespace):
             return departure._replace(until=until, tied=False)
+        if pod is None:  # If it is still tied, the replacement was just deleted, and `HoldRecorder` sets a new end.
+            return departure._replace(until=until)
         if found and pod.selection.mismatch(node, found.labels):
             return departure._replace(until=0, tied=False)
         if placement.wait_for_node_seconds and pod.has_wait_gate and pod.created and not pod.let_go:
