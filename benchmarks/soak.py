@@ -28,9 +28,42 @@ from tests.harness.site import admitted_as_by_the_chart
 
 NODES, PODS, ROUND_SECONDS, SLOW_SECONDS = 60, 150, 90, 40
 SETS, REPLICAS = {"alone": "Exclusive", "together": "Shared", "tied": "Exclusive"}, 5  # "tied" has local volumes.
+TIED, HOLD_SECONDS = [f"tied-{number}" for number in range(REPLICAS)], 10
 DRAIN_EVERY, DRAIN_SECONDS = 10, 15  # A drain outlasts a hold, but not the wait.
 WORKER_CPU, JOB_CPU, BACKLOG = "8", "6", 30  # On nodes of 16 cores. So many jobs are kept pending.
 ALLOWED_GROWTH = {"MiB": 3, "tasks beyond connections": 5, "claim entries beyond bound pods": 5}
+
+
+class SoakChecker(Checker):
+    """Also notes which tied workers had no pod for so long that their holds may have ended.
+
+    After an outage of the API server, the StatefulSet controller can be away for longer than a hold lasts.
+    """
+
+    def __init__(self, plane: Any, nics: Any) -> None:
+        super().__init__(plane, nics)
+        self.created_late: set[str] = set()  # Until the worker is bound.
+        self._absent_since: dict[str, float] = {}
+
+    def _list(self, items: Any) -> None:
+        super()._list(items)
+        self._note_absences()
+
+    def _see(self, change: str, pod: Any) -> None:
+        super()._see(change, pod)
+        if pod["metadata"]["name"] in TIED:
+            self._note_absences()
+
+    def _note_absences(self) -> None:
+        now, present = time.monotonic(), {pod["metadata"]["name"]: pod for pod in self.pods.values()}
+        for name in TIED:
+            if name not in present:
+                self._absent_since.setdefault(name, now)
+            # Berth needs a few calls to see that the new pod is tied, and they are slow or fail here.
+            elif now - self._absent_since.pop(name, now) > HOLD_SECONDS - 2:
+                self.created_late.add(name)
+            if name in present and node_of(present[name]):
+                self.created_late.discard(name)
 
 
 class Churn:
@@ -147,19 +180,29 @@ def _cores(pod: dict[str, Any]) -> int:
     return int(pod["spec"]["containers"][0]["resources"].get("requests", {}).get("cpu", 0))
 
 
+def _volume_nodes(plane: Any) -> dict[str, str]:
+    """By the name of the worker."""
+    pvcs = plane.items("/api/v1/persistentvolumeclaims")
+    volumes = {pvc["metadata"]["name"].removeprefix("data-"): pvc["spec"].get("volumeName") for pvc in pvcs}
+    return {name: volume.rpartition("-")[0] for name, volume in volumes.items() if volume}
+
+
+def _displaced(layout: Any, homes: dict[str, str]) -> dict[str, str]:
+    """The tied workers that wait because another worker is on their node, each with that node."""
+    names = (pod["metadata"]["name"] for pod in layout.waiting)
+    return {name: homes[name] for name in names if name in homes and layout.modes[homes[name]]}
+
+
 def _stuck(plane: Any, nics: Any) -> list[str]:
     """Pending pods that could run. One whose volume is bound can run only on that volume's node."""
-    pods = plane.pods()
+    pods, homes = plane.pods(), _volume_nodes(plane)
     layout, cores = Layout(pods, nics), Counter[str]()
     for pod in pods:
         cores[node_of(pod)] += _cores(pod)
-    volumes = {
-        pvc["metadata"]["name"]: pvc["spec"].get("volumeName") for pvc in plane.items("/api/v1/persistentvolumeclaims")
-    }
-    stuck = []
+    stuck, not_kept = [], nics.keys() - _displaced(layout, homes).values()
     for pod in layout.waiting:
-        volume = volumes.get(f"data-{pod['metadata']['name']}")
-        nodes = [node for node in ([volume.rpartition("-")[0]] if volume else nics) if cores[node] + _cores(pod) <= 16]
+        home = homes.get(pod["metadata"]["name"])
+        nodes = [node for node in ([home] if home else not_kept) if cores[node] + _cores(pod) <= 16]
         if pod["metadata"]["namespace"] != "batch" and any(layout.fits(pod, node) for node in nodes):
             stuck.append(pod["metadata"]["name"])
     return stuck
@@ -170,10 +213,9 @@ def _finish_jobs_in_the_way(plane: Any) -> None:
 
     The node of a worker with a volume is then kept until a job ends.
     """
-    pods = plane.pods()
-    for pod in (each for each in pods if each["metadata"]["name"].startswith("tied-") and not node_of(each)):
-        pvc = plane.find(f"/api/v1/namespaces/default/persistentvolumeclaims/data-{pod['metadata']['name']}")
-        node = pvc["spec"].get("volumeName", "").rpartition("-")[0]
+    pods, homes = plane.pods(), _volume_nodes(plane)
+    for pod in (each for each in pods if each["metadata"]["name"] in homes and not node_of(each)):
+        node = homes[pod["metadata"]["name"]]
         jobs = [each for each in pods if each["metadata"]["namespace"] == "batch" and node_of(each) == node]
         if sum(map(_cores, [pod, *jobs])) > 16:
             print(f"jobs had taken the cores of {pod['metadata']['name']}, so one of them now finishes")
@@ -216,9 +258,25 @@ def _settle(plane: Any, nics: Any, churn: Churn, schedulers: list[Any], watches:
     print(f"the schedulers watched again after {absent:.0f} s; then no pod that fitted waited over {max(waits):.1f} s")
 
 
+def _check_tied_workers(plane: Any, nics: Any, checker: SoakChecker) -> None:
+    """Each must get the node of its volume, unless another worker took it after the hold's time was up."""
+
+    def are_all_accounted_for() -> bool:
+        _finish_jobs_in_the_way(plane)
+        pods = plane.pods()
+        bound = {pod["metadata"]["name"] for pod in pods if node_of(pod)}
+        late = checker.created_late & _displaced(Layout(pods, nics), _volume_nodes(plane)).keys()
+        if is_done := set(TIED) <= bound | late:
+            for name in sorted(late):
+                print(f"{name} was created only as its hold ended, and waits for another worker to leave its node")
+        return is_done
+
+    until(are_all_accounted_for, "each tied worker to get the node of its volume")
+
+
 def _install(rig: Any, route: str, proxy: Any) -> list[Any]:
     """Start two replicas behind the chart's webhooks and policies, and return two schedulers."""
-    placement = {"route": route, "holdSeconds": 10, "waitForNodeSeconds": 45}
+    placement = {"route": route, "holdSeconds": HOLD_SECONDS, "waitForNodeSeconds": 45}
     config = {"placement": placement}
     servers: list[Any] = rig.replicas(2, config=config, kubeconfig=proxy.kubeconfig)
     port = rig.enter_context(Balancer(lambda: [("127.0.0.1", server.admission) for server in servers])).port
@@ -248,7 +306,7 @@ def soak(folder: Path, route: str, minutes: float) -> None:
             workers = o.statefulset(o.with_cpu(o.worker(name, mode=mode, mbps=1000), WORKER_CPU), REPLICAS)
             plane.create(o.with_local_volume(workers) if name == "tied" else workers)
         until(lambda: sum(map(bool, map(node_of, plane.pods()))) == len(SETS) * REPLICAS, "the StatefulSets' workers")
-        with Checker(plane, nics) as checker:
+        with SoakChecker(plane, nics) as checker:
             churn = Churn(rig, checker, proxy, schedulers)
             churn.run(5)  # By then every part has started.
             watches = median(_watches(plane) for _ in range(9))  # A watch is missing for a moment when it is renewed.
@@ -257,9 +315,8 @@ def soak(folder: Path, route: str, minutes: float) -> None:
                 plane.restart_api_server()
                 churn.run(ROUND_SECONDS / 2)
                 _settle(plane, nics, churn, schedulers, watches)
+                _check_tied_workers(plane, nics, checker)
         print(f"{churn.created:,} pods created, {checker.binds:,} binds, {churn.drains} drains")
-        tied = [pod for pod in plane.pods() if pod["metadata"]["name"].startswith("tied-")]
-        assert len(tied) == REPLICAS and all(map(node_of, tied)), "a worker has lost the node of its volume"
         assert not checker.violations, checker.violations
         returned, moved = (
             sum(server.metrics()["berth_workers_recreated_total", result] for server in servers)
