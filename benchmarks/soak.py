@@ -34,7 +34,7 @@ WORKER_CPU, JOB_CPU, BACKLOG = "8", "6", 30  # On nodes of 16 cores. So many job
 ALLOWED_GROWTH = {"MiB": 3, "tasks beyond connections": 5, "claim entries beyond bound pods": 5}
 
 
-class SoakChecker(Checker):
+class SoakChecker(Checker):  # type: ignore[misc]  # The harness has no annotations.
     """Also notes which tied workers had no pod for so long that their holds may have ended.
 
     After an outage of the API server, the StatefulSet controller can be away for longer than a hold lasts.
