@@ -3,11 +3,13 @@
 import itertools
 import json
 import random
+import shutil
 import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -193,18 +195,18 @@ def _displaced(layout: Any, homes: dict[str, str]) -> dict[str, str]:
     return {name: homes[name] for name in names if name in homes and layout.modes[homes[name]]}
 
 
-def _stuck(plane: Any, nics: Any) -> list[str]:
-    """Pending pods that could run. One whose volume is bound can run only on that volume's node."""
+def _stuck(plane: Any, nics: Any) -> dict[str, list[str]]:
+    """Pending pods that could run, each with where. One whose volume is bound can run only on that volume's node."""
     pods, homes = plane.pods(), _volume_nodes(plane)
     layout, cores = Layout(pods, nics), Counter[str]()
     for pod in pods:
         cores[node_of(pod)] += _cores(pod)
-    stuck, not_kept = [], nics.keys() - _displaced(layout, homes).values()
+    stuck, not_kept = {}, nics.keys() - _displaced(layout, homes).values()
     for pod in layout.waiting:
         home = homes.get(pod["metadata"]["name"])
         nodes = [node for node in ([home] if home else not_kept) if cores[node] + _cores(pod) <= 16]
-        if pod["metadata"]["namespace"] != "batch" and any(layout.fits(pod, node) for node in nodes):
-            stuck.append(pod["metadata"]["name"])
+        if pod["metadata"]["namespace"] != "batch" and (fitting := [n for n in nodes if layout.fits(pod, n)]):
+            stuck[pod["metadata"]["name"]] = sorted(fitting)
     return stuck
 
 
@@ -288,12 +290,23 @@ def _install(rig: Any, route: str, proxy: Any) -> list[Any]:
 
 def _describe_stuck(plane: Any, nics: Any) -> str:
     stuck, pods = _stuck(plane, nics), plane.pods()
-    said = [
-        (p["metadata"]["name"], p["spec"]["schedulerName"], reason_of(p))
-        for p in pods
-        if p["metadata"]["name"] in stuck
-    ]
-    return f"every pod that fits to be placed: {said}"
+    lines = ["every pod that fits to be placed"]
+    for pod in (each for each in pods if each["metadata"]["name"] in stuck):
+        name = pod["metadata"]["name"]
+        lines.append(f"{name}, of {pod['spec']['schedulerName']}, fits on {stuck[name]}: {reason_of(pod)}")
+    return "\n".join(lines)
+
+
+@contextmanager
+def _saving_the_cluster_on_failure(rig: Any) -> Iterator[None]:
+    try:
+        yield
+    except AssertionError:
+        kinds = "pods,nodes,leases,events,statefulsets,pvc,pv"
+        (rig.dir / "cluster.json").write_text(rig.plane.tool("kubectl", "get", kinds, "-A", "-o", "json"))
+        (rig.dir / "replicas.json").write_text(json.dumps([server.status() for server in rig.servers]))
+        print(f"The cluster's objects and all logs stay in {rig.dir}")
+        raise
 
 
 def soak(folder: Path, route: str, minutes: float) -> None:
@@ -306,7 +319,7 @@ def soak(folder: Path, route: str, minutes: float) -> None:
             workers = o.statefulset(o.with_cpu(o.worker(name, mode=mode, mbps=1000), WORKER_CPU), REPLICAS)
             plane.create(o.with_local_volume(workers) if name == "tied" else workers)
         until(lambda: sum(map(bool, map(node_of, plane.pods()))) == len(SETS) * REPLICAS, "the StatefulSets' workers")
-        with SoakChecker(plane, nics) as checker:
+        with SoakChecker(plane, nics) as checker, _saving_the_cluster_on_failure(rig):
             churn = Churn(rig, checker, proxy, schedulers)
             churn.run(5)  # By then every part has started.
             watches = median(_watches(plane) for _ in range(9))  # A watch is missing for a moment when it is renewed.
@@ -346,5 +359,6 @@ def _check_growth(samples: list[dict[str, float]]) -> None:
 
 if __name__ == "__main__":
     for each_route in sys.argv[2:] or ("binding", "resource"):
-        with tempfile.TemporaryDirectory() as directory:
-            soak(Path(directory), each_route, float(sys.argv[1]) if sys.argv[1:] else 10)
+        directory = Path(tempfile.mkdtemp(prefix="berth-soak-"))
+        soak(directory, each_route, float(sys.argv[1]) if sys.argv[1:] else 10)
+        shutil.rmtree(directory)
