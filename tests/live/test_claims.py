@@ -280,3 +280,15 @@ def test_on_sigterm_it_is_not_ready_keeps_serving_and_finishes_its_binds(rig):
         proxy.hold = lambda *_: False
         assert bound.result() == ""
     assert server.child.wait(60) == 0
+
+
+def test_the_extender_binds_a_pod_whose_last_change_its_watch_has_not_shown_beside_the_binding_webhook(rig):
+    plane = rig.plane
+    rig.nodes(1)
+    pod = plane.create(o.routed(o.worker("w", schedulerName="by-hand")))
+    server = rig.berth(kubeconfig=rig.proxy(delay=20).kubeconfig, config={"placement": {"route": "resource"}})
+    rig.enforce(server, "binding")  # For both webhooks.
+    plane.prompt_retry(pod)
+    request = {"PodNamespace": "default", "PodName": "w", "PodUID": pod["metadata"]["uid"], "Node": "node-0"}
+    assert server.ask("/bind", request) == {"Error": ""}
+    assert node_of(plane.get(pod)) == "node-0" and server.metrics()["berth_requests_total", "obsolete", "binding"] == 1

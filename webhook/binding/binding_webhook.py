@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 from webhook.admission.review import AdmissionReview, reply
 from webhook.admission.verdict import Verdict
 from webhook.apiserver.errors import ApiError, retry
-from webhook.binding.outcomes import BIND_SECONDS, CHANGES_TOO_OFTEN, Unbindable, denial, report_failure
+from webhook.binding.outcomes import BIND_SECONDS, CHANGES_TOO_OFTEN, STALE_VERSION, Unbindable, denial, report_failure
 from webhook.binding.pending import PendingPods
 from webhook.binding.steps import Attempt, Binder, Reservation
 from webhook.claims.store import DoesNotFit
@@ -141,7 +141,7 @@ class BindingWebhook:
         binder.returns.expect(attempt.pod, attempt.node, attempt.previous_node)
         entry, annotations = await self._reserve(request, attempt)
         if request.version not in ("", entry.version):
-            raise Unbindable("the pod has changed since the resourceVersion in the Binding")
+            raise Unbindable(STALE_VERSION)
         return Verdict.patched(
             binding, _with_metadata(binding, keys.CLAIM_GRANTED, annotations, entry.version, entry.uid)
         )
