@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 from webhook.admission.review import AdmissionReview, reply
 from webhook.admission.verdict import Verdict
 from webhook.apiserver.errors import ApiError, retry
-from webhook.binding.outcomes import BIND_SECONDS, CHANGES_TOO_OFTEN, STALE_VERSION, Unbindable, denial, report_failure
+from webhook.binding.outcomes import BIND_SECONDS, CHANGES_TOO_OFTEN, StaleVersion, Unbindable, denial, report_failure
 from webhook.binding.pending import PendingPods
 from webhook.binding.steps import Attempt, Binder, Reservation
 from webhook.claims.store import DoesNotFit
@@ -103,7 +103,10 @@ class BindingWebhook:
             if pod and isinstance(error, DoesNotFit) and not request.dry_run:
                 self._binder.on_denied(pod, request.node)
                 self._binder.returns.room.note_denied(request.node)
-            return reply(review_uid, denial(request.binding, message)), outcome
+            answer = reply(review_uid, denial(request.binding, message))
+            if isinstance(error, StaleVersion):
+                answer["response"]["status"] |= {"code": 409, "reason": "Conflict"}
+            return answer, outcome
 
     async def find_pod(self, request: BindingRequest) -> Pod | None:
         """The pod's record, or None if it is an ordinary pod or does not exist."""
@@ -141,7 +144,7 @@ class BindingWebhook:
         binder.returns.expect(attempt.pod, attempt.node, attempt.previous_node)
         entry, annotations = await self._reserve(request, attempt)
         if request.version not in ("", entry.version):
-            raise Unbindable(STALE_VERSION)
+            raise StaleVersion("the pod has changed since the resourceVersion in the Binding")
         return Verdict.patched(
             binding, _with_metadata(binding, keys.CLAIM_GRANTED, annotations, entry.version, entry.uid)
         )

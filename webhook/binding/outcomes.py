@@ -12,7 +12,6 @@ from webhook.domain.objects import ReadOnlyJson
 log = structlog.get_logger()
 
 BIND_SECONDS = 4.5  # By default, the scheduler and the API server both give up after 5.
-STALE_VERSION = "the pod has changed since the resourceVersion in the Binding"
 CHANGES_TOO_OFTEN = (
     "the pod is modified again each time between Berth's reservation and its Binding; "
     "whatever keeps updating it must pause for the time of three API calls"
@@ -21,6 +20,10 @@ CHANGES_TOO_OFTEN = (
 
 class Unbindable(Exception):
     """The pod can no longer be bound: it is deleted, terminating, finished or bound already."""
+
+
+class StaleVersion(Unbindable):
+    """The Binding's own precondition fails. As from the API server, the answer is a conflict, which callers retry."""
 
 
 class SentBack(Unbindable):

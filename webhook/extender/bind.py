@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from webhook.apiserver.errors import ApiError, retry
-from webhook.binding.outcomes import CHANGES_TOO_OFTEN, STALE_VERSION
+from webhook.binding.outcomes import CHANGES_TOO_OFTEN
 from webhook.binding.pending import PendingPods
 from webhook.binding.steps import Binder
 from webhook.claims.release import is_obsolete, release
@@ -50,8 +50,6 @@ async def bind(binder: Binder, request: BindRequest, cached: Pod | None) -> None
         try:
             await store.client.bind(entry, node, annotations, labels)
         except ApiError as error:
-            if STALE_VERSION in str(error):  # Berth's Binding webhook saw the conflict before the API server could.
-                error.status = 409
             if error.status in (400, 403, 422):  # Another admission rule denies it, perhaps each time.
                 with suppress(ApiError):
                     await release(store, node, [entry], overdue=[entry])
