@@ -4,9 +4,8 @@ When a pod is deleted, kube-scheduler 1.34 retries a pod that anti-affinity kept
 matched all of its terms. It then waits five minutes, and no write to the waiting pod or to the node ends that.
 """
 
-from webhook.apiserver.client import ClusterClient
 from webhook.apiserver.queue import WorkQueue
-from webhook.cluster.cache import ClusterCache
+from webhook.claims.store import ClaimStore
 from webhook.cluster.caps import why_beyond_cap
 from webhook.cluster.coverage import Coverage
 from webhook.cluster.pods import Pod
@@ -20,11 +19,11 @@ _MAX_NODES, _MAX_TRIES = 1024, 3
 
 
 class OverlookedWorkers:
-    def __init__(self, cache: ClusterCache, client: ClusterClient) -> None:
-        self._cache, self._client = cache, client
-        self.queue = WorkQueue("overlooked workers", self.reconcile, cache.clock)
+    def __init__(self, store: ClaimStore) -> None:
+        self._store, self._cache = store, store.cache
+        self.queue = WorkQueue("overlooked workers", self.reconcile, store.cache.clock)
         self._overlooked: dict[str, list[str]] = {}  # By node: the UIDs of workers that waited when it became free.
-        cache.on_pod_removed(self._on_removal)
+        store.cache.on_pod_removed(self._on_removal)
 
     def _on_removal(self, gone: Pod) -> None:
         if not (gone.node and gone.demand.placement):
@@ -42,7 +41,7 @@ class OverlookedWorkers:
         pods = (cache.pending.get(uid) for uid in self._overlooked.get(node, ()))
         fitting = [pod for pod in pods if pod and self._still_waits(pod) and not obstacle(cache, pod, node)]
         for pod in fitting[:_MAX_TRIES]:
-            if await recreate_if_it_fits(cache, self._client, pod, node, self._still_waits):
+            if await recreate_if_it_fits(self._store, pod, node, self._still_waits):
                 self.queue.add(node, _RETRY_SECONDS)
                 return
         if node in cache.index(Holds).by_node and node in self._overlooked:  # It is free only once the hold ends.

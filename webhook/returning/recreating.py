@@ -2,16 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import cast
 
 import structlog
 
-from webhook.apiserver.client import ClusterClient
 from webhook.apiserver.queue import WorkQueue
-from webhook.cluster.cache import ClusterCache
+from webhook.claims.store import ClaimStore
 from webhook.cluster.caps import why_beyond_cap
 from webhook.cluster.pods import Pod
-from webhook.domain import schemas
 from webhook.returning.departures import failed_replacements, obstacle, previous_node_of
 from webhook.returning.ordinals import wants_pod
 from webhook.returning.room import RoomKeeper, has_room, is_kept_for
@@ -22,18 +19,16 @@ _PATIENCE_SECONDS = 5.0
 _MAX_FAILED = 2  # The scheduler may also refuse the node for a rule that Berth does not know.
 
 
-async def recreate_if_it_fits(
-    cache: ClusterCache, client: ClusterClient, pod: Pod, node: str, is_stuck: Callable[[Pod], bool]
-) -> bool:
+async def recreate_if_it_fits(store: ClaimStore, pod: Pod, node: str, is_stuck: Callable[[Pod], bool]) -> bool:
     """Delete the pod, if its latest version is still stuck and its StatefulSet will replace it."""
+    cache, client = store.cache, store.client
     whole = await client.read_pod(pod.namespace, pod.name)
     statefulset = await client.read_statefulset(pod.owner, pod.namespace, pod.name.rpartition("-")[0])
     if not (whole and wants_pod(statefulset, pod.name) and await has_room(cache, client, whole, node)):
         return False
     # Each of the scheduler's attempts may write to the pod, so the version must be fresh.
-    whole = await client.read_pod(pod.namespace, pod.name)
-    latest = cache.read_pod(cast("schemas.Pod", whole)) if whole else None
-    if not latest or latest.uid != pod.uid or latest.node or not is_stuck(latest):
+    latest = await store.read_pod(pod.namespace, pod.name, pod.uid)
+    if not latest or latest.node or not is_stuck(latest):
         return False
     await client.delete_if_unchanged(latest.occupant())
     log.info("a waiting worker is created again, so that the scheduler tries it", pod=pod.title, node=node)
@@ -45,10 +40,10 @@ class CrowdedOutWorkers:
     fails and loses its nomination, so the next pod of a backlog is sent there, and so on. Only a gate keeps a pod from
     being tried, and only a new pod can get one."""
 
-    def __init__(self, cache: ClusterCache, client: ClusterClient, room: RoomKeeper) -> None:
-        self._cache, self._client, self._room = cache, client, room
-        self.queue = WorkQueue("crowded out workers", self.reconcile, cache.clock)
-        cache.on_pod_updated(self._on_update)
+    def __init__(self, store: ClaimStore, room: RoomKeeper) -> None:
+        self._store, self._cache, self._room = store, store.cache, room
+        self.queue = WorkQueue("crowded out workers", self.reconcile, store.cache.clock)
+        store.cache.on_pod_updated(self._on_update)
 
     def _on_update(self, pod: Pod) -> None:
         if self._kept_node(pod):
@@ -69,7 +64,7 @@ class CrowdedOutWorkers:
             return
         self.queue.add(uid, _PATIENCE_SECONDS)
         if self._room.has_denied(node, _PATIENCE_SECONDS / 2) and self._is_stuck(node, pod):
-            await recreate_if_it_fits(cache, self._client, pod, node, partial(self._is_stuck, node))
+            await recreate_if_it_fits(self._store, pod, node, partial(self._is_stuck, node))
 
     def _is_stuck(self, node: str, pod: Pod) -> bool:
         cache = self._cache

@@ -60,7 +60,7 @@ class ReturnTracker:
         self._looked_further: dict[str, None] = {}
         self.room, self.diverter = RoomKeeper(store), Diverter(store.cache, store.client)
         self.waits, self.ties = NodeWaits(store, self.room, events), VolumeTies(store)
-        self.crowded_out = CrowdedOutWorkers(store.cache, store.client, self.room)
+        self.crowded_out = CrowdedOutWorkers(store, self.room)
         self.recorder = HoldRecorder(store)
         self.marks = NodeMarks(store.cache, store.client)
         self._cache.on_pod_updated(self._on_update)

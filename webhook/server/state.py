@@ -98,7 +98,7 @@ class ServerState:
             self.returns.room.lag.queue,
             self.returns.crowded_out.queue,
             Nominator(cache, client).queue,
-            OverlookedWorkers(cache, client).queue,
+            OverlookedWorkers(self.claims).queue,
             StartupTaints(cache, client).queue,
             self.returns.marks.queue,
         ]
