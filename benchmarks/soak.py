@@ -36,38 +36,6 @@ WORKER_CPU, JOB_CPU, BACKLOG = "8", "6", 30  # On nodes of 16 cores. So many job
 ALLOWED_GROWTH = {"MiB": 3, "tasks beyond connections": 5, "claim entries beyond bound pods": 5}
 
 
-class SoakChecker(Checker):  # type: ignore[misc]  # The harness has no annotations.
-    """Also notes which tied workers had no pod for so long that their holds may have ended.
-
-    After an outage of the API server, the StatefulSet controller can be away for longer than a hold lasts.
-    """
-
-    def __init__(self, plane: Any, nics: Any) -> None:
-        super().__init__(plane, nics)
-        self.created_late: set[str] = set()  # Until the worker is bound.
-        self._absent_since: dict[str, float] = {}
-
-    def _list(self, items: Any) -> None:
-        super()._list(items)
-        self._note_absences()
-
-    def _see(self, change: str, pod: Any) -> None:
-        super()._see(change, pod)
-        if pod["metadata"]["name"] in TIED:
-            self._note_absences()
-
-    def _note_absences(self) -> None:
-        now, present = time.monotonic(), {pod["metadata"]["name"]: pod for pod in self.pods.values()}
-        for name in TIED:
-            if name not in present:
-                self._absent_since.setdefault(name, now)
-            # Berth needs a few calls to see that the new pod is tied, and they are slow or fail here.
-            elif now - self._absent_since.pop(name, now) > HOLD_SECONDS - 2:
-                self.created_late.add(name)
-            if name in present and node_of(present[name]):
-                self.created_late.discard(name)
-
-
 class Churn:
     """Creates and deletes pods, and takes a sample after every twenty."""
 
@@ -189,33 +157,25 @@ def _volume_nodes(plane: Any) -> dict[str, str]:
     return {name: volume.rpartition("-")[0] for name, volume in volumes.items() if volume}
 
 
-def _displaced(layout: Any, homes: dict[str, str]) -> dict[str, str]:
-    """The tied workers that wait because another worker is on their node, each with that node."""
-    names = (pod["metadata"]["name"] for pod in layout.waiting)
-    return {name: homes[name] for name in names if name in homes and layout.modes[homes[name]]}
-
-
-def _stuck(plane: Any, nics: Any) -> dict[str, list[str]]:
+def _stuck(pods: list[Any], homes: dict[str, str], nics: Any) -> dict[str, list[str]]:
     """Pending pods that could run, each with where. One whose volume is bound can run only on that volume's node."""
-    pods, homes = plane.pods(), _volume_nodes(plane)
     layout, cores = Layout(pods, nics), Counter[str]()
     for pod in pods:
         cores[node_of(pod)] += _cores(pod)
-    stuck, not_kept = {}, nics.keys() - _displaced(layout, homes).values()
+    stuck = {}
     for pod in layout.waiting:
         home = homes.get(pod["metadata"]["name"])
-        nodes = [node for node in ([home] if home else not_kept) if cores[node] + _cores(pod) <= 16]
+        nodes = [node for node in ([home] if home else nics) if cores[node] + _cores(pod) <= 16]
         if pod["metadata"]["namespace"] != "batch" and (fitting := [n for n in nodes if layout.fits(pod, n)]):
             stuck[pod["metadata"]["name"]] = sorted(fitting)
     return stuck
 
 
-def _finish_jobs_in_the_way(plane: Any) -> None:
+def _finish_jobs_in_the_way(plane: Any, pods: list[Any], homes: dict[str, str]) -> None:
     """Workers are deleted by force here, so jobs can take their cores while Berth's watch is behind after a restart.
 
     The node of a worker with a volume is then kept until a job ends.
     """
-    pods, homes = plane.pods(), _volume_nodes(plane)
     for pod in (each for each in pods if each["metadata"]["name"] in homes and not node_of(each)):
         node = homes[pod["metadata"]["name"]]
         jobs = [each for each in pods if each["metadata"]["namespace"] == "batch" and node_of(each) == node]
@@ -243,8 +203,9 @@ def _settle(plane: Any, nics: Any, churn: Churn, schedulers: list[Any], watches:
 
     def is_settled() -> bool:
         _restart_exited(schedulers)
-        _finish_jobs_in_the_way(plane)
-        return not _stuck(plane, nics)
+        pods, homes = plane.pods(), _volume_nodes(plane)
+        _finish_jobs_in_the_way(plane, pods, homes)
+        return not _stuck(pods, homes, nics)
 
     churn.uncordon()
     started = time.monotonic()
@@ -260,20 +221,12 @@ def _settle(plane: Any, nics: Any, churn: Churn, schedulers: list[Any], watches:
     print(f"the schedulers watched again after {absent:.0f} s; then no pod that fitted waited over {max(waits):.1f} s")
 
 
-def _check_tied_workers(plane: Any, nics: Any, checker: SoakChecker) -> None:
-    """Each must get the node of its volume, unless another worker took it after the hold's time was up."""
+def _check_tied_workers(plane: Any) -> None:
+    def are_all_bound() -> bool:
+        _finish_jobs_in_the_way(plane, pods := plane.pods(), _volume_nodes(plane))
+        return set(TIED) <= {pod["metadata"]["name"] for pod in pods if node_of(pod)}
 
-    def are_all_accounted_for() -> bool:
-        _finish_jobs_in_the_way(plane)
-        pods = plane.pods()
-        bound = {pod["metadata"]["name"] for pod in pods if node_of(pod)}
-        late = checker.created_late & _displaced(Layout(pods, nics), _volume_nodes(plane)).keys()
-        if is_done := set(TIED) <= bound | late:
-            for name in sorted(late):
-                print(f"{name} was created only as its hold ended, and waits for another worker to leave its node")
-        return is_done
-
-    until(are_all_accounted_for, "each tied worker to get the node of its volume")
+    until(are_all_bound, "each tied worker to get the node of its volume")
 
 
 def _install(rig: Any, route: str, proxy: Any) -> list[Any]:
@@ -289,7 +242,7 @@ def _install(rig: Any, route: str, proxy: Any) -> list[Any]:
 
 
 def _describe_stuck(plane: Any, nics: Any) -> str:
-    stuck, pods = _stuck(plane, nics), plane.pods()
+    stuck = _stuck(pods := plane.pods(), _volume_nodes(plane), nics)
     lines = ["every pod that fits to be placed"]
     for pod in (each for each in pods if each["metadata"]["name"] in stuck):
         name = pod["metadata"]["name"]
@@ -319,7 +272,7 @@ def soak(folder: Path, route: str, minutes: float) -> None:
             workers = o.statefulset(o.with_cpu(o.worker(name, mode=mode, mbps=1000), WORKER_CPU), REPLICAS)
             plane.create(o.with_local_volume(workers) if name == "tied" else workers)
         until(lambda: sum(map(bool, map(node_of, plane.pods()))) == len(SETS) * REPLICAS, "the StatefulSets' workers")
-        with SoakChecker(plane, nics) as checker, _saving_the_cluster_on_failure(rig):
+        with Checker(plane, nics) as checker, _saving_the_cluster_on_failure(rig):
             churn = Churn(rig, checker, proxy, schedulers)
             churn.run(5)  # By then every part has started.
             watches = median(_watches(plane) for _ in range(9))  # A watch is missing for a moment when it is renewed.
@@ -328,7 +281,7 @@ def soak(folder: Path, route: str, minutes: float) -> None:
                 plane.restart_api_server()
                 churn.run(ROUND_SECONDS / 2)
                 _settle(plane, nics, churn, schedulers, watches)
-                _check_tied_workers(plane, nics, checker)
+                _check_tied_workers(plane)
         print(f"{churn.created:,} pods created, {checker.binds:,} binds, {churn.drains} drains")
         assert not checker.violations, checker.violations
         returned, moved = (

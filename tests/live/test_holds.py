@@ -180,22 +180,26 @@ def test_a_worker_that_its_volume_ties_to_a_node_keeps_it_except_from_higher_pri
 
 
 @on_route("binding")
-def test_a_hold_starts_anew_when_a_worker_is_deleted_while_it_waits_for_the_node_of_its_volume(pool):
+def test_the_node_of_a_workers_volume_is_kept_while_it_has_no_pod_until_the_pvc_goes(pool):
     rig, plane = pool.start(1, 1, local=True, holdSeconds=1).rig, pool.plane
     old = drain(pool)
-    until(lambda: (found := pool.departures("node-0")) and found[0].get("tied") and "until" not in found[0])
-    pool.server.reconfigure({"placement": {"holdSeconds": 3600}})
     quota = rig.block_new_pods()
-    plane.delete(W0)
+    plane.delete(W0)  # While it waits.
     pool.server.holds(pods=0)
-    assert pool.kept() == 1
-    (departure,) = until(lambda: [each for each in pool.departures("node-0") if not each.get("tied")])
-    assert departure["until"] == pytest.approx(departure["renewed"] + 3600, abs=1)
+    until(lambda: "until" not in pool.departures("node-0")[0])
     cordon(pool, "node-0", False)
-    rig.refused(plane.create(o.worker("rival", "other")), "kept for a returning worker")
+    rival = rig.refused(plane.create(o.worker("rival", "other")), "kept for a returning worker whose volume is there")
     plane.delete(quota)
     plane.prompt_retry(pool.set)
     assert pool.settled(1, [old]) == pool.home
+
+    pool.leave_without_a_replacement()  # While it runs.
+    until(lambda: "until" not in pool.departures("node-0")[0])
+    assert pool.kept() == 1 and not node_of(plane.get(rival))
+    pvc = o.pvc("data-w-0")
+    plane.patch(pvc, {"metadata": {"finalizers": None}})
+    plane.delete(pvc)
+    assert node_of(rig.placed(rival)) == "node-0"
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ class Steering(Holding):
     def tie(self):
         if pod := self._pod(waiting=True):
             replica = self.random.choice(self.replicas)
-            replica.begin(replica.returns.ties.reconcile(pod["metadata"]["uid"]))
+            replica.begin(replica.returns.ties.reconcile("{namespace}/{name}".format(**pod["metadata"])))
 
     def _catch_up(self):
         self._quiet()

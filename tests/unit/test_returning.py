@@ -10,6 +10,7 @@ from tests.harness import objects as o
 from tests.harness.autoscalers import is_ignored_by_karpenter
 from tests.harness.offline import ManualClock, affinity, cache_of, mutated
 from tests.simulation.world import finish
+from webhook.apiserver import kinds
 from webhook.apiserver.memory import InMemoryClient
 from webhook.binding.binding_webhook import BindingRequest, BindingWebhook
 from webhook.binding.steps import Binder
@@ -118,6 +119,33 @@ def test_a_scheduler_that_does_not_record_the_denial_is_denied_only_once():
     ]
 
 
+@pytest.mark.parametrize(
+    ("volumes", "templates", "allowed", "tied"),
+    [
+        ([], ["data"], ["n"], True),
+        ([{"name": "v", "persistentVolumeClaim": {"claimName": "data-w-0"}}], [], ["n"], True),
+        ([], ["data"], ["n", "other"], False),
+        ([{"name": "v", "persistentVolumeClaim": {"claimName": "data-w-0"}}], ["v"], ["n"], False),
+        ([{"name": "data", "ephemeral": {}}], [], ["n"], False),
+    ],
+    ids=["claim template", "named PVC", "two nodes", "overridden volume", "ephemeral"],
+)
+def test_the_release_notes_whether_a_volume_ties_the_next_pod_to_the_node(volumes, templates, allowed, tied):
+    node = Node()
+    for name in ("n", "other"):
+        node.client.save_node(o.node(name, labels={"kubernetes.io/hostname": name}))
+    terms = [{"matchExpressions": [o.is_in("kubernetes.io/hostname", *allowed)]}]
+    for obj in o.bound_claim("data-w-0", "default", terms):
+        kind = kinds.VOLUME if obj["kind"] == "PersistentVolume" else kinds.PVC
+        node.client.objects[kind, obj["metadata"].get("namespace"), obj["metadata"]["name"]] = obj
+    statefulset = node.client.statefulsets["default", "w"] = o.statefulset(o.worker("w", volumes=volumes))
+    statefulset["spec"]["volumeClaimTemplates"] = [{"metadata": {"name": name}} for name in templates]
+    node.come_and_go(owned())
+    node.clock.time += 3600
+    (holds := node.cache.index(Holds)).refresh(["n"])
+    assert (node.writes, "n" in holds.by_node) == (2, tied)
+
+
 def test_other_pods_leave_no_departure():
     assert "berth.dev/departed" not in Node().come_and_go(owned(kind="ReplicaSet")).lease()["metadata"]["annotations"]
 
@@ -185,5 +213,5 @@ def test_a_waiting_worker_is_deleted_only_if_its_latest_version_is_still_stuck(n
     cached = node.cache.read_pod(node.client.save_pod(owned()))
     node.watch_lags = True
     node.client.save_pod(owned() | {"status": {"nominatedNodeName": nominated}})
-    assert run(recreate_if_it_fits(node.cache, node.client, cached, "n", lambda pod: not pod.nominated)) == is_deleted
+    assert run(recreate_if_it_fits(node.store, cached, "n", lambda pod: not pod.nominated)) == is_deleted
     assert bool(node.client.pods) != is_deleted

@@ -97,7 +97,7 @@ class Nominator:
         ]
         if not names or not (whole := await self._client.read_pod(pod.namespace, pod.name)):
             return None
-        allowed, unbound = await read_volumes(self._client, pod)
+        allowed, unbound = await read_volumes(self._client, pod.namespace, pod.pvcs)
         needs = [[each] for each in allowed] + await free_volumes(self._client, unbound)
 
         def has_volumes(name: str) -> bool:

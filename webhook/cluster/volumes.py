@@ -5,17 +5,18 @@ from collections.abc import Iterable
 from webhook.apiserver import kinds
 from webhook.apiserver.client import ClusterClient
 from webhook.cluster.cache import ClusterCache
-from webhook.cluster.pods import Pod
 from webhook.domain.node_selection import NodeSelection
 from webhook.domain.objects import Json, dig
 from webhook.domain.volumes import nodes_allowed_by
 
 
-async def read_volumes(client: ClusterClient, pod: Pod) -> tuple[list[NodeSelection], list[Json]]:
-    """What each of its bound volumes allows, and its PVCs that are not bound yet."""
+async def read_volumes(
+    client: ClusterClient, namespace: str, pvcs: Iterable[str]
+) -> tuple[list[NodeSelection], list[Json]]:
+    """What each bound PVC's volume allows, and the PVCs that are not bound yet."""
     allowed, unbound = [], []
-    for name in pod.pvcs:
-        pvc = await client.read_object(kinds.PVC, pod.namespace, name)
+    for name in pvcs:
+        pvc = await client.read_object(kinds.PVC, namespace, name)
         if volume_name := dig(pvc, "spec", "volumeName"):
             volume = await client.read_object(kinds.VOLUME, None, volume_name)
             if volume and (selection := nodes_allowed_by(volume)):
@@ -30,3 +31,11 @@ def nodes_within(cache: ClusterCache, selections: Iterable[NodeSelection]) -> li
     for selection in selections:
         names = [name for name in names if not selection.mismatch(name, cache.nodes[name].labels)]
     return names
+
+
+async def allow_only(
+    cache: ClusterCache, client: ClusterClient, namespace: str, pvcs: Iterable[str], node: str
+) -> bool:
+    """Whether these PVCs' volumes allow this node and no other."""
+    allowed, _ = await read_volumes(client, namespace, pvcs)
+    return bool(allowed) and nodes_within(cache, allowed) == [node]

@@ -51,6 +51,11 @@ class Departure(NamedTuple):
         return f"{self.namespace}/{self.name}"
 
     @property
+    def since(self) -> float:
+        """When its hold last started."""
+        return max(self.left, self.renewed)
+
+    @property
     def statefulset(self) -> tuple[str, str, str]:
         """Its apiVersion, namespace and name."""
         return self.owner, self.namespace, self.name.rpartition("-")[0]
@@ -130,4 +135,4 @@ def recent(departures: Iterable[Departure], now: float) -> tuple[Departure, ...]
 
 
 def is_remembered(departure: Departure, now: float) -> bool:
-    return departure.tied or now - max(departure.left, departure.renewed) < REMEMBER_SECONDS
+    return departure.tied or now - departure.since < REMEMBER_SECONDS

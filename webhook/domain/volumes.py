@@ -17,6 +17,15 @@ def pvc_names(pod: schemas.Pod) -> tuple[str, ...]:
     return tuple(filter(None, names))
 
 
+def lasting_pvcs(statefulset: Json | None, name: str) -> list[str]:
+    """The PVCs that the StatefulSet's next pod of this name will use, less those that are made for each pod."""
+    spec = dig(statefulset, "spec")
+    own = [dig(each, "metadata", "name") for each in dig(spec, "volumeClaimTemplates") or ()]
+    others = (each for each in dig(spec, "template", "spec", "volumes") or () if dig(each, "name") not in own)
+    named = (dig(each, "persistentVolumeClaim", "claimName") for each in others)
+    return [*(f"{each}-{name}" for each in own), *filter(None, named)]
+
+
 def nodes_allowed_by(volume: Json) -> NodeSelection | None:
     """None if it allows every node. Raises BadInput."""
     required = clean_terms(dig(volume, "spec", "nodeAffinity", "required"), "spec.nodeAffinity.required")

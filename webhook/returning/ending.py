@@ -81,8 +81,6 @@ class HoldRecorder:
             return departure
         departure = self._holds.after_an_outage(departure)
         now, seconds = self._cache.clock.wall(), self._cache.config.placement.hold_seconds
-        if departure.tied and not replacement_of(self._cache, departure):  # It was deleted while it waited.
-            return departure._replace(until=max(departure.until, now + seconds), renewed=now, tied=False)
         if departure.until <= now:
             return departure._replace(until=0)
         if departure.until - now < min(_RENEW_SECONDS, seconds - 1) and not replacement_of(self._cache, departure):

@@ -13,10 +13,12 @@ from webhook.cluster.caps import Caps, was_waiting_at
 from webhook.cluster.indexes import discard
 from webhook.cluster.nodes import Node
 from webhook.cluster.pods import Pod
+from webhook.cluster.volumes import allow_only
 from webhook.config.model import PlacementConfig
 from webhook.domain.claims import Claim
 from webhook.domain.departures import Departure
 from webhook.domain.fit import Occupant
+from webhook.domain.volumes import lasting_pvcs
 from webhook.returning.departures import WorkerIndex, entries_named, last_departure, replacement_of
 from webhook.returning.ordinals import wants_pod
 
@@ -43,9 +45,15 @@ async def departure_of(cache: ClusterCache, client: ClusterClient, node: str, en
     departure = Departure(
         entry.namespace, entry.name, entry.uid, owner, priority, entry.placement, entry.mbps, entry.nic, now, until
     )._replace(turn=before.turn + 1 if before else 1, requests=known.requests if known else ())
-    with suppress(ApiError):  # The tracker asks again.
-        if until and not wants_pod(await client.read_statefulset(*departure.statefulset), entry.name):
+    if not until:
+        return departure
+    with suppress(ApiError):  # `HoldRecorder` and `VolumeTies` ask again.
+        statefulset = await client.read_statefulset(*departure.statefulset)
+        if not wants_pod(statefulset, entry.name):
             return departure._replace(until=0)
+        # Noted now, since an outage of the API server could outlast the hold.
+        pvcs = lasting_pvcs(statefulset, entry.name)
+        return departure._replace(tied=await allow_only(cache, client, entry.namespace, pvcs, node))
     return departure
 
 
@@ -162,22 +170,21 @@ class Holds:
     def after_an_outage(self, departure: Departure) -> Departure:
         """A running replica records the end of each hold. One that ended unrecorded starts anew with this replica."""
         until = self.started + self._cache.config.placement.hold_seconds
-        is_older = max(departure.left, departure.renewed) < self.started
-        if is_older and 0 < departure.until < min(until, self.started + BIND_SECONDS):
+        if departure.since < self.started and 0 < departure.until < min(until, self.started + BIND_SECONDS):
             return departure._replace(until=until, renewed=self.started)
         return departure
 
     def _as_hold(self, node: str, departure: Departure) -> Departure:
         """With the end and the size that its hold has now."""
         cache, departure = self._cache, self.after_an_outage(departure)
-        placement, since = cache.config.placement, max(departure.left, departure.renewed)
+        placement, since = cache.config.placement, departure.since
         longest = max(_longest(placement), BIND_SECONDS * bool(departure.renewed))
         # A wrong clock cannot make it last for long.
         until = min(departure.until, since + longest) * (since - longest < cache.clock.wall())
         pod, found = replacement_of(cache, departure), cache.nodes.get(node)
         if placement.observes(departure.namespace):
             return departure._replace(until=until, tied=False)
-        if pod is None:  # If it is still tied, the replacement was just deleted, and `HoldRecorder` sets a new end.
+        if pod is None:
             return departure._replace(until=until)
         if found and pod.selection.mismatch(node, found.labels):
             return departure._replace(until=0, tied=False)
