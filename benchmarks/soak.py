@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 from types import SimpleNamespace
 from typing import Any
 
@@ -33,7 +33,7 @@ SETS, REPLICAS = {"alone": "Exclusive", "together": "Shared", "tied": "Exclusive
 TIED, HOLD_SECONDS = [f"tied-{number}" for number in range(REPLICAS)], 10
 DRAIN_EVERY, DRAIN_SECONDS = 10, 15  # A drain outlasts a hold, but not the wait.
 WORKER_CPU, JOB_CPU, BACKLOG = "8", "6", 30  # On nodes of 16 cores. So many jobs are kept pending.
-ALLOWED_GROWTH = {"MiB": 3, "tasks beyond connections": 5, "claim entries beyond bound pods": 5}
+ALLOWED_GROWTH = {"MiB": 3, "tasks beyond connections": 3, "claim entries beyond bound pods": 5}
 
 
 class Churn:
@@ -304,7 +304,10 @@ def soak(folder: Path, route: str, minutes: float) -> None:
 def _check_growth(samples: list[dict[str, float]]) -> None:
     size, grown = len(samples) // 5, []
     for name, slack in ALLOWED_GROWTH.items():
-        fifths = [median(sample[name] for sample in samples[n * size : (n + 1) * size]) for n in range(5)]
+        # Most tasks are calls in flight, whose number follows the load. A leak shows in what is left between them.
+        decile = 0 if name.startswith("tasks") else 4
+        parts = ([sample[name] for sample in samples[n * size : (n + 1) * size]] for n in range(5))
+        fifths = [quantiles(part, n=10, method="inclusive")[decile] for part in parts]
         print(f"{name}, by fifth of the run: {', '.join(f'{value:.1f}' for value in fifths)}")
         grown += [name] * (fifths[4] > fifths[1] + slack)  # The first fifth is for warming up.
     assert not grown, f"growth in {', '.join(grown)}"
