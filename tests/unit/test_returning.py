@@ -17,6 +17,7 @@ from webhook.binding.steps import Binder
 from webhook.claims.release import release
 from webhook.claims.store import ClaimStore
 from webhook.domain.departures import MAX_ON_A_NODE, REMEMBER_SECONDS, read_departures, recent
+from webhook.domain.volumes import lasting_pvcs
 from webhook.returning.departures import previous_node, previous_node_of
 from webhook.returning.holds import Holds
 from webhook.returning.ordinals import wants_pod
@@ -144,6 +145,19 @@ def test_the_release_notes_whether_a_volume_ties_the_next_pod_to_the_node(volume
     node.clock.time += 3600
     (holds := node.cache.index(Holds)).refresh(["n"])
     assert (node.writes, "n" in holds.by_node) == (2, tied)
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        ({"volumeClaimTemplates": 5, "template": {"spec": {"volumes": True}}}, []),
+        ({"volumeClaimTemplates": [None, {"metadata": {}}]}, []),
+        ({"template": {"spec": {"volumes": [7, {"persistentVolumeClaim": {"claimName": 5}}]}}}, ["5"]),
+        ({"volumeClaimTemplates": [{"metadata": {"name": "d"}}] * 1000}, ["d-w-0"] * 8),
+    ],
+)
+def test_no_template_breaks_or_holds_up_a_release(spec, expected):
+    assert lasting_pvcs({"spec": spec}, "w-0") == expected
 
 
 def test_other_pods_leave_no_departure():

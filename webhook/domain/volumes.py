@@ -5,6 +5,8 @@ from webhook.domain.affinity import clean_terms, conditions
 from webhook.domain.node_selection import NodeSelection
 from webhook.domain.objects import Json, dig
 
+_MAX_PVCS = 8  # They are read before a worker's node is released, which a long template must not hold up.
+
 
 def pvc_names(pod: schemas.Pod) -> tuple[str, ...]:
     """An ephemeral volume's PVC is named after the pod and the volume."""
@@ -19,11 +21,15 @@ def pvc_names(pod: schemas.Pod) -> tuple[str, ...]:
 
 def lasting_pvcs(statefulset: Json | None, name: str) -> list[str]:
     """The PVCs that the StatefulSet's next pod of this name will use, less those that are made for each pod."""
-    spec = dig(statefulset, "spec")
-    own = [dig(each, "metadata", "name") for each in dig(spec, "volumeClaimTemplates") or ()]
-    others = (each for each in dig(spec, "template", "spec", "volumes") or () if dig(each, "name") not in own)
+
+    def listed(*path: str) -> list[object]:
+        """A custom resource's schema may allow anything here."""
+        return found if isinstance(found := dig(statefulset, "spec", *path), list) else []
+
+    own = [dig(each, "metadata", "name") for each in listed("volumeClaimTemplates")[:_MAX_PVCS]]
+    others = (each for each in listed("template", "spec", "volumes") if dig(each, "name") not in own)
     named = (dig(each, "persistentVolumeClaim", "claimName") for each in others)
-    return [*(f"{each}-{name}" for each in own), *filter(None, named)]
+    return [*(f"{each}-{name}" for each in own if each), *(str(each) for each in named if each)][:_MAX_PVCS]
 
 
 def nodes_allowed_by(volume: Json) -> NodeSelection | None:
